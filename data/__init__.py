@@ -1,0 +1,1 @@
+"""Records, tables, photographs, splits, text and the simulator. Nothing here imports TensorFlow."""

@@ -1,0 +1,76 @@
+"""The records that every table and data set becomes."""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+DAYS_PER_MONTH = 365.25 / 12
+
+
+@dataclass(frozen=True)
+class Photograph:
+    """An image file.
+
+    `disc` is the user's own (x, y) of the optic disc, in the upright original's pixels. `origin` says
+    where the file was named, such as "visits.csv, row 5", for messages.
+    """
+
+    path: Path
+    disc: tuple[float, float] | None = None
+    origin: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One eye on one day.
+
+    `months` counts from the eye's first visit, and `label` is 0, 1 or None for ungraded. `columns` has
+    the table's further columns as text, and `covariates` those of their cells that are numbers. A blank
+    cell is in neither.
+    """
+
+    months: float
+    photograph: Photograph | None = None
+    label: int | None = None
+    date: datetime.date | None = None
+    covariates: Mapping[str, float] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    origin: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class EyeHistory:
+    """All visits of one eye ("OD" or "OS"), earliest first."""
+
+    patient_id: str
+    eye: str
+    visits: tuple[Visit, ...]
+    split: Split | None = None
+
+    @property
+    def converts(self) -> bool:
+        """Whether a negative label is followed, at any later visit, by a positive one."""
+        labels = [visit.label for visit in self.visits]
+        return 0 in labels and 1 in labels[labels.index(0) :]
+
+
+@dataclass(frozen=True)
+class CaptionExample:
+    """A photograph with its keywords and, for training and scoring, its description.
+
+    `sex` is "female" or "male", and `eye` is "OD" or "OS". `name` is the image as the table wrote it.
+    """
+
+    photograph: Photograph
+    keywords: str = ""
+    description: str = ""
+    patient_id: str | None = None
+    split: Split | None = None
+    age: int | None = None
+    sex: str | None = None
+    eye: str | None = None
+    name: str = field(default="", compare=False)

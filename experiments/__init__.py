@@ -1,0 +1,1 @@
+"""Training, evaluation and the comparisons that the docs report."""

@@ -1,0 +1,1 @@
+"""Metrics, controls, figures and reports."""

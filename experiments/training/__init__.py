@@ -1,0 +1,1 @@
+"""Training by `model.fit`, for every model."""

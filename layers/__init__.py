@@ -1,0 +1,3 @@
+"""Keras layers, one idea a file."""
+
+import retinacast.backend  # noqa: F401

@@ -1,0 +1,3 @@
+"""Functions that compose layers into functional models."""
+
+import retinacast.backend  # noqa: F401

@@ -1,0 +1,1 @@
+"""Glaucoma forecasts and clinical descriptions from retinal photographs."""

@@ -1,0 +1,5 @@
+"""`python -m retinacast`."""
+
+from retinacast.cli.main import main
+
+main()

@@ -1,0 +1,45 @@
+"""Import TensorFlow and Keras, configured and without their start-up messages.
+
+Import this module before either of them. Set TF_CPP_MIN_LOG_LEVEL=0 to see the messages.
+"""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# TensorFlow leaves oneDNN off on AMD processors, where it saves about 30% of a training step.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+
+@contextmanager
+def _stderr_held_back() -> Iterator[None]:
+    """Hide what native code writes before it reads its log level, unless the import fails."""
+    sys.stderr.flush()
+    screen = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(screen, held.read())
+            raise
+        finally:
+            os.dup2(screen, 2)
+            os.close(screen)
+
+
+_quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
+with _stderr_held_back() if _quiet else nullcontext():
+    import keras  # noqa: F401
+    import tensorflow as tf
+
+    tf.config.list_physical_devices()  # The search for a GPU has messages of its own.
+if _quiet:
+    tf.get_logger().setLevel(logging.ERROR)

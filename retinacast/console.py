@@ -1,0 +1,56 @@
+"""The terminal. Results go to standard output; progress and remarks go to standard error."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+T = TypeVar("T")
+
+# Markup is off so that a user's "[red]" or ":eye:" stays text.
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(message: str = "") -> None:
+    """Print a result."""
+    stdout.print(message, soft_wrap=True)
+
+
+def remark(message: str) -> None:
+    """Print a warning or a word on progress."""
+    stderr.print(message, soft_wrap=True)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table of results. Cells wrap and are never cut short."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*("" if cell is None else str(cell) for cell in row))
+    say(f"\n{title}")
+    # In a pipe or a log there is no edge to wrap at.
+    (stdout if stdout.is_terminal else Console(markup=False, emoji=False, width=200)).print(table)
+
+
+def progress_bar() -> Progress:
+    """A bar that is drawn only on a terminal, and removed when it ends."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=stderr,
+        transient=True,
+        disable=not stderr.is_terminal,
+    )
+
+
+def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yield the items under a progress bar."""
+    with progress_bar() as bar:
+        yield from bar.track(items, total=total, description=description)

@@ -1,0 +1,108 @@
+"""Writing files whole or not at all, and the cache of arrays on disk."""
+
+import csv
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retinacast.errors import InputError
+
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` when the block ends without an error."""
+    temporary = path.parent / f".{uuid.uuid4().hex[:12]}.partial{path.suffix}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        if durable:
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"{path} could not be written: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def guard_formula(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguard_formula(text: str) -> str:
+    """Undo `guard_formula`, so that our own tables read back as they were."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Write UTF-8 CSV. Strings are guarded against formulas, so pass numbers as numbers; None is blank."""
+
+    def cell(value: object) -> object:
+        return guard_formula(value) if isinstance(value, str) else value
+
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(cell, columns))
+        writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of(*parts: object) -> str:
+    """A stable key for values that have a stable `repr`."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def cache_folder() -> Path:
+    """RETINACAST_CACHE if it is set, else `retinacast` in the user's cache folder."""
+    if chosen := os.environ.get("RETINACAST_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinacast"
+
+
+class ArrayCache:
+    """Named arrays under a content key. A damaged entry fails its checksum and reads as absent."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = cache_folder() / name
+
+    def path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.npz"
+
+    def get(self, key: str) -> dict[str, np.ndarray] | None:
+        try:
+            with self.path(key).open("rb") as file, np.load(file, allow_pickle=False) as entry:
+                return {name: entry[name] for name in entry.files} or None
+        except Exception:  # Damage surfaces as any of a dozen errors of zipfile and NumPy.
+            return None
+
+    def put(self, key: str, **arrays: Any) -> None:
+        try:
+            with replacing(self.path(key), durable=False) as temporary:
+                np.savez(temporary, **arrays)
+        except InputError as error:
+            raise InputError(f"{error} Free some space, or set RETINACAST_CACHE to another folder.") from error

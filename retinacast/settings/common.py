@@ -1,0 +1,42 @@
+"""The settings that every model has."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+PretrainedEncoder = Literal["resnet18", "dinov2-small", "vgg16", "vgg19"]
+View = Literal["polar", "disc", "fundus", "whole"]
+
+
+class Settings(BaseModel):
+    """Frozen, validated settings. docs/settings.md describes each.
+
+    A run folder saves every value, so a field's default matters only to runs saved before the field
+    existed: a new field's default must keep the earlier behaviour. Advice belongs in the presets.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: str
+    preset: str = "default"
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    validation_share: float = Field(0.2, gt=0, lt=1)
+    test_share: Share = 0.2
+
+    view: View = "polar"
+    image_size: int = Field(224, ge=16, le=1024)
+    encoder_weights: str = ""
+
+    epochs: int = Field(30, ge=1)
+    batch_size: int = Field(16, ge=1)
+    learning_rate: float = Field(1e-3, gt=0)
+    schedule: Literal["constant", "cosine", "staged"] = "constant"
+    stage_epochs: int = Field(5, ge=1)
+    stage_learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = ()
+    stage_shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()
+    weight_decay: float = Field(0.0, ge=0)
+    clip_norm: float = Field(0.0, ge=0)
+    monitor: Literal["val_loss", "val_auc"] = "val_loss"
+    patience: int = Field(0, ge=0)

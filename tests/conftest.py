@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RETINACAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data sets. Tests that use it skip where it is absent."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the real data sets in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def downloaded():
+    """`downloaded(load, *args)` calls `load`, and skips the test if the hub is out of reach, except in CI."""
+    from retinacast.errors import DownloadError
+
+    def call(load, *args, **kwargs):
+        try:
+            return load(*args, **kwargs)
+        except DownloadError as error:
+            if os.environ.get("RETINACAST_TEST_REQUIRE_HUB"):
+                raise
+            pytest.skip(f"needs a download: {error}")
+
+    return call
