@@ -1,0 +1,110 @@
+"""Pretrained weights: finding their files, and putting their arrays into Keras variables."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import safetensors
+import safetensors.numpy
+from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.utils import validate_repo_id
+
+from retinacast.errors import DownloadError, InputError
+
+_PATIENCE_SECONDS = 15
+
+
+def fetch_file(source: str, filename: str) -> Path:
+    """The path of `filename` in `source`, which is a local folder or a model's name on the Hugging Face hub.
+
+    A file in the hub's local cache is returned without touching the network. Raises InputError if a folder
+    lacks the file, and DownloadError if the hub can't supply it.
+    """
+    folder = Path(source).expanduser()
+    if source and folder.is_dir():
+        if not (folder / filename).is_file():
+            raise InputError(f"The folder {folder} has no {filename}.")
+        return folder / filename
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give the folder that holds {filename}.")
+    try:
+        validate_repo_id(source)
+    except HFValidationError:
+        raise InputError(f"'{source}' is neither a folder nor a model's name on the hub.") from None
+
+    cached = huggingface_hub.try_to_load_from_cache(source, filename)
+    if isinstance(cached, str):
+        return Path(cached)
+    url = huggingface_hub.hf_hub_url(source, filename)
+    try:
+        with _hub_warnings_hidden():
+            # This asks once, where the download would go on retrying a dead network.
+            huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
+            return Path(huggingface_hub.hf_hub_download(source, filename))
+    except (RepositoryNotFoundError, RemoteEntryNotFoundError) as error:
+        raise DownloadError(
+            f"Could not fetch {filename}: '{source}' is not a folder here, and the hub has no public model "
+            "of that name with that file. Check the name."
+        ) from error
+    except Exception as error:  # The HTTP client's errors share no base class with the system's.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise DownloadError(
+            f"Could not fetch {filename} of {source} from the Hugging Face hub ({cause}). Try again when "
+            f"online, or download {url} elsewhere and give its folder in place of the model's name."
+        ) from error
+
+
+@contextmanager
+def _hub_warnings_hidden() -> Iterator[None]:
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    """Every array of a .safetensors file, by name."""
+    try:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise InputError(
+            f"{path} could not be read as weights ({error}). Delete it and fetch it again."
+        ) from error
+
+
+def check_shapes(
+    expected: Mapping[str, tuple[int, ...]], arrays: Mapping[str, np.ndarray], origin: str | Path
+) -> None:
+    """Raise InputError, naming `origin`, unless `arrays` has exactly the expected names and shapes."""
+    problems = {
+        "missing": [name for name in expected if name not in arrays],
+        "left over": [name for name in arrays if name not in expected],
+        "of the wrong shape": [
+            f"{name} is {arrays[name].shape}, not {tuple(shape)}"
+            for name, shape in expected.items()
+            if name in arrays and arrays[name].shape != tuple(shape)
+        ],
+    }
+    found = [
+        f"{len(names)} {kind} ({'; '.join(names[:3])}{'; ...' if len(names) > 3 else ''})"
+        for kind, names in problems.items()
+        if names
+    ]
+    if found:
+        raise InputError(f"The weights in {origin} do not fit this model: {', '.join(found)}.")
+
+
+def assign_weights(
+    variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], origin: str | Path
+) -> None:
+    """Give each Keras variable the array of its name. Unless every name and shape fits, none is changed."""
+    check_shapes({name: tuple(variable.shape) for name, variable in variables.items()}, arrays, origin)
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
