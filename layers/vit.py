@@ -1,0 +1,88 @@
+"""The vision transformer of DINOv2 (Oquab et al., 2023), for use with pretrained weights."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+NORM_EPSILON = 1e-6
+
+
+@keras.saving.register_keras_serializable(package="retinacast")
+class PatchTokens(keras.layers.Layer):
+    """A class token followed by the patches, row by row, each with its learned position added.
+
+    (batch, rows, columns, width) -> (batch, 1 + rows * columns, width)
+    """
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        _, rows, columns, width = input_shape
+        self.class_token = self.add_weight(name="class_token", shape=(1, 1, width), initializer="zeros")
+        self.positions = self.add_weight(
+            name="positions", shape=(1, 1 + rows * columns, width), initializer="zeros"
+        )
+
+    def call(self, patches: Any) -> Any:
+        _, rows, columns, width = patches.shape
+        tokens = ops.reshape(patches, (-1, rows * columns, width))
+        class_token = ops.zeros_like(tokens[:, :1]) + self.class_token
+        return ops.concatenate([class_token, tokens], axis=1) + self.positions
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        batch, rows, columns, width = input_shape
+        return (batch, 1 + rows * columns, width)
+
+
+@keras.saving.register_keras_serializable(package="retinacast")
+class VisionTransformerBlock(keras.layers.Layer):
+    """x + Attention(Norm(x)), then x + MLP(Norm(x)), on (batch, tokens, width).
+
+    There is no layer scale: a loader multiplies it into `attention_output` and `contract`.
+    """
+
+    def __init__(self, heads: int, kernel_initializer: str = "glorot_uniform", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.heads = heads
+        self.kernel_initializer = kernel_initializer
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        width = input_shape[-1]
+        if width % self.heads:
+            raise ValueError(f"Expected a width that {self.heads} heads divide, and got {width}.")
+
+        def dense(name: str, inputs: int, units: int, activation: str | None = None) -> keras.layers.Dense:
+            layer = keras.layers.Dense(
+                units, activation, kernel_initializer=self.kernel_initializer, name=name
+            )
+            layer.build((None, None, inputs))
+            return layer
+
+        def norm(name: str) -> keras.layers.LayerNormalization:
+            layer = keras.layers.LayerNormalization(epsilon=NORM_EPSILON, name=name)
+            layer.build(input_shape)
+            return layer
+
+        self.attention_norm = norm("attention_norm")
+        self.query_key_value = dense("query_key_value", width, 3 * width)
+        self.attention_output = dense("attention_output", width, width)
+        self.mlp_norm = norm("mlp_norm")
+        self.expand = dense("expand", width, 4 * width, "gelu")
+        self.contract = dense("contract", 4 * width, width)
+
+    def call(self, tokens: Any) -> Any:
+        _, count, width = tokens.shape
+        head_width = width // self.heads
+        joined = self.query_key_value(self.attention_norm(tokens))
+        joined = ops.reshape(joined, (-1, count, 3, self.heads, head_width))
+        # Each is (batch, heads, tokens, head_width).
+        query, key, value = ops.unstack(ops.transpose(joined, (2, 0, 3, 1, 4)), num=3)
+        attention = ops.softmax(ops.matmul(query * head_width**-0.5, ops.swapaxes(key, -1, -2)))
+        attended = ops.reshape(ops.swapaxes(ops.matmul(attention, value), 1, 2), (-1, count, width))
+        tokens = tokens + self.attention_output(attended)
+        return tokens + self.contract(self.expand(self.mlp_norm(tokens)))
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "heads": self.heads, "kernel_initializer": self.kernel_initializer}
