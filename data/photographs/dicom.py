@@ -1,0 +1,50 @@
+"""The pixels of a DICOM file. No message quotes a tag that could name a patient."""
+
+import io
+import warnings
+
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom.encaps import get_frame
+from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
+
+from retinacast.data.photographs.depth import to_eight_bits
+from retinacast.data.photographs.limits import Unreadable, check_size
+
+# pydicom's warnings about irregular tags quote their values.
+warnings.filterwarnings("ignore", module=r"pydicom\.")
+
+
+def decode_dicom(content: bytes) -> np.ndarray:
+    """The first frame as uint8 RGB (rows, columns, 3)."""
+    dataset = pydicom.dcmread(io.BytesIO(content))
+    if "PixelData" not in dataset:
+        raise Unreadable("is a DICOM file with no picture in it, or is truncated")
+    check_size(dataset.Columns, dataset.Rows)
+    _check_compression(dataset)
+
+    # pydicom turns YBR into RGB here, so it must not be converted again.
+    samples = pixel_array(dataset, index=0)
+    colour_model = dataset.PhotometricInterpretation
+    if colour_model == "PALETTE COLOR":
+        return to_eight_bits(apply_color_lut(samples, dataset)[..., :3])
+    if colour_model == "MONOCHROME1":
+        samples = 2 ** (dataset.BitsStored - dataset.PixelRepresentation) - 1 - samples.astype(np.int64)
+    pixels = to_eight_bits(samples, max(8, dataset.BitsStored))
+    return pixels if pixels.ndim == 3 else np.dstack([pixels] * 3)
+
+
+def _check_compression(dataset: pydicom.Dataset) -> None:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        decoder = get_decoder(syntax)
+    except NotImplementedError as error:
+        raise Unreadable(f"is compressed as {syntax.name}, which can't be read") from error
+    if not decoder.is_available:
+        raise Unreadable(f"is compressed as {syntax.name}: run `pip install python-gdcm` to read it")
+    if syntax in (pydicom.uid.JPEGBaseline8Bit, *pydicom.uid.JPEG2000TransferSyntaxes):
+        # The compressed frame states its own size, which need not be that of the tags.
+        frame = get_frame(dataset.PixelData, 0, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
+        with Image.open(io.BytesIO(frame), formats=("JPEG", "JPEG2000")) as image:
+            check_size(*image.size)

@@ -1,0 +1,14 @@
+"""The largest photograph that is read. Both limits are checked before any pixel is decoded."""
+
+MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 500_000_000
+TOO_MANY_PIXELS = f"is too large: the limit is {MAX_PIXELS // 10**6} megapixels"
+
+
+class Unreadable(Exception):
+    """Why a file is no photograph, in words that follow its name: "is empty"."""
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unreadable(f"{TOO_MANY_PIXELS}, and it has {width} x {height} pixels")

@@ -1,0 +1,140 @@
+"""From a file to the square picture that a model sees, once for each content."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from retinacast.data.photographs.disc import find_disc
+from retinacast.data.photographs.field import Field, find_field
+from retinacast.data.photographs.inspection import METHOD_VERSION, PREVIEW_SIDE
+from retinacast.data.photographs.limits import Unreadable
+from retinacast.data.photographs.parallel import map_in_parallel
+from retinacast.data.photographs.quality import BLACK_FRAME, quality_flags
+from retinacast.data.photographs.reading import Decoded, decode, read_content
+from retinacast.data.photographs.views import Window, draw_polar, draw_square, project_back
+from retinacast.data.records import Photograph
+from retinacast.errors import InputError
+from retinacast.files import ArrayCache, digest_of
+from retinacast.settings.common import View
+
+REACH_IN_DISC_RADII = 2.08
+_CACHE = "views"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A photograph whose view is in the cache.
+
+    `key` changes with the content, view, size, user's disc and method. `width`, `height` and `window`
+    (the part that the view shows) are in the upright original's pixels.
+    """
+
+    photograph: Photograph
+    view: View
+    size: int
+    key: str
+    flags: tuple[str, ...]
+    width: int
+    height: int
+    window: Window
+
+    @property
+    def disc(self) -> tuple[float, float] | None:
+        """The disc's (x, y) in the upright original's pixels, or None for a view that needs none."""
+        return (self.window.x, self.window.y) if self.view in ("polar", "disc") else None
+
+    def pixels(self) -> np.ndarray:
+        """The view, uint8 (size, size, 3). It is drawn again if its cache entry is gone or damaged."""
+        entry = ArrayCache(_CACHE).get(self.key)
+        if entry is None or "pixels" not in entry:
+            key, entry = _entry(self.photograph, self.view, self.size)
+            if key != self.key:
+                raise _refusal(self.photograph, "changed while it was in use")
+        return entry["pixels"]
+
+
+def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int) -> list[Prepared]:
+    """Draw each photograph's view at (size, size), in parallel and cached by content."""
+
+    def prepare(photograph: Photograph) -> Prepared:
+        key, entry = _entry(photograph, view, size)
+        width, height, *window = entry["geometry"].tolist()
+        flags = tuple(entry["flags"].tolist())
+        return Prepared(photograph, view, size, key, flags, int(width), int(height), Window(*window))
+
+    return map_in_parallel(prepare, photographs, "Preparing photographs")
+
+
+def to_original(heat: np.ndarray, prepared: Prepared, shape: Sequence[int]) -> np.ndarray:
+    """Carry a map (h, w) of the view onto the upright original, drawn at `shape` (height, width, ...).
+
+    The result is float32 (height, width), and zero where the view does not reach.
+    """
+    height, width = shape[:2]
+    window = prepared.window.scaled(width / prepared.width, height / prepared.height)
+    return project_back(np.asarray(heat), window, (height, width), polar=prepared.view == "polar")
+
+
+def _refusal(photograph: Photograph, problem: object) -> InputError:
+    origin = f"{photograph.origin}: " if photograph.origin else ""
+    return InputError(f"{origin}{photograph.path} {problem}.")
+
+
+def _entry(photograph: Photograph, view: View, size: int) -> tuple[str, dict[str, np.ndarray]]:
+    cache = ArrayCache(_CACHE)
+    disc = None
+    if photograph.disc is not None and view in ("polar", "disc"):
+        disc = float(photograph.disc[0]), float(photograph.disc[1])
+    try:
+        content = read_content(photograph.path)
+        key = digest_of(hashlib.sha256(content).hexdigest(), view, int(size), disc, METHOD_VERSION)
+        entry = cache.get(key)
+        if entry is None or entry.keys() != {"pixels", "geometry", "flags"}:
+            entry = _draw(content, view, size, disc)
+            cache.put(key, **entry)
+    except Unreadable as problem:
+        raise _refusal(photograph, problem) from problem
+    return key, entry
+
+
+def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | None) -> dict[str, np.ndarray]:
+    picture = decode(content, PREVIEW_SIDE)
+    width, height = picture.width, picture.height
+    if disc and not (-0.5 <= disc[0] <= width and -0.5 <= disc[1] <= height):
+        raise Unreadable(f"has {width} x {height} pixels, so its disc can't be at ({disc[0]:g}, {disc[1]:g})")
+    field = find_field(picture.pixels)
+    flags = quality_flags(picture.pixels, field)
+    if view == "whole":
+        flags = tuple(flag for flag in flags if flag == BLACK_FRAME)
+    window = _window(picture, field, view, disc)
+
+    side_needed = math.ceil(max(width, height) * min(1, size / (2 * window.reach)))
+    if max(picture.pixels.shape[:2]) < side_needed:
+        picture = decode(content, side_needed)
+    rows, columns = picture.pixels.shape[:2]
+    draw = draw_polar if view == "polar" else draw_square
+    pixels = draw(picture.pixels, window.scaled(columns / width, rows / height), size)
+    return {
+        "pixels": pixels,
+        "geometry": np.array([width, height, *astuple(window)]),
+        "flags": np.array(flags, str),
+    }
+
+
+def _window(preview: Decoded, field: Field, view: View, disc: tuple[float, float] | None) -> Window:
+    """The part of the upright original that a view shows."""
+    width, height = preview.width, preview.height
+    if view == "whole":
+        return Window((width - 1) / 2, (height - 1) / 2, max(width, height) / 2)
+    rows, columns = preview.pixels.shape[:2]
+    scale = width / columns, height / rows
+    if view == "fundus":
+        reach = (np.ptp(field.outline, axis=0).max() + 1) / 2 if field.is_crop else field.radius
+        return Window(field.x, field.y, float(reach)).scaled(*scale)
+    reach = REACH_IN_DISC_RADII * field.disc_radius
+    if disc:
+        return Window(*disc, reach * max(scale))
+    return Window(*find_disc(preview.pixels, field), reach).scaled(*scale)

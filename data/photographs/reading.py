@@ -1,0 +1,154 @@
+"""Any photograph as upright 8-bit RGB. The format is told from the bytes, never from the name."""
+
+import io
+import stat
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from retinacast.data.photographs.depth import to_eight_bits
+from retinacast.data.photographs.limits import MAX_FILE_BYTES, TOO_MANY_PIXELS, Unreadable, check_size
+from retinacast.errors import InputError
+
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"})
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_TRUNCATED = "is truncated or damaged"
+_PNG_DEPTH_OFFSET = 24
+
+# Pillow warns of oddities in metadata that do no harm, and of sizes that `check_size` refuses anyway.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Upright RGB pixels, perhaps reduced, and the size of the upright original."""
+
+    pixels: np.ndarray
+    width: int
+    height: int
+
+
+def read_photograph(path: Path, max_side: int | None = None) -> np.ndarray:
+    """The photograph as upright uint8 RGB (height, width, 3), reduced to `max_side` if it is larger."""
+    try:
+        pixels = decode(read_content(Path(path)), max_side).pixels
+    except Unreadable as problem:
+        raise InputError(f"{path} {problem}.") from problem
+    return pixels if max_side is None else reduced(pixels, max_side)
+
+
+def reduced(pixels: np.ndarray, max_side: int) -> np.ndarray:
+    """The picture with no side over `max_side`, averaged so that nothing aliases."""
+    height, width = pixels.shape[:2]
+    scale = max_side / max(height, width)
+    if scale >= 1:
+        return pixels
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def read_content(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("is not a file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise Unreadable(f"is too large: the limit is {MAX_FILE_BYTES // 10**6} MB")
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        raise Unreadable("is missing") from error
+    except OSError as error:
+        raise Unreadable(f"could not be read: {error.strerror}") from error
+    if not content:
+        raise Unreadable("is empty")
+    return content
+
+
+def decode(content: bytes, side_needed: int | None = None) -> Decoded:
+    """Decode a file's bytes. A JPEG is decoded at 1/2, 1/4 or 1/8 if its longer side keeps `side_needed`."""
+    try:
+        if content[128:132] == b"DICM":
+            from retinacast.data.photographs.dicom import decode_dicom  # pydicom is slow to import.
+
+            pixels = decode_dicom(content)
+            return Decoded(pixels, pixels.shape[1], pixels.shape[0])
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            return _decode_image(image, content, side_needed)
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError as error:
+        raise Unreadable(TOO_MANY_PIXELS) from error
+    except UnidentifiedImageError as error:
+        raise Unreadable(_what_else(content)) from error
+    except MemoryError as error:
+        raise Unreadable("is too large for the memory that is free") from error
+    except Exception as error:  # Decoders report damage with errors of every type.
+        raise Unreadable(_TRUNCATED) from error
+
+
+def _what_else(content: bytes) -> str:
+    if content.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+        return _TRUNCATED
+    if content.startswith((b"II*\0", b"MM\0*")):
+        return f"{_TRUNCATED}, or is a kind of TIFF that can't be read"
+    if content.startswith(b"%PDF"):
+        return "is a PDF, not an image"
+    return "is not an image in a known format (JPEG, PNG, TIFF, BMP, WebP or DICOM)"
+
+
+def _decode_image(image: Image.Image, content: bytes, side_needed: int | None) -> Decoded:
+    width, height = image.size
+    check_size(width, height)
+    if _is_deep_colour(image, content):
+        pixels = _decode_deep_colour(content)
+        return Decoded(pixels, pixels.shape[1], pixels.shape[0])
+
+    is_jpeg = image.format in ("JPEG", "MPO")
+    if is_jpeg and side_needed:
+        scale = side_needed / max(width, height)
+        image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
+    image.load()
+    if is_jpeg and _ends_in_grey(image):
+        raise Unreadable(_TRUNCATED)
+    if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        width, height = height, width
+    ImageOps.exif_transpose(image, in_place=True)
+    return Decoded(_to_rgb(image), *((width, height) if is_jpeg else image.size))
+
+
+def _ends_in_grey(image: Image.Image) -> bool:
+    """Whether a JPEG's data stopped early at an end marker: libjpeg then fills the rest with exactly 128."""
+    width, height = image.size
+    if image.mode not in ("L", "RGB"):
+        return False
+    first, last = (np.asarray(image.crop((0, row, width, row + 1))) for row in (0, height - 1))
+    return bool((last == 128).all() and not (first[:, 0] == 128).all())
+
+
+def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
+    """Whether this is 16-bit colour, of which Pillow would keep only the high byte."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) > 8)
+    return image.format == "PNG" and content[_PNG_DEPTH_OFFSET] > 8
+
+
+def _decode_deep_colour(content: bytes) -> np.ndarray:
+    samples = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if samples is None:
+        raise Unreadable(_TRUNCATED)
+    return to_eight_bits(samples[..., ::-1])
+
+
+def _to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        return cv2.cvtColor(to_eight_bits(np.asarray(image)), cv2.COLOR_GRAY2RGB)
+    if image.has_transparency_data:
+        black = Image.new("RGBA", image.size, (0, 0, 0, 255))
+        image = Image.alpha_composite(black, image.convert("RGBA"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
