@@ -1,0 +1,80 @@
+"""95% intervals from resampling patients.
+
+A patient's two eyes and many visits are not independent, so a resample draws whole patients. It is held as
+a weight for each row: the number of times that the row's patient was drawn.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+RESAMPLES = 1000
+_WEIGHTS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score and its 95% interval. What is undefined is None, and `note` says why."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        return {"value": self.value, "low": self.low, "high": self.high} | (
+            {"note": self.note} if self.note else {}
+        )
+
+    def __format__(self, spec: str) -> str:
+        spec = spec or ".3f"
+        if self.value is None:
+            return "undefined"
+        if self.low is None or self.high is None:
+            return format(self.value, spec)
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+class Resampling:
+    """Seeded draws of patients. The same patients give the same draws, so differences are paired."""
+
+    def __init__(self, patients: Sequence[str], resamples: int = RESAMPLES, seed: int = 0) -> None:
+        names, self.patient_of_row = np.unique(np.asarray(patients, dtype=str), return_inverse=True)
+        self.patients = len(names)
+        rng = np.random.default_rng(seed)
+        self._draws = np.ones((1 + (resamples if self.patients > 1 else 0), self.patients), np.uint8)
+        for draw in self._draws[1:]:
+            draw[:] = np.bincount(rng.integers(self.patients, size=self.patients), minlength=self.patients)
+
+    def apply(self, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`statistic` maps weights (k, rows) to (k, ...). Entry 0 of the result is for the data as it is."""
+        step = max(1, _WEIGHTS_AT_ONCE // max(1, len(self.patient_of_row)))
+        parts = (self._draws[start : start + step] for start in range(0, len(self._draws), step))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.concatenate([statistic(part[:, self.patient_of_row].astype(float)) for part in parts])
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Sums of `values` (rows, ...) over each resample."""
+        return self.apply(lambda weights: weights @ values)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Means of `values` (rows,) over each resample."""
+        return self.apply(lambda weights: weights @ values / weights.sum(axis=1))
+
+
+def summarise(draws: np.ndarray, undefined: str = "") -> Estimate:
+    """The percentile interval of a result of `Resampling.apply`. NaN stands for undefined."""
+    if not np.isfinite(draws[0]):
+        return Estimate(None, note=undefined)
+    value, defined = float(draws[0]), draws[1:][np.isfinite(draws[1:])]
+    if len(defined) < 2:
+        return Estimate(value, note="too few patients for an interval")
+    low, high = np.quantile(defined, [0.025, 0.975])
+    shaky = len(defined) < 0.95 * (len(draws) - 1)
+    note = "rests on very few patients, so the interval is too narrow" if shaky else ""
+    return Estimate(value, min(float(low), value), max(float(high), value), note)
