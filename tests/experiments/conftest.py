@@ -1,0 +1,67 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+# Runs in a wrapper page, since the pages themselves allow no script.
+PROBE = """
+const frame = document.querySelector("iframe");
+frame.onload = () => {
+  const page = frame.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
+  document.querySelector("pre").textContent = JSON.stringify({
+    title: page.title,
+    text: page.body.innerText,
+    tags: [...new Set(all("*").map((element) => element.localName))],
+    images: all("img").length,
+    broken_images: all("img").filter((image) => !image.naturalWidth).length,
+    images_without_alt: all("img").filter((image) => !image.alt).length,
+    outside: all("[src], link[href]").map((e) => e.src || e.href).filter((to) => !to.startsWith("data:")),
+    links: all("a[href]").map((link) => link.getAttribute("href")),
+    overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+  });
+};
+"""
+
+
+class Browser:
+    def __init__(self, program, folder):
+        self.program, self.folder = program, folder
+
+    def run(self, *arguments):
+        quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+        flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-sync", *quiet]
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            flags.append("--no-sandbox")
+        command = [self.program, *flags, f"--user-data-dir={self.folder / 'profile'}", *arguments]
+        return subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=180).stdout
+
+    def open(self, page, width=1100):
+        """What Chromium makes of a page: the fields of PROBE."""
+        wrapper = self.folder / "wrapper.html"
+        wrapper.write_text(
+            f'<meta charset="utf-8"><pre></pre><iframe width="{width}" height="800"></iframe>'
+            f"<script>{PROBE} frame.src = {json.dumps(page.resolve().as_uri())};</script>",
+            encoding="utf-8",
+        )
+        dom = self.run("--allow-file-access-from-files", "--dump-dom", wrapper.as_uri())
+        return SimpleNamespace(**json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.S)[1])))
+
+    def printed_pages(self, page):
+        """Print a page to PDF, and count the sheets."""
+        pdf = self.folder / "printed.pdf"
+        self.run("--no-pdf-header-footer", f"--print-to-pdf={pdf}", page.resolve().as_uri())
+        return len(re.findall(rb"/Type\s*/Page\b", pdf.read_bytes()))
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    """Headless Chromium. Tests that use it skip where it is absent."""
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs Chromium on the PATH")
+    return Browser(program, tmp_path_factory.mktemp("browser"))
