@@ -1,0 +1,7 @@
+"""A simulated cohort with SIGF's published shape, whose truth is known. See docs/simulation.md."""
+
+from retinacast.data.simulation.cohort import simulate_truth
+from retinacast.data.simulation.folder import SimulatedCohort, simulate
+from retinacast.data.simulation.truth import CohortTruth
+
+__all__ = ["CohortTruth", "SimulatedCohort", "simulate", "simulate_truth"]

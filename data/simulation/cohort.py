@@ -1,0 +1,200 @@
+"""Who is in the simulated cohort, when they come, and how their cups grow. Nothing here draws or writes."""
+
+import datetime
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from retinacast.data.records import DAYS_PER_MONTH
+from retinacast.data.simulation.anatomy import FINDINGS
+from retinacast.data.simulation.camera import CAMERAS
+from retinacast.data.simulation.truth import (
+    TYPICAL_THRESHOLD,
+    CohortTruth,
+    SimulatedEye,
+    SimulatedVisit,
+    cup_after,
+    share_negative,
+)
+from retinacast.errors import InputError
+
+_PATIENTS_PER_EYE = 264 / 405
+_VISITS_PER_EYE = 3671 / 405
+_FEWEST_VISITS = 6
+_YEAR_DAYS = 365.25
+_LONGEST_GAP_DAYS = 4748  # 13 years
+_LAST_DAY = datetime.date(2018, 12, 31)
+
+
+class _Patient(NamedTuple):
+    """Both eyes are photographed on the same days, though one may stop sooner."""
+
+    sex: str
+    days: np.ndarray
+    first_date: datetime.date
+    first_age: float
+    cameras: list[str]
+
+
+def require_whole(name: str, value: int, least: int, most: int) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
+
+
+def simulate_truth(*, eyes: int = 405, conversion_rate: float = 37 / 405, seed: int = 0) -> CohortTruth:
+    """The cohort that `simulate` draws for these arguments, without its photographs or files.
+
+    Exactly round(eyes * conversion_rate) eyes convert, and every eye starts negative.
+    """
+    require_whole("eyes", eyes, 1, 100_000)
+    require_whole("seed", seed, 0, 2**32 - 1)
+    if not 0 <= conversion_rate <= 1:
+        raise InputError(f"conversion_rate must be from 0 to 1, not {conversion_rate!r}.")
+    # Apart from each other, so that the conversion rate can't change a date, a camera or a lesion.
+    clinic, disease = np.random.default_rng(seed).spawn(2)
+
+    owners, sides = _pair_eyes(eyes, clinic)
+    counts = _visit_counts(owners, clinic)
+    patients = _patients(owners, counts, clinic)
+    months = [
+        patients[owner].days[:count] / DAYS_PER_MONTH for owner, count in zip(owners, counts, strict=True)
+    ]
+    span_months = np.array([times[-1] for times in months])
+    converting = round(eyes * conversion_rate)
+    first_cups, growths = _trajectories(owners, span_months, converting, disease)
+    limits = _thresholds(first_cups, cup_after(span_months, first_cups, growths), converting, disease)
+
+    records = []
+    for index, owner in enumerate(owners):
+        patient = patients[owner]
+        cups = cup_after(months[index], first_cups[index], growths[index])
+        usual_pressure = clinic.normal(15.5, 2) + 50 * growths[index]
+        visits = tuple(
+            SimulatedVisit(
+                date=patient.first_date + datetime.timedelta(days=int(day)),
+                months=float(month),
+                cup_to_disc=float(cup),
+                label=int(share_negative(cup) <= limits[index]),
+                age=int(patient.first_age + day / _YEAR_DAYS),
+                iop_mmhg=_pressure(usual_pressure, clinic),
+                camera=camera,
+            )
+            for day, month, cup, camera in zip(
+                patient.days, months[index], cups, patient.cameras, strict=False
+            )
+        )
+        finding = FINDINGS[clinic.integers(len(FINDINGS))] if clinic.random() < 0.6 else None
+        records.append(
+            SimulatedEye(
+                patient_id=f"SIM{owner + 1:04d}",
+                eye=sides[index],
+                sex=patient.sex,
+                growth_per_year=float(growths[index]),
+                finding=finding,
+                many_lesions=finding is not None and bool(clinic.random() < 0.5),
+                visits=visits,
+            )
+        )
+    return CohortTruth(tuple(records))
+
+
+def _pair_eyes(eyes: int, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+    """Each eye's patient and side."""
+    patients = round(eyes * _PATIENTS_PER_EYE)
+    has_both = rng.permutation(patients) < eyes - patients
+    sides = [["OD", "OS"] if both else [("OD", "OS")[rng.integers(2)]] for both in has_both]
+    return np.repeat(np.arange(patients), 1 + has_both), [side for pair in sides for side in pair]
+
+
+def _visit_counts(owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    spare = round(len(owners) * (_VISITS_PER_EYE - _FEWEST_VISITS))
+    loyalty = rng.gamma(4, size=owners[-1] + 1)[owners]
+    return _FEWEST_VISITS + rng.multinomial(spare, loyalty / loyalty.sum())
+
+
+def _gaps_days(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Mostly yearly reviews, with a few quick repeats and a few long absences."""
+    kind = rng.random(count)
+    yearly = rng.lognormal(np.log(_YEAR_DAYS), 0.35, count)
+    repeat = np.exp(rng.uniform(0, np.log(90), count))
+    absence = 2 * _YEAR_DAYS + rng.exponential(2 * _YEAR_DAYS, count)
+    gaps = np.select([kind < 0.04, kind > 0.985], [repeat, absence], yearly)
+    return gaps.round().clip(1, _LONGEST_GAP_DAYS).astype(int)
+
+
+def _patients(owners: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> list[_Patient]:
+    most_visits = np.zeros(owners[-1] + 1, int)
+    np.maximum.at(most_visits, owners, counts)
+    gaps = [_gaps_days(count - 1, rng) for count in most_visits]
+    if len(owners) >= 100:  # In a smaller cohort, the published extremes would weigh too much.
+        for owner, extreme in zip(rng.permutation(len(gaps)), (1, _LONGEST_GAP_DAYS), strict=False):
+            gaps[owner][rng.integers(len(gaps[owner]))] = extreme
+
+    patients = []
+    for own_gaps in gaps:
+        days = np.concatenate([[0], own_gaps.cumsum()])
+        last_age = float(np.clip(rng.normal(68, 9), 45, 92))
+        patients.append(
+            _Patient(
+                sex=("female", "male")[rng.integers(2)],
+                days=days,
+                first_date=_LAST_DAY - datetime.timedelta(days=int(days[-1] + rng.integers(3000))),
+                first_age=max(last_age - days[-1] / _YEAR_DAYS, 25),
+                cameras=rng.choice(list(CAMERAS), len(days)).tolist(),
+            )
+        )
+    return patients
+
+
+def _conversion_chance(first_cups: np.ndarray, last_cups: np.ndarray) -> np.ndarray:
+    return 1 - share_negative(last_cups) / share_negative(first_cups)
+
+
+def _trajectories(
+    owners: np.ndarray, span_months: np.ndarray, converting: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each eye's first cup and growth per year, such that about `converting` eyes are expected to convert.
+
+    Both kinds of eye are placed relative to their own follow-up. Otherwise the eyes followed longest would
+    convert most, and the calendar alone would forecast well.
+    """
+    count, span_years = len(owners), span_months / 12
+
+    def alike_in_fellow_eyes() -> np.ndarray:
+        return 0.8 * rng.normal(size=owners[-1] + 1)[owners] + 0.6 * rng.normal(size=count)
+
+    quiet_last = np.clip(0.44 + 0.11 * alike_in_fellow_eyes(), 0.2, 0.72)
+    quiet_growth = np.minimum(rng.lognormal(np.log(0.005), 0.8, count), (quiet_last - 0.15) / span_years)
+    quiet_first = quiet_last - quiet_growth * span_years
+
+    years_to_threshold = rng.uniform(0.1, 1, count) * span_years
+    fast_growth = rng.lognormal(np.log(0.04), 0.35, count)
+    fast_growth = np.minimum(fast_growth, (TYPICAL_THRESHOLD - 0.25) / years_to_threshold)
+    fast_first = TYPICAL_THRESHOLD - fast_growth * years_to_threshold
+
+    quiet_chance = _conversion_chance(quiet_first, quiet_last)
+    fast_chance = _conversion_chance(fast_first, cup_after(span_months, fast_first, fast_growth))
+    order = np.argsort(alike_in_fellow_eyes())
+    expected = quiet_chance.sum() + np.concatenate([[0], (fast_chance - quiet_chance)[order].cumsum()])
+    fast = np.isin(np.arange(count), order[: np.abs(expected - converting).argmin()])
+    return np.where(fast, fast_first, quiet_first), np.where(fast, fast_growth, quiet_growth)
+
+
+def _thresholds(
+    first_cups: np.ndarray, last_cups: np.ndarray, converting: int, rng: np.random.Generator
+) -> np.ndarray:
+    """S(threshold) for each eye, drawn so that exactly `converting` eyes pass theirs."""
+    chance = _conversion_chance(first_cups, last_cups).clip(1e-12, 1 - 1e-12)
+    # An independent draw would take the scores above zero. Taking the top ones fixes the count, and keeps
+    # each eye's chance very nearly as it was.
+    score = np.log(chance / (1 - chance)) + rng.logistic(size=len(chance))
+    converts = np.isin(np.arange(len(chance)), np.argsort(-score)[:converting])
+    at_first, at_last = share_negative(first_cups), share_negative(last_cups)
+    place = rng.uniform(1e-4, 1 - 1e-4, len(chance))
+    return np.where(converts, at_last + place * (at_first - at_last), place * at_last)
+
+
+def _pressure(usual_mmhg: float, rng: np.random.Generator) -> float | None:
+    measured = round(max(float(rng.normal(usual_mmhg, 2)), 7.0), 1)
+    return None if rng.random() < 0.04 else measured
