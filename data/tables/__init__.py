@@ -1,0 +1,1 @@
+"""Reading tables as clinics save them. `retinacast.data.sources` is the way in."""

@@ -1,0 +1,78 @@
+"""The flags that every command which reads a table has."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+
+# Field of TableOptions -> (type, flag, placeholder, help).
+_FLAGS: dict[str, tuple[Any, str, str | None, str]] = {
+    "columns": (
+        list[str] | None,
+        "--column",
+        "NAME=HEADER",
+        "Which column is which, as in patient_id='Hospital no.'. NAME= means there is none. Repeatable.",
+    ),
+    "positive": (list[str] | None, "--positive", "WORD", "A label that means glaucoma. Repeatable."),
+    "negative": (list[str] | None, "--negative", "WORD", "A label that means no glaucoma. Repeatable."),
+    "ungraded": (list[str] | None, "--ungraded", "WORD", "A label that means unknown. Repeatable."),
+    "date_order": (str | None, "--date-order", "dmy|mdy|ymd", "How to read a date such as 03/09/2018."),
+    "decimal": (str | None, "--decimal", "point|comma", "The decimal mark, for a number such as 1,234."),
+    "encoding": (str | None, "--encoding", "NAME", "The text encoding, such as cp1251 or shift_jis."),
+    "sheet": (str | None, "--sheet", "NAME", "The sheet of a workbook."),
+    "image_folder": (
+        Path | None,
+        "--image-folder",
+        "DIR",
+        "Where image paths start, if not in the table's own folder.",
+    ),
+    "ignore_dicom_tags": (
+        bool,
+        "--ignore-dicom-tags",
+        None,
+        "Trust the table where a DICOM file names another patient, date or eye.",
+    ),
+    "skip_bad_rows": (bool, "--skip-bad-rows", None, "Leave out rows that have problems, and list them."),
+}
+# Keeps our parameters apart from the command's own.
+_PREFIX = "table_option_"
+
+
+def with_table_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Replace a typer command's `options: TableOptions` parameter by the flags that build it."""
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "options"]
+    for name, (kind, flag, placeholder, text) in _FLAGS.items():
+        option = typer.Option(flag, metavar=placeholder, help=text, rich_help_panel="Reading the table")
+        parameters.append(
+            inspect.Parameter(
+                _PREFIX + name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind is bool else None,
+                annotation=Annotated[kind, option],
+            )
+        )
+
+    @functools.wraps(command)
+    def with_flags(*args: Any, **kwargs: Any) -> Any:
+        given = {name: value for name in _FLAGS if (value := kwargs.pop(_PREFIX + name, None))}
+        given = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+        given["columns"] = dict(map(_name_and_header, given.get("columns", ())))
+        return command(*args, **{"options": TableOptions(**given), **kwargs})
+
+    with_flags.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
+
+
+def _name_and_header(text: str) -> tuple[str, str]:
+    name, equals, header = text.partition("=")
+    if not equals:
+        raise InputError(f"--column takes NAME=HEADER, such as patient_id=MRN, but got '{text}'.")
+    return name.strip(), header.strip()
