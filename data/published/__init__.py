@@ -1,0 +1,1 @@
+"""Readers for data sets as their authors publish them. Each `load` returns None for any other path."""

@@ -1,0 +1,78 @@
+"""The one reader that all commands share. A source is a table, a DICOM folder or a published data set."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from retinacast.data.published import deepeyenet, grape, medpix, odir, sigf
+from retinacast.data.records import CaptionExample, EyeHistory
+from retinacast.data.tables.captions import captions_from
+from retinacast.data.tables.columns import names_in
+from retinacast.data.tables.dicom import dicom_table
+from retinacast.data.tables.opening import open_table
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading
+from retinacast.data.tables.table import Table, some
+from retinacast.data.tables.visits import visits_from
+from retinacast.errors import InputError
+
+Kind = Literal["visits", "captions"]
+
+
+def read_visits(source: Path | str, options: TableOptions | None = None) -> Reading[EyeHistory]:
+    """Eye histories, in order of patient id and side. One `InputError` lists every problem."""
+    options = options or TableOptions()
+    return visits_from(open_source(source, options), options).require_no_problems(str(source))
+
+
+def read_captions(
+    source: Path | str, options: TableOptions | None = None, *, need_descriptions: bool = True
+) -> Reading[CaptionExample]:
+    """Caption examples, in row order. One `InputError` lists every problem."""
+    options = options or TableOptions()
+    reading = captions_from(open_source(source, options), options, need_descriptions)
+    return reading.require_no_problems(str(source))
+
+
+def kind_of(source: Path | str, options: TableOptions | None = None) -> Kind:
+    """Whether a source holds visits or captions, judged by its columns."""
+    options = options or TableOptions()
+    return kind_of_table(open_source(source, options), options)
+
+
+def kind_of_table(table: Table, options: TableOptions) -> Kind:
+    names = names_in(table.header, options)
+    timed = bool(names & {"date", "months"})
+    if names & {"keywords", "description"}:
+        return "visits" if timed and "label" in names else "captions"
+    visit_like = timed or "label" in names or {"patient_id", "eye"} <= names
+    return "captions" if "image" in names and not visit_like else "visits"
+
+
+def open_source(source: Path | str, options: TableOptions) -> Table:
+    """The source as a table of text, before any cell is interpreted."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for Excel's "~$visits.xlsx".)
+    images = None if options.image_folder is None else Path(options.image_folder)
+    try:
+        if not (path.is_file() or path.is_dir()):
+            raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
+        if images and not images.is_dir():
+            raise InputError(f"--image-folder {images} is not a folder.")
+        for data_set in (sigf, deepeyenet, medpix, grape, odir):
+            if table := data_set.load(path, images):
+                return table
+        if path.is_dir():
+            return dicom_table(path) or _refuse_folder(path)
+        table = open_table(path, options)
+    except OSError as error:
+        raise InputError(f"{error.filename or path} could not be read: {error.strerror or error}.") from error
+    table.folder = images or table.folder
+    return table
+
+
+def _refuse_folder(folder: Path) -> Table:
+    tables = [
+        str(path) for path in sorted(folder.iterdir()) if path.suffix.lower() in (".csv", ".tsv", ".xlsx")
+    ]
+    advice = f"Give the table itself: {some(tables)}." if tables else "Give a CSV, TSV or xlsx table."
+    raise InputError(f"{folder} holds neither DICOM files nor a published data set that we know. {advice}")

@@ -1,0 +1,79 @@
+"""From a table to caption examples."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from retinacast.data.records import CaptionExample
+from retinacast.data.tables import cells, limits
+from retinacast.data.tables.consistency import Entry, check_entries
+from retinacast.data.tables.options import CAPTION_COLUMNS, TableOptions
+from retinacast.data.tables.reading import Reading, conclude
+from retinacast.data.tables.rows import RowReader
+from retinacast.data.tables.table import Row, Table, counted, places
+
+_keywords = partial(cells.prose, name="keywords", limit=limits.MAX_KEYWORD_CHARACTERS)
+_description = partial(cells.prose, name="description", limit=limits.MAX_DESCRIPTION_CHARACTERS)
+
+
+@dataclass(kw_only=True)
+class _CaptionEntry(Entry):
+    keywords: str
+    description: str
+    age: int | None
+    sex: str | None
+
+
+def captions_from(table: Table, options: TableOptions, need_descriptions: bool) -> Reading[CaptionExample]:
+    """Examples in row order, from the rows that have no problem."""
+    required = [("image",), ("description",)] if need_descriptions else [("image",)]
+    reader = RowReader(table, CAPTION_COLUMNS, required, options)
+    entries = [_entry(reader, row, need_descriptions) for row in reader.rows]
+    flagged = check_entries(reader, entries, options)
+    refused = reader.refused()
+    examples: dict[CaptionExample, None] = {}
+    repeats = []
+    for entry in entries:
+        if entry.photograph and entry.row not in refused:
+            example = CaptionExample(
+                photograph=entry.photograph,
+                keywords=entry.keywords,
+                description=entry.description,
+                patient_id=entry.patient_id,
+                split=entry.split,
+                age=entry.age,
+                sex=entry.sex,
+                eye=entry.eye,
+                name=reader.text(entry.row, "image"),
+            )
+            if example in examples:
+                repeats.append(entry.row)
+            examples.setdefault(example)
+    if repeats:
+        table.notes.append(f"Merged {counted(len(repeats), 'duplicate row')}: {places(repeats)}.")
+    if "keywords" not in reader.columns and reader.further:
+        table.notes.append(
+            "There is no keywords column. If there is one, name it with --column keywords=HEADER."
+        )
+    return conclude(
+        table, list(examples), reader.columns, list(reader.further), flagged, options.skip_bad_rows
+    )
+
+
+def _entry(reader: RowReader, row: Row, need_description: bool) -> _CaptionEntry:
+    if cells.is_missing(reader.text(row, "image")):
+        reader.table.refuse("The image is missing.", row)
+    description = reader.read(row, "description", _description)
+    if need_description and description == "":
+        reader.table.refuse("The description is missing.", row)
+    anonymous = cells.is_missing(reader.text(row, "patient_id"))
+    return _CaptionEntry(
+        row=row,
+        photograph=reader.photograph(row),
+        keywords=reader.read(row, "keywords", _keywords) or "",
+        description=description or "",
+        patient_id=None if anonymous else reader.read(row, "patient_id", cells.patient_id),
+        split=reader.read(row, "split", cells.split),
+        age=reader.read(row, "age", cells.age),
+        sex=reader.read(row, "sex", cells.sex),
+        eye=reader.read(row, "eye", cells.eye_if_any),
+    )

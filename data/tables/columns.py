@@ -1,0 +1,128 @@
+"""Which column is which."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.table import Table, quoted, some
+from retinacast.errors import InputError
+
+# Our name -> (headers that can mean little else, headers that count only where nothing better is found).
+_HEADERS = {
+    "patient_id": (
+        "mrn patientno patientnumber patientnr patientcode patientidentifier patid pid ptid subjectid "
+        "subjectnumber subjectno participantid medicalrecordnumber hospitalnumber hospitalno "
+        "患者编号 患者id 病历号",
+        "patient subject participant id studyid caseid recordid",
+    ),
+    "eye": ("laterality imagelaterality eyeside odos lr rl leftright auge oeil ojo 眼别", "side"),
+    "date": (
+        "examdate examinationdate visitdate studydate acquisitiondate capturedate imagedate photodate "
+        "dateofexam dateofexamination dateofvisit examdatetime visitdatetime datum fecha 检查日期 日期",
+        "datetime timestamp",
+    ),
+    "months": (
+        "monthsfrombaseline monthssincebaseline monthssincefirstvisit followupmonths timemonths visitmonth",
+        "month",
+    ),
+    "image": (
+        "imagepath imagefile imagename imagefilename img imgpath photo photograph photopath photofile "
+        "fundus fundusimage fundusphoto 图像 图片",
+        "file filename filepath path picture imageid 文件名",
+    ),
+    "label": (
+        "glaucoma glaucomalabel glaucomastatus glaucomadiagnosis hasglaucoma groundtruth 标签",
+        "labels diagnosis dx class target outcome 诊断",
+    ),
+    "split": ("datasplit partition", "subset set"),
+    "disc_x": ("opticdiscx disccentrex disccenterx diskx", ""),
+    "disc_y": ("opticdiscy disccentrey disccentery disky", ""),
+    "keywords": ("keyword diagnostickeywords 关键词", "tags"),
+    "description": ("caption clinicaldescription 描述", "report findings text descriptions captions"),
+    "age": ("patientage ageyears 年龄", ""),
+    "sex": ("gender patientsex 性别", ""),
+}
+_MEANINGS = {
+    header: (name, rank)
+    for name, (clear, vague) in _HEADERS.items()
+    for rank, headers in enumerate((name.replace("_", ""), clear, vague))
+    for header in headers.split()
+}
+
+
+def _plain(header: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
+
+
+def _meaning(header: str) -> tuple[str, float] | None:
+    """Our name for a header, and a rank that is lower the surer that is."""
+    if known := _MEANINGS.get(_plain(header)):
+        return known[0], known[1] - (header == known[0]) / 2
+    # "Exam date (dd/mm/yyyy)", "Glaucoma [0/1]"
+    known = _MEANINGS.get(_plain(re.split(r"[(\[（]", header)[0]))
+    return (known[0], known[1] + 0.5) if known else None
+
+
+def names_in(header: Iterable[str], options: TableOptions) -> set[str]:
+    """Our names for the headers that can be recognised in a row."""
+    cells = [cell for cell in header if 0 < len(cell) < 200]
+    plain = {_plain(cell) for cell in cells}
+    guessed = {meaning[0] for cell in cells if (meaning := _meaning(cell))} - set(options.columns)
+    return guessed | {name for name, given in options.columns.items() if given and _plain(given) in plain}
+
+
+def match_columns(
+    table: Table, names: Sequence[str], required: Sequence[tuple[str, ...]], options: TableOptions
+) -> dict[str, str]:
+    """Our name -> the table's header. One name from each tuple of `required` must be found."""
+    found, faults, mentioned = {}, [], set()
+    taken = {_plain(given) for given in options.columns.values() if given}
+    meanings = {header: _meaning(header) for header in table.header if _plain(header) not in taken}
+    for name in names:
+        if name in options.columns:
+            given = options.columns[name]
+            if not given:
+                continue
+            candidates = [header for header in table.header if header == given] or [
+                header for header in table.header if _plain(header) == _plain(given)
+            ]
+            if not candidates:
+                faults.append(f"--column {name}={quoted(given)} names a column that is not there.")
+                mentioned.add(name)
+        else:
+            ranks = {header: means[1] for header, means in meanings.items() if means and means[0] == name}
+            candidates = [header for header, rank in ranks.items() if rank == min(ranks.values())]
+        if len(candidates) > 1:
+            faults.append(
+                f"{' or '.join(map(quoted, candidates))} could be the {name}. "
+                f"Choose with --column {name}={quoted(candidates[0])}."
+            )
+        if candidates:
+            found[name] = candidates[0]
+    if "date" in found and "months" in found:
+        dated = any(row.cells.get(found["date"]) for row in table.rows)
+        del found["months" if dated and "months" not in options.columns else "date"]
+    for pair in (("disc_x", "disc_y"), ("disc_y", "disc_x")):
+        if pair[0] in found:
+            required = [*required, pair[1:]]
+    for choices in required:
+        if not (found.keys() | mentioned) & set(choices):
+            faults.append(f"No {' or '.join(choices)} column. Name it with --column {choices[0]}=HEADER.")
+    if faults:
+        lines = "".join(f"\n  {fault}" for fault in faults)
+        raise InputError(f"{table.name} has the columns {some(map(quoted, table.header), 60)}.{lines}")
+    if renamed := [f"{quoted(header)} as {name}" for name, header in found.items() if header != name]:
+        table.notes.append(f"Read {', '.join(renamed)}.")
+    return found
+
+
+def further_columns(table: Table, found: dict[str, str], names: Sequence[str]) -> dict[str, str]:
+    """The other columns, as name -> header. One that would be taken for ours in a clean table is renamed."""
+    further = {}
+    for header in table.header:
+        if header not in found.values():
+            name, rank = _meaning(header) or ("", 0)
+            clashes = name in names and (rank <= 0 or name not in found)
+            further[f"unused {header}" if clashes else header] = header
+    return further

@@ -1,0 +1,133 @@
+"""Checks that go beyond one cell: the photographs themselves, their tags, and leaks between splits."""
+
+import datetime
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from retinacast.data.photographs.inspection import inspect_photographs
+from retinacast.data.records import Photograph, Split
+from retinacast.data.tables.dicom import is_dicom, read_tags
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.rows import RowReader
+from retinacast.data.tables.table import Row, Table, counted, places, quoted, some
+
+
+@dataclass(kw_only=True)
+class Entry:
+    """What rows of both kinds of table have. `check_entries` fills `digest` and `flags`."""
+
+    row: Row
+    patient_id: str | None
+    eye: str | None
+    split: Split | None
+    photograph: Photograph | None
+    date: datetime.date | None = None
+    digest: str = ""
+    flags: tuple[str, ...] = ()
+
+
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
+
+
+def grouped(entries: Iterable[AnyEntry], key: Callable[[AnyEntry], Hashable]) -> list[list[AnyEntry]]:
+    """Entries with equal keys, in row order. Those with an empty key are left out."""
+    groups = defaultdict(list)
+    for entry in entries:
+        if value := key(entry):
+            groups[value].append(entry)
+    return list(groups.values())
+
+
+def check_entries(
+    reader: RowReader, entries: Sequence[Entry], options: TableOptions
+) -> dict[Path, tuple[str, ...]]:
+    """Add problems and notes to the table, and return the flags of photographs that look unusable."""
+    table = reader.table
+    if moved := reader.images.moved:
+        table.notes.append(
+            f"Found {counted(len(moved), 'absolute path')} under {reader.images.folder} instead, "
+            f"such as {quoted(moved[0], 200)}."
+        )
+    _inspect(reader, entries, options)
+    _check_splits(table, entries)
+    for spellings in grouped(entries, lambda entry: (entry.patient_id or "").casefold().lstrip("0")):
+        if len(ids := sorted({entry.patient_id or "" for entry in spellings})) > 1:
+            table.notes.append(f"The ids {some(map(quoted, ids))} are taken to be different patients.")
+    if flagged := [entry for entry in entries if entry.flags]:
+        listed = some(f"{entry.row.place} ({'; '.join(entry.flags)})" for entry in flagged)
+        table.notes.append(f"Kept {counted(len(flagged), 'photograph')} that may be unusable: {listed}.")
+    return {entry.photograph.path: entry.flags for entry in flagged if entry.photograph}
+
+
+def _inspect(reader: RowReader, entries: Sequence[Entry], options: TableOptions) -> None:
+    paths = list({entry.photograph.path: None for entry in entries if entry.photograph})
+    inspections = dict(zip(paths, inspect_photographs(paths), strict=True))
+    for entry in entries:
+        if entry.photograph is None:
+            continue
+        path, disc = entry.photograph.path, entry.photograph.disc
+        seen, name = inspections[path], quoted(reader.text(entry.row, "image"), 200)
+        if seen.problem:
+            reader.table.refuse(
+                f"The photograph {name} can't be used: {seen.problem.rstrip('.')}.", entry.row
+            )
+            continue
+        entry.digest, entry.flags = seen.digest, seen.flags
+        if disc and not (0 <= disc[0] <= seen.width and 0 <= disc[1] <= seen.height):
+            reader.table.refuse(
+                f"The disc at ({disc[0]:g}, {disc[1]:g}) is outside {name}, which is {seen.width} by "
+                f"{seen.height} pixels.",
+                entry.row,
+            )
+        if not options.ignore_dicom_tags and is_dicom(path) and (found := _contradictions(entry, path)):
+            reader.table.refuse(
+                f"The DICOM tags of {name} give {' and '.join(found)}. If the table is right, pass "
+                "--ignore-dicom-tags.",
+                entry.row,
+            )
+
+
+def _contradictions(entry: Entry, path: Path) -> list[str]:
+    tags, found = read_tags(path), []
+    if tags is None:
+        return []
+    if entry.patient_id and tags.patient_id and entry.patient_id != tags.patient_id:
+        # The table's id may be a pseudonym for this one, so it is not shown.
+        found.append("another patient id")
+    if entry.eye and tags.eye and entry.eye != tags.eye:
+        found.append(f"the eye {tags.eye}")
+    months = [date.replace(day=1) for date in tags.dates]
+    if entry.date and tags.dates and entry.date not in (*tags.dates, *months):
+        found.append(f"the date {tags.dates[0]}")
+    return found
+
+
+def _check_splits(table: Table, entries: Sequence[Entry]) -> None:
+    """A patient's split, given in any row, becomes that of all their rows."""
+    for own in grouped(entries, lambda entry: entry.patient_id):
+        splits = sorted({entry.split for entry in own if entry.split})
+        if len(splits) > 1:
+            table.refuse(
+                f"Patient {quoted(own[0].patient_id or '')} is in more than one split ({', '.join(splits)}). "
+                "Keep each patient in one, or let us split with --column split=",
+                *(entry.row for entry in own),
+            )
+        elif splits:
+            for entry in own:
+                entry.split = splits[0]
+    shared = []
+    for copies in grouped(entries, lambda entry: entry.digest):
+        rows = [entry.row for entry in copies]
+        splits = sorted({entry.split for entry in copies if entry.split})
+        if len(splits) > 1:
+            table.refuse(f"The same photograph is in more than one split ({', '.join(splits)}).", *rows)
+        elif len({entry.patient_id for entry in copies}) > 1:
+            shared.append(f"({places(rows)})")
+    if shared:
+        table.notes.append(f"Patients who have the same photograph stay in one split: {some(shared)}.")
+    unsplit = [entry.row for entry in entries if not entry.split]
+    if 0 < len(unsplit) < len(entries):
+        table.notes.append(f"Rows with no split count as training rows: {places(unsplit)}.")

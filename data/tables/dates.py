@@ -1,0 +1,125 @@
+"""Dates. A column has one order of day, month and year, and it is never guessed when two fit."""
+
+import datetime
+import re
+import unicodedata
+from contextlib import suppress
+
+from retinacast.data.tables.cells import CellError, is_missing
+from retinacast.data.tables.options import DATE_ORDERS, DateOrder
+from retinacast.data.tables.table import Row, Table, places, quoted
+
+_TIME = re.compile(
+    r"(?:t|,? |,? at )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)? ?(?:z|utc|gmt)?(?:[+-]\d\d:?(?:\d\d)?)?$"
+)
+_MARK = r"(?: ?[-/.] ?| )"
+_NEEDS_ORDER = re.compile(rf"(\d\d?){_MARK}(\d\d?){_MARK}(\d{{4}}|\d\d)\.?")
+_SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
+_WHOLE_DATES = (
+    *("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%Y %B %d"),
+    *("%d %b %y", "%d %B %y", "%b %d %y", "%B %d %y"),
+)
+_MONTHS_ONLY = ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B")
+_ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+class Dates:
+    """Reads one column's dates. What concerns the whole column is added to the table's problems and notes."""
+
+    def __init__(self, table: Table, header: str, order: DateOrder | None) -> None:
+        texts = {row: _plain(row.cells.get(header, "")) for row in table.rows}
+        unordered = {row: text for row, text in texts.items() if _NEEDS_ORDER.fullmatch(text)}
+        self._stated = order
+        self._order = order or _infer_order(table, unordered)
+        self._dates = {text: _parse(text, self._order) for text in set(texts.values())}
+        months = {text for text, date in self._dates.items() if date and date.day == 1 and _month_only(text)}
+        if months:
+            rows = [row for row, text in texts.items() if text in months]
+            table.notes.append(f"A date without a day counts as the first of its month: {places(rows)}.")
+        days = [date.day for text, date in self._dates.items() if date and not _NEEDS_ORDER.fullmatch(text)]
+        left_as_text = [date.day for text in unordered.values() if (date := self._dates[text])]
+        if len(days) > 2 and left_as_text and max(days) <= 12 < min(left_as_text):
+            table.notes.append(
+                "Only the dates after the 12th of a month are written like "
+                f"{quoted(min(unordered.values()))}. A spreadsheet may have swapped day and month in the rest."
+            )
+
+    def read(self, text: str) -> datetime.date:
+        if is_missing(text):
+            raise CellError("The date is missing.")
+        plain = _plain(text)
+        date = self._dates[plain]
+        if date is None and not self._stated:
+            # The column mixes orders, which is already reported once.
+            date = next(filter(None, (_parse(plain, order) for order in DATE_ORDERS)), None)
+        if date is None:
+            order = f" with --date-order {self._stated}" if self._stated else ""
+            raise CellError(f"{quoted(text)} is not a date from 1901 to 2199{order}. Write it as 2018-09-03.")
+        return date
+
+
+def _plain(text: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", text[:100]).casefold().split())
+    return _TIME.sub("", text).strip()
+
+
+def _infer_order(table: Table, texts: dict[Row, str]) -> DateOrder:
+    readings = {order: {text: _parse(text, order) for text in set(texts.values())} for order in DATE_ORDERS}
+    real = {row: text for row, text in texts.items() if any(dates[text] for dates in readings.values())}
+    if not real:
+        return "dmy"
+    misfits = {order: [row for row, text in real.items() if not readings[order][text]] for order in readings}
+    fitting = [order for order in DATE_ORDERS if not misfits[order]]
+    today = datetime.date.today()
+    if len(fitting) > 1 and any(date and date > today for date in readings["ymd"].values()):
+        fitting = [order for order in fitting if order != "ymd"]
+    if not fitting:
+        examples = (
+            f"{misfits[order][0].place} has {quoted(real[misfits[order][0]])}, which is not {_ORDER_NAMES[order]}"
+            for order in DATE_ORDERS[:2]
+        )
+        table.refuse(f"The dates mix orders: {', and '.join(examples)}. Mend them, or pass --date-order.")
+        return "dmy"
+    for row, text in real.items():
+        if len({readings[order][text] for order in fitting}) > 1:
+            choices = " or ".join(f"--date-order {order} for {readings[order][text]}" for order in fitting)
+            table.refuse(
+                f"The dates can be read in two ways, as {quoted(text)} in {row.place}. Pass {choices}."
+            )
+            return fitting[0]
+    table.notes.append(f"Read dates {_ORDER_NAMES[fitting[0]]}; no other order gives different valid dates.")
+    return fitting[0]
+
+
+def _parse(text: str, order: DateOrder) -> datetime.date | None:
+    if match := _NEEDS_ORDER.fullmatch(text):
+        year = "%Y" if len(match[3]) == 4 else "%y"
+        form = {"dmy": f"%d %m {year}", "mdy": f"%m %d {year}", "ymd": "%y %m %d"}[order]
+        return _first_fit(" ".join(match.groups()), (form,))
+    if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(?:t?\d{6})?(?:[.,]0+)?", text):
+        return _first_fit(" ".join(match.groups()), ("%Y %m %d",))
+    if match := re.fullmatch(r"([1-6]\d{4})(?:[.,]\d+)?", text):
+        return _SPREADSHEET_EPOCH + datetime.timedelta(days=int(match[1]))
+    return _month_only(text) or _first_fit(_fields(text), _WHOLE_DATES)
+
+
+def _month_only(text: str) -> datetime.date | None:
+    # 2018.5 is more likely a fraction of a year than May.
+    return None if re.fullmatch(r"\d{4}[.,]\d+", text) else _first_fit(_fields(text), _MONTHS_ONLY)
+
+
+def _fields(text: str) -> str:
+    """The numbers and month of a date, without weekday, ordinal endings or punctuation."""
+    words = re.findall(r"\d+|[^\W\d_]+", re.sub("[年月日]", " ", text))
+    filler = re.compile(r"st|nd|rd|th|of|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+    return " ".join("sep" if word == "sept" else word for word in words if not filler.fullmatch(word))
+
+
+def _first_fit(fields: str, forms: tuple[str, ...]) -> datetime.date | None:
+    for form in forms:
+        if form.count(" ") == fields.count(" "):
+            with suppress(ValueError):
+                date = datetime.datetime.strptime(fields, form).date()
+                # 1900-01-01 and 9999-12-31 are what records systems write for "no date".
+                return date if 1900 < date.year < 2200 else None
+    return None

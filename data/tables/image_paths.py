@@ -1,0 +1,82 @@
+"""Finding the file that a cell names, whichever system wrote the cell."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from retinacast.data.tables.cells import CellError
+from retinacast.data.tables.table import quoted, some
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".dcm")
+
+
+class ImageFinder:
+    """An exact name wins. Failing that, case, Unicode form and a missing extension are forgiven."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.moved: list[str] = []
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._folders: dict[tuple[str, ...], Path | None] = {(): self.folder}
+
+    def find(self, text: str) -> Path:
+        parts = Path(text.strip('"').replace("\\", "/")).parts
+        if path := self._file(parts):
+            return path
+        if parts and re.fullmatch(r"/+|[A-Za-z]:", parts[0]):
+            # An absolute path from another computer: its end may lie under the table's folder.
+            for start in range(1, len(parts)):
+                if path := self._file(parts[start:]):
+                    self.moved.append(text)
+                    return path
+        raise CellError(
+            f"The photograph {quoted(text, 200)} was not found. Paths start from {self.folder}, "
+            "or from --image-folder."
+        )
+
+    def _file(self, parts: tuple[str, ...]) -> Path | None:
+        folder = self._folder(parts[:-1]) if 0 < len(parts) < 64 else None
+        path = self._child(folder, parts[-1], IMAGE_SUFFIXES) if folder else None
+        # Unlike Path's, these tests answer False for a name that is too long.
+        return path if path and os.path.isfile(path) else None  # noqa: PTH113
+
+    def _folder(self, parts: tuple[str, ...]) -> Path | None:
+        if parts not in self._folders:
+            parent = self._folder(parts[:-1])
+            child = self._child(parent, parts[-1], ()) if parent else None
+            self._folders[parts] = Path(os.path.realpath(child)) if child else None
+        return self._folders[parts]
+
+    def _child(self, folder: Path, name: str, suffixes: tuple[str, ...]) -> Path | None:
+        if os.path.exists(folder / name):  # noqa: PTH110
+            return folder / name
+        if folder not in self._listings:
+            self._listings[folder] = defaultdict(list)
+            with suppress(OSError):
+                for entry in sorted(folder.iterdir()):
+                    self._listings[folder][_folded(entry.name)].append(entry.name)
+        listing, key = self._listings[folder], _folded(name)
+        matches = listing.get(key) or [match for end in suffixes for match in listing.get(key + end, ())]
+        if len(matches) > 1:
+            raise CellError(f"{quoted(name)} could be any of {some(map(quoted, matches))} in {folder}.")
+        return folder / matches[0] if matches else None
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file at any depth, in order, without hidden ones and those that macOS adds to archives."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.is_file())
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,121 @@
+"""From a file to a `Table`: its sheet or delimiter, its header, and its rows."""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from retinacast.data.tables import limits
+from retinacast.data.tables.columns import names_in
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.table import Problem, Row, Table, counted, places, quoted, some
+from retinacast.data.tables.text_files import DELIMITERS, decode, read_bytes, text_rows
+from retinacast.data.tables.workbooks import Workbook, is_workbook
+from retinacast.errors import InputError, unknown_name
+from retinacast.files import unguard_formula
+
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060]")
+_EXCEL_TEXT = re.compile(r'="(\w*)"')
+
+
+def open_table(path: Path, options: TableOptions) -> Table:
+    if is_workbook(path):
+        workbook = Workbook(path)
+        sheet = _choose_sheet(workbook, options)
+        notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
+        return _table(path, workbook.rows(sheet), notes, options)
+    text, notes = decode(read_bytes(path), str(path), options.encoding)
+    start = text[:100_000]
+    delimiter = max(
+        DELIMITERS, key=lambda mark: _find_header(text_rows(start, str(path), mark, strict=False), options)[0]
+    )
+    return _table(path, text_rows(text, str(path), delimiter), notes, options)
+
+
+def tidy(cell: str) -> str:
+    """A cell without padding, invisible marks, or the guards that keep it text in a spreadsheet."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell))
+    cell = cell.strip()
+    if cell[:1] == "=" and (guarded := _EXCEL_TEXT.fullmatch(cell)):
+        return guarded[1]
+    return unguard_formula(cell).strip()
+
+
+def within_limits(rows: Iterable[list[str]], path: Path) -> list[tuple[int, list[str]]]:
+    """The rows that are not blank, tidied, with their numbers."""
+    kept, cells = [], 0
+    for number, row in enumerate(rows, start=1):
+        cells += len(row) + 1
+        if cells > limits.MAX_CELLS:
+            raise InputError(f"{path} is over the limit of {limits.MAX_CELLS:,} cells.")
+        if not "".join(row).strip():
+            continue
+        if any(row[limits.MAX_COLUMNS :]):
+            raise InputError(f"{path}, row {number} is over the limit of {limits.MAX_COLUMNS:,} columns.")
+        kept.append((number, row[: limits.MAX_COLUMNS]))
+        if len(kept) > limits.MAX_ROWS + 1:
+            raise InputError(f"{path} is over the limit of {limits.MAX_ROWS:,} rows. Divide it by patient.")
+    return [(number, [tidy(cell) for cell in row]) for number, row in kept]
+
+
+def _find_header(rows: Iterable[Sequence[str]], options: TableOptions) -> tuple[tuple[int, int], int]:
+    """(names recognised, cells filled) for the likeliest header among the first rows, and its index."""
+    scores = [
+        (len(names_in(row[: limits.MAX_COLUMNS], options)), sum(map(bool, row)))
+        for row in itertools.islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1)
+    ] or [(0, 0)]
+    return max(scores), scores.index(max(scores))
+
+
+def _choose_sheet(workbook: Workbook, options: TableOptions) -> str:
+    if options.sheet is not None:
+        if options.sheet not in workbook.sheets:
+            raise unknown_name("sheet", options.sheet, workbook.sheets)
+        return options.sheet
+    visible = [sheet for sheet in workbook.sheets if sheet not in workbook.hidden]
+    if not visible:
+        raise InputError(f"{workbook.path} has no visible sheet. Name one with --sheet.")
+    scores = {sheet: _find_header(workbook.rows(sheet), options)[0] for sheet in visible}
+    best = max(visible, key=scores.__getitem__)
+    rivals = [sheet for sheet in visible if scores[sheet][0] >= max(1, min(4, scores[best][0]))]
+    if len(rivals) > 1:
+        raise InputError(
+            f"{workbook.path} has tables on the sheets {some(map(quoted, rivals), 20)}. Choose with --sheet."
+        )
+    return best
+
+
+def _table(path: Path, rows: Iterable[list[str]], notes: list[str], options: TableOptions) -> Table:
+    numbered = within_limits(rows, path)
+    if not numbered:
+        raise InputError(f"{path} is empty.")
+    _, start = _find_header((cells for _, cells in numbered), options)
+    header_number, written = numbered[start]
+    if start:
+        notes.append(f"Took row {header_number} as the header, and passed over the text above it.")
+    uses = Counter(written)
+    header = [
+        cell if cell and uses[cell] == 1 else f"{cell} (column {position})".strip()
+        for position, cell in enumerate(written, start=1)
+    ]
+    body, repeats, problems = [], [], []
+    for number, cells in numbered[start + 1 :]:
+        row = Row(f"row {number}", {name: cell for name, cell in zip(header, cells, strict=False) if cell})
+        if cells == written:
+            repeats.append(row)
+        elif any(cells):
+            body.append(row)
+            if any(cells[len(header) :]):
+                reason = (
+                    f"It has {counted(len(cells), 'cell')} under a header of {len(header)}. Give each column "
+                    "a header, and put quotation marks round a cell that holds the separator."
+                )
+                problems.append(Problem(reason, (row,)))
+    if repeats:
+        notes.append(f"Passed over the header where it is repeated: {places(repeats)}.")
+    filled = {name for row in body for name in row.cells}
+    header = [name for name, cell in zip(header, written, strict=True) if cell or name in filled]
+    return Table(path.name, path.parent, header, body, problems, notes=notes)

@@ -1,0 +1,103 @@
+"""The result of reading a table."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from retinacast.console import remark
+from retinacast.data.tables.table import Problem, Row, Table, counted
+from retinacast.errors import InputError
+from retinacast.files import write_csv
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class SkippedRow:
+    """A row that was left out. `cells` has the columns that we understood, under our names."""
+
+    origin: str
+    reason: str
+    cells: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Reading(Generic[Record]):
+    """Records, and all that was decided on the way to them.
+
+    `columns` maps our names to the table's headers, and `flagged` has the photographs that open but look
+    unusable. `problems` is empty in whatever `read_visits` and `read_captions` return.
+    """
+
+    records: tuple[Record, ...]
+    skipped: tuple[SkippedRow, ...] = ()
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)
+    further_columns: tuple[str, ...] = ()
+    flagged: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
+
+    def announce(self, skipped_path: Path | None = None) -> None:
+        """Print the notes. Skipped rows go to `skipped_path`, or to the screen if that is None."""
+        for note in self.notes:
+            remark(f"Note: {note}")
+        if not self.skipped:
+            return
+        if skipped_path is None:
+            for row in self.skipped:
+                remark(f"Skipped {row.origin}: {row.reason}")
+            return
+        rows = ({"row": row.origin, "reason": row.reason, **row.cells} for row in self.skipped)
+        write_csv(skipped_path, ["row", "reason", *self.columns], rows)
+        remark(f"Skipped {counted(len(self.skipped), 'row')}; {skipped_path} gives the reasons.")
+
+    def require_no_problems(self, name: str) -> "Reading[Record]":
+        if self.problems:
+            lines = "".join(f"\n  {problem}" for problem in self.problems)
+            advice = "\nMend these rows, or pass --skip-bad-rows to leave them out."
+            mendable = self.records and any(problem.startswith("row ") for problem in self.problems)
+            raise InputError(
+                f"{name} has {counted(len(self.problems), 'problem')}:{lines}{advice if mendable else ''}"
+            )
+        return self
+
+
+def conclude(
+    table: Table,
+    records: Sequence[Record],
+    columns: Mapping[str, str],
+    further_columns: Sequence[str],
+    flagged: Mapping[Path, tuple[str, ...]],
+    skip_bad_rows: bool,
+) -> Reading[Record]:
+    """Sort the table's problems by row, and turn them into skipped rows if that was asked for."""
+    position = {row: number for number, row in enumerate(table.rows)}
+    problems = sorted(table.problems, key=lambda problem: position[problem.rows[0]] if problem.rows else -1)
+    skip = skip_bad_rows and bool(records)
+    reasons: dict[Row, list[str]] = defaultdict(list)
+    for problem in [*table.absent, *(problems if skip else ())]:
+        for row in problem.rows:
+            reasons[row].append(problem.reason)
+    standing = [problem for problem in problems if not (skip and problem.rows)]
+    if not records and not standing:
+        standing = [Problem("There are no rows to read.")]
+    skipped = (
+        SkippedRow(
+            table.origin(row),
+            " ".join(reasons[row]),
+            {name: row.cells.get(header, "") for name, header in columns.items()},
+        )
+        for row in table.rows
+        if row in reasons
+    )
+    return Reading(
+        tuple(records),
+        tuple(skipped),
+        tuple(table.notes),
+        tuple(map(str, standing)),
+        columns,
+        tuple(further_columns),
+        flagged,
+    )

@@ -1,0 +1,77 @@
+"""Reading a table's rows cell by cell, so that every fault of every row is found in one pass."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from retinacast.data.records import Photograph
+from retinacast.data.tables.cells import CellError, is_missing
+from retinacast.data.tables.columns import further_columns, match_columns
+from retinacast.data.tables.image_paths import ImageFinder
+from retinacast.data.tables.numbers import Numbers
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.table import Row, Table, quoted
+
+Value = TypeVar("Value")
+
+
+class RowReader:
+    """A cell that can't be understood reads as None, and its row is refused in the table."""
+
+    def __init__(
+        self, table: Table, names: Sequence[str], required: Sequence[tuple[str, ...]], options: TableOptions
+    ) -> None:
+        self.table = table
+        self.columns = match_columns(table, names, required, options)
+        self.further = further_columns(table, self.columns, names)
+        numeric = [self.columns[name] for name in ("months", "disc_x", "disc_y") if name in self.columns]
+        self._numbers = Numbers(table, [*numeric, *self.further.values()], options)
+        self.images = ImageFinder(table.folder)
+        broken = {row for problem in table.problems + table.absent for row in problem.rows}
+        self.rows = [row for row in table.rows if row not in broken]
+
+    def text(self, row: Row, name: str) -> str:
+        return row.cells.get(self.columns.get(name, ""), "")
+
+    def read(self, row: Row, name: str, parse: Callable[[str], Value]) -> Value | None:
+        try:
+            return parse(self.text(row, name))
+        except CellError as error:
+            self.table.refuse(str(error), row)
+            return None
+
+    def number(self, row: Row, name: str) -> float | None:
+        def parse(text: str) -> float:
+            if (value := self._numbers.read(text, self.columns[name])) is None:
+                fault = "is missing" if is_missing(text) else f"is {quoted(text)}, which is not a number"
+                raise CellError(f"The {name} value {fault}.")
+            return value
+
+        return self.read(row, name, parse)
+
+    def photograph(self, row: Row) -> Photograph | None:
+        if is_missing(self.text(row, "image")):
+            return None
+        path = self.read(row, "image", self.images.find)
+        x = y = None
+        if not (is_missing(self.text(row, "disc_x")) and is_missing(self.text(row, "disc_y"))):
+            x, y = self.number(row, "disc_x"), self.number(row, "disc_y")
+        disc = None if x is None or y is None else (x, y)
+        return Photograph(path, disc, self.table.origin(row)) if path else None
+
+    def further_cells(self, row: Row) -> tuple[dict[str, str], dict[str, float]]:
+        """The further columns' text, and those of their cells that are numbers."""
+        texts, numbers = {}, {}
+        for name, header in self.further.items():
+            text = row.cells.get(header, "")
+            if is_missing(text) and text.casefold() != "none":
+                continue
+            texts[name] = text
+            try:
+                if (value := self._numbers.read(text, header)) is not None:
+                    numbers[name] = value
+            except CellError as error:
+                self.table.refuse(str(error), row)
+        return texts, numbers
+
+    def refused(self) -> set[Row]:
+        return {row for problem in self.table.problems for row in problem.rows}

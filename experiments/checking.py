@@ -1,0 +1,120 @@
+"""What a table holds and what is wrong with it, without training anything."""
+
+import itertools
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from retinacast.data.records import SPLITS, CaptionExample, EyeHistory
+from retinacast.data.sources import Kind, kind_of_table, open_source
+from retinacast.data.splits import assign_splits
+from retinacast.data.tables.captions import captions_from
+from retinacast.data.tables.columns import names_in
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading
+from retinacast.data.tables.visits import visits_from
+from retinacast.data.tables.writing import write_captions, write_visits
+from retinacast.errors import InputError
+from retinacast.settings.common import Settings
+
+
+@dataclass(frozen=True)
+class Check:
+    """`summary` describes the rows that have no problem.
+
+    `training_obstacle` says why a sound table could still not be trained on with the default shares.
+    """
+
+    kind: Kind
+    reading: Reading[Any]
+    summary: Mapping[str, int | float]
+    training_obstacle: str | None
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.reading.problems
+
+
+def check(table: Path | str, out: Path | str | None = None, *, options: TableOptions | None = None) -> Check:
+    """Read a table as every command does, and write it clean to `out` if it has no problems.
+
+    Problems in rows are returned. A file that can't be opened, or lacks a column, raises `InputError`.
+    """
+    options = options or TableOptions()
+    if out is not None and Path(out).suffix.lower() != ".csv":
+        raise InputError(f"The clean table is CSV, so --out should end in .csv, unlike {out}.")
+    if out is not None and Path(out).resolve() == Path(table).resolve():
+        raise InputError(f"--out would overwrite {table}. Choose another name.")
+    opened = open_source(table, options)
+    kind = kind_of_table(opened, options)
+    reading: Reading[Any]
+    if kind == "visits":
+        reading = visits_from(opened, options)
+        summary = _visit_summary(reading.records)
+    else:
+        described = [header for header in opened.header if "description" in names_in([header], options)]
+        for_training = any(row.cells.get(header) for header in described for row in opened.rows)
+        reading = captions_from(opened, options, need_descriptions=for_training)
+        summary = _caption_summary(reading.records)
+    if reading.problems:
+        return Check(kind, reading, summary, None)
+    if out is not None:
+        (write_visits if kind == "visits" else write_captions)(Path(out), reading.records)
+    if kind == "captions" and not for_training:
+        return Check(kind, reading, summary, "It has no descriptions.")
+    return Check(kind, reading, summary, _splitting_obstacle(reading.records))
+
+
+def _splitting_obstacle(records: Sequence[Any]) -> str | None:
+    defaults = Settings(model="")
+    try:
+        assign_splits(records, defaults.validation_share, defaults.test_share, defaults.seed)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float]:
+    visits = [visit for eye in eyes for visit in eye.visits]
+    labels = Counter(visit.label for visit in visits)
+    summary: dict[str, int | float] = {
+        "patients": len({eye.patient_id for eye in eyes}),
+        "eyes": len(eyes),
+        "visits": len(visits),
+        "photographs": sum(visit.photograph is not None for visit in visits),
+        "positive_visits": labels[1],
+        "negative_visits": labels[0],
+        "ungraded_visits": labels[None],
+        "eyes_that_convert": sum(eye.converts for eye in eyes),
+        "eyes_with_one_visit": sum(len(eye.visits) == 1 for eye in eyes),
+        "most_visits_of_an_eye": max((len(eye.visits) for eye in eyes), default=0),
+    }
+    gaps = [b.months - a.months for eye in eyes for a, b in itertools.pairwise(eye.visits)]
+    if gaps:
+        summary["shortest_gap_months"] = min(gaps)
+        summary["median_gap_months"] = statistics.median(gaps)
+        summary["longest_gap_months"] = max(gaps)
+    return summary | _split_sizes(eyes, "eyes")
+
+
+def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | float]:
+    words = [len(example.description.split()) for example in examples if example.description]
+    summary: dict[str, int | float] = {
+        "examples": len(examples),
+        "photographs": len({example.photograph.path for example in examples}),
+        "patients": len({example.patient_id for example in examples} - {None}),
+        "with_keywords": sum(bool(example.keywords) for example in examples),
+        "with_a_description": len(words),
+    }
+    if words:
+        summary["median_description_words"] = statistics.median_low(words)
+        summary["longest_description_words"] = max(words)
+    return summary | _split_sizes(examples, "examples")
+
+
+def _split_sizes(records: Sequence[EyeHistory | CaptionExample], noun: str) -> dict[str, int | float]:
+    sizes = Counter(record.split for record in records)
+    return {f"{noun}_in_{split}": sizes[split] for split in SPLITS if sizes[split]}

@@ -1,0 +1,53 @@
+"""`retinacast check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinacast.cli.table_options import with_table_options
+from retinacast.console import print_table, say
+from retinacast.data.tables.options import TableOptions
+
+
+@with_table_options
+def check(
+    table: Annotated[
+        Path,
+        typer.Argument(help="A CSV, TSV or xlsx table, a folder of DICOM files, or a published data set."),
+    ],
+    options: TableOptions,
+    out: Annotated[Path | None, typer.Option(metavar="CLEAN.csv", help="Write the clean table here.")] = None,
+) -> None:
+    """Show what was understood of a table, and every problem with it."""
+    from retinacast.data.tables.table import quoted
+    from retinacast.experiments import checking
+
+    result = checking.check(table, out, options=options)
+    reading = result.reading
+    further = "a further column" if result.kind == "visits" else "not used"
+    print_table(
+        f"Columns of {table}, a table of {result.kind}",
+        ("column", "read as"),
+        [(quoted(header), name) for name, header in reading.columns.items()]
+        + [(quoted(name), further) for name in reading.further_columns],
+    )
+    print_table(
+        "In the rows that have no problem" if result.problems else "Understood",
+        ("what", "number"),
+        [
+            (name.replace("_", " "), f"{value:,.2f}" if isinstance(value, float) else f"{value:,}")
+            for name, value in result.summary.items()
+        ],
+    )
+    if reading.flagged:
+        flags = [(path, "; ".join(reasons)) for path, reasons in reading.flagged.items()]
+        print_table("Flagged photographs", ("photograph", "why"), flags)
+    say()
+    reading.announce(out.with_suffix(".skipped.csv") if out and not result.problems else None)
+    reading.require_no_problems(str(table))
+    say("No problems in the rows that were kept." if reading.skipped else "No problems.")
+    if result.training_obstacle:
+        say(f"A trained run can read this table, but it can't be trained on. {result.training_obstacle}")
+    if out:
+        say(f"Wrote {out}.")
