@@ -1,3 +1,15 @@
-"""Keras layers, one idea a file."""
+"""Keras layers, one idea a file. Those named here are public."""
 
 import retinacast.backend  # noqa: F401
+from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.time_attention import TimeSensitiveAttention
+from retinacast.layers.time_encoding import TimePositionalEncoding
+from retinacast.layers.transformer import DecoderBlock, EncoderBlock
+
+__all__ = [
+    "DecoderBlock",
+    "EncoderBlock",
+    "MultiScaleEmbedding",
+    "TimePositionalEncoding",
+    "TimeSensitiveAttention",
+]

@@ -1,8 +1,8 @@
 """The settings that every model has."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 PretrainedEncoder = Literal["resnet18", "dinov2-small", "vgg16", "vgg19"]
@@ -40,3 +40,17 @@ class Settings(BaseModel):
     clip_norm: float = Field(0.0, ge=0)
     monitor: Literal["val_loss", "val_auc"] = "val_loss"
     patience: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.validation_share + self.test_share >= 1:
+            raise ValueError("validation_share and test_share must leave some patients to train on")
+        if self.schedule == "staged":
+            if not 0 < len(self.stage_learning_rates) == len(self.stage_shares):
+                raise ValueError("a staged schedule needs as many stage_shares as stage_learning_rates")
+            if (
+                list(self.stage_shares) != sorted(self.stage_shares, reverse=True)
+                or self.stage_shares[0] != 1
+            ):
+                raise ValueError("stage_shares must start at 1 and never rise")
+        return self

@@ -12,6 +12,8 @@ class ForecasterSettings(Settings):
 
     image_encoder: Literal["multiscale", "linear"] | PretrainedEncoder = "multiscale"
     cnn_width: int = Field(64, ge=1)
+    feature_components: int = Field(32, ge=1)
+    feature_dropout: Share = 0.0
     covariates: tuple[str, ...] = ()
 
     d_model: int = Field(512, ge=2)
@@ -30,13 +32,24 @@ class ForecasterSettings(Settings):
     delta_months: float = Field(96.0, gt=0)
     score_scale: Literal["model", "head"] = "model"
     label_embedding: Literal["constant", "learned"] = "constant"
+    encoder_shortcut: bool = False
     sees_future: bool = False
 
     clip_visits: int = Field(6, ge=0)
+    horizon_visits: int = Field(2, ge=1)
     use_labels: bool = True
     hide_labels: Share = 0.0
     augment: bool = False
     calibrate: bool = True
+
+    @property
+    def conditional(self) -> bool:
+        """Whether the model forecasts for a chosen horizon, rather than for the next visit."""
+        return self.model == "c-glim"
+
+    @property
+    def frozen_encoder(self) -> bool:
+        return self.image_encoder not in ("multiscale", "linear")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -44,7 +57,51 @@ class ForecasterSettings(Settings):
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         if self.clip_visits == 1:
             raise ValueError("clip_visits must be at least 2, or 0 for whole histories")
+        if self.sees_future and self.conditional:
+            raise ValueError("sees_future copies GLIM-Net's released code, which has no C-GLIM-Net")
         return self
 
 
-PRESETS: dict[str, dict[str, Any]] = {"default": {}, "paper": {}, "small": {}}
+_SMALL_TRANSFORMER = {
+    "d_model": 64,
+    "heads": 4,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "feed_forward": 128,
+    "head_width": 32,
+    "dropout": 0.1,
+    "l2": 0.0,
+    "clip_visits": 0,
+    "hide_labels": 0.3,
+    "schedule": "cosine",
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {
+        **_SMALL_TRANSFORMER,
+        "image_encoder": "dinov2-small",
+        "label_embedding": "learned",
+        "encoder_shortcut": True,
+        "score_scale": "head",
+    },
+    "paper": {
+        # SIGF's 300, 35 and 70 eyes, for a table that has no split of its own.
+        "validation_share": 35 / 405,
+        "test_share": 70 / 405,
+        "epochs": 400,
+        "batch_size": 4,
+        "schedule": "staged",
+        "stage_learning_rates": (3e-8, 1e-7, 6e-6, 6e-6, 1e-5, 5e-7),
+        "stage_shares": tuple(clips / 680 for clips in (680, 172, 172, 88, 80, 48)),
+        "monitor": "val_auc",
+    },
+    "small": {
+        **_SMALL_TRANSFORMER,
+        "image_size": 48,
+        "cnn_width": 8,
+        "augment": True,
+        "batch_size": 8,
+        "learning_rate": 2e-3,
+        "epochs": 20,
+    },
+}

@@ -1,0 +1,110 @@
+"""What a visit brings besides its pixels: its label, its covariates, and a frozen encoder's features."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from retinacast.layers.configured import ConfiguredLayer, register
+
+
+@register
+class LabelEmbedding(ConfiguredLayer):
+    """Labels 0, 1 or -1 for unknown (batch, visits) -> (batch, visits, width).
+
+    The paper's embedding repeats the label. Layer normalisation subtracts exactly such a vector, so
+    `learned=True` gives each of the three values a vector of its own instead.
+    """
+
+    def __init__(self, width: int, learned: bool = False, **kwargs: Any) -> None:
+        super().__init__({"width": width, "learned": learned}, **kwargs)
+        self.width, self.learned = width, learned
+
+    def build(self, labels_shape: tuple) -> None:
+        if self.learned:
+            normal = keras.initializers.RandomNormal(stddev=1.0)
+            self.vectors = self.add_weight(shape=(3, self.width), initializer=normal, name="vectors")
+
+    def call(self, labels: Any, present: Any) -> Any:
+        labels = ops.where(present > 0, labels, -1.0)
+        if self.learned:
+            return ops.matmul(ops.one_hot(ops.cast(labels + 1, "int32"), 3), self.vectors)
+        return ops.expand_dims(labels, -1) * ops.ones((self.width,))
+
+    def compute_output_shape(self, labels_shape: tuple) -> tuple:
+        return (*labels_shape, self.width)
+
+
+@register
+class CovariateEmbedding(ConfiguredLayer):
+    """Numbers, NaN where missing (batch, visits, covariates) -> (batch, visits, width).
+
+    Each is standardised and joined by a flag for "missing", so that no value has to be made up.
+    """
+
+    LIMIT = 5.0  # standard deviations: one mistyped value must not swamp the rest of the visit
+
+    def __init__(self, width: int, **kwargs: Any) -> None:
+        super().__init__({"width": width}, **kwargs)
+        self.width = width
+
+    def build(self, values_shape: tuple) -> None:
+        count = values_shape[-1]
+        self.mean = self.add_weight(shape=(count,), initializer="zeros", trainable=False, name="mean")
+        self.scale = self.add_weight(shape=(count,), initializer="ones", trainable=False, name="scale")
+        normal = keras.initializers.RandomNormal(stddev=1.0)
+        self.kernel = self.add_weight(shape=(count, self.width), initializer=normal, name="kernel")
+        self.absent = self.add_weight(shape=(count, self.width), initializer="zeros", name="absent")
+
+    def adapt(self, values: np.ndarray) -> None:
+        """Take means and standard deviations from the training visits' (n, covariates) values."""
+        spread = np.nanstd(values, axis=0)
+        self.mean.assign(np.nanmean(values, axis=0))
+        self.scale.assign(np.where(spread > 0, spread, 1.0))
+
+    def call(self, values: Any) -> Any:
+        missing = ops.isnan(values)
+        scores = ops.clip(ops.where(missing, 0.0, (values - self.mean) / self.scale), -self.LIMIT, self.LIMIT)
+        return ops.matmul(scores, self.kernel) + ops.matmul(ops.cast(missing, scores.dtype), self.absent)
+
+    def compute_output_shape(self, values_shape: tuple) -> tuple:
+        return (*values_shape[:-1], self.width)
+
+
+@register
+class PrincipalComponents(ConfiguredLayer):
+    """Frozen features (..., features) -> their leading standardised components (..., components).
+
+    A clinic has fewer eyes than an encoder has features. The components keep their relative sizes, so
+    training leans on the large ones first, as a ridge penalty would. All-zero features stay zero.
+    """
+
+    def __init__(self, components: int, **kwargs: Any) -> None:
+        super().__init__({"components": components}, **kwargs)
+        self.components = components
+
+    def build(self, features_shape: tuple) -> None:
+        width = features_shape[-1]
+        self.mean = self.add_weight(shape=(width,), initializer="zeros", trainable=False, name="mean")
+        shape = (width, self.components)
+        self.axes = self.add_weight(shape=shape, initializer="glorot_uniform", trainable=False, name="axes")
+
+    def adapt(self, features: np.ndarray) -> None:
+        """Find the axes of the training photographs' (n, features) features."""
+        mean, spread = features.mean(axis=0), features.std(axis=0)
+        spread = np.maximum(spread, 0.1 * spread.mean() + 1e-6)
+        scores = ((features - mean) / spread).astype("float64")
+        variances, vectors = np.linalg.eigh(scores.T @ scores / len(scores))
+        kept = min(self.components, len(variances), max(len(scores) - 1, 1))
+        axes = np.zeros(self.axes.shape)
+        axes[:, :kept] = vectors[:, ::-1][:, :kept] / np.sqrt(variances[::-1][:kept].mean() + 1e-6)
+        self.mean.assign(mean)
+        self.axes.assign(axes / spread[:, None])
+
+    def call(self, features: Any) -> Any:
+        photographed = ops.any(ops.not_equal(features, 0.0), axis=-1, keepdims=True)
+        return ops.where(photographed, ops.matmul(features - self.mean, self.axes), 0.0)
+
+    def compute_output_shape(self, features_shape: tuple) -> tuple:
+        return (*features_shape[:-1], self.components)

@@ -1,0 +1,138 @@
+"""GLIM-Net and C-GLIM-Net (Hu et al., IEEE Transactions on Medical Imaging, 2023, Figures 1 and 3)."""
+
+from typing import Any
+
+import keras
+
+from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.time_condition import CollectPasses, TimeCondition
+from retinacast.layers.time_encoding import ElapsedMonths, TimePositionalEncoding, VisitIndex
+from retinacast.layers.transformer import DecoderBlock, EncoderBlock
+from retinacast.layers.visit_embedding import CovariateEmbedding, LabelEmbedding, PrincipalComponents
+from retinacast.models.encoders import build_image_encoder
+from retinacast.settings import ForecasterSettings
+
+
+def build_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    """GLIM-Net: at visit i, the probability that visit i + 1 is positive, (batch, visits).
+
+    Inputs: `images` (batch, visits, size, size, 3) in 0..255, all zero for a visit without a photograph;
+    `months`, `labels` (0, 1, or -1 for unknown) and `mask` (1, or 0 for padding), each (batch, visits);
+    and if the settings name any, `covariates` (batch, visits, covariates), NaN where missing.
+    """
+    inputs = _inputs(settings)
+    images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
+    risks = _transformer(images, labels, months, inputs["mask"], settings)
+    return _penalised(keras.Model(inputs, risks, name="glim_net"), settings)
+
+
+def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    """C-GLIM-Net: the probability of being positive some months after visit i, (batch, visits, horizons).
+
+    It takes GLIM-Net's inputs and `horizon_months` (batch, visits, horizons), negative where no forecast
+    is wanted.
+    """
+    inputs = _inputs(settings)
+    horizons = inputs["horizon_months"] = keras.Input((None, None), name="horizon_months")
+    images, labels, months = _embed(inputs, settings, settings.d_model - 1, pretrained)
+    passes = TimeCondition(name="time_condition")(images, labels, months, inputs["mask"], horizons)
+    risks = CollectPasses(name="risk_by_horizon")(_transformer(*passes, settings), inputs["mask"], horizons)
+    return _penalised(keras.Model(inputs, risks, name="c_glim_net"), settings)
+
+
+def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
+    """The part of a forecaster that sees one photograph: (batch, size, size, 3) -> (batch, features)."""
+    return model.get_layer("image_embedding").encoder
+
+
+def from_features(model: keras.Model) -> keras.Model:
+    """The rest of a forecaster, sharing its weights. It takes `features` in place of `images`."""
+    inputs = {name: tensor for name, tensor in model.input.items() if name != "images"}
+    features = model.get_layer("image_embedding").output
+    features.name = "features"
+    return keras.Model({**inputs, "features": features}, model.output)
+
+
+def _inputs(settings: ForecasterSettings) -> dict[str, Any]:
+    shapes = {
+        "images": (None, settings.image_size, settings.image_size, 3),
+        "months": (None,),
+        "labels": (None,),
+        "mask": (None,),
+    }
+    if settings.covariates:
+        shapes["covariates"] = (None, len(settings.covariates))
+    return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+
+
+def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pretrained: bool) -> tuple:
+    """Image and label tokens (batch, visits, width), and the months since the first visit."""
+    encoder = _image_encoder(settings, width, pretrained)
+    images = EachPhotograph(encoder, name="image_embedding")(inputs["images"], inputs["mask"])
+    if settings.frozen_encoder:
+        images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
+        images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
+        images = keras.layers.Dense(width, name="feature_projection")(images)
+    if settings.covariates:
+        covariates = CovariateEmbedding(width, name="covariate_embedding")(inputs["covariates"])
+        images = keras.layers.Add(name="images_and_covariates")([images, covariates])
+    learned = settings.label_embedding == "learned"
+    labels = LabelEmbedding(width, learned, name="label_embedding")(inputs["labels"], inputs["mask"])
+    return images, labels, ElapsedMonths(name="elapsed_months")(inputs["months"], inputs["mask"])
+
+
+def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -> keras.layers.Layer:
+    size = settings.image_size
+    if settings.image_encoder == "multiscale":
+        return MultiScaleEmbedding(settings.cnn_width, width, name="image_encoder")
+    if settings.image_encoder == "linear":  # Table IV's "w/o CIE"
+        steps = [keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), keras.layers.Dense(width)]
+        return keras.Sequential([keras.Input((size, size, 3)), *steps], name="image_encoder")
+    return build_image_encoder(settings.image_encoder, size, settings.encoder_weights if pretrained else None)
+
+
+def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: ForecasterSettings) -> Any:
+    """Figure 1 from the embeddings on: tokens (batch, visits, d_model) -> probabilities (batch, visits)."""
+    block = {
+        "d_model": settings.d_model,
+        "heads": settings.heads,
+        "feed_forward": settings.feed_forward,
+        "dropout": settings.dropout,
+        "attention": {
+            "initial_a": settings.initial_a,
+            "initial_b": settings.initial_b,
+            "delta_months": settings.delta_months,
+            "use_time": settings.time_attention,
+            "causal": not settings.sees_future,
+            "score_scale": settings.score_scale,
+        },
+    }
+    positions = months if settings.time_encoding else VisitIndex(name="visit_index")(present)
+    encoding = TimePositionalEncoding(settings.d_model, name="time_positional_encoding")(positions)
+
+    encoded = keras.layers.Add(name="encoder_input")([images, encoding])
+    for n in range(1, settings.encoder_layers + 1):
+        encoded = EncoderBlock(**block, name=f"encoder_{n}")(encoded, months, present)
+
+    decoded = keras.layers.Add(name="decoder_input")([labels, encoding])
+    for n in range(1, settings.decoder_layers + 1):
+        decoded = DecoderBlock(**block, name=f"decoder_{n}")(decoded, encoded, months, present)
+
+    if settings.encoder_shortcut:
+        decoded = keras.layers.Concatenate(name="encoder_shortcut")([decoded, encoded])
+    hidden = keras.layers.Dense(settings.head_width, activation="relu", name="head")(decoded)
+    hidden = keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
+    logits = keras.layers.Dense(1, name="logit")(hidden)
+    return keras.layers.Activation("sigmoid", name="risk")(
+        keras.layers.Reshape((-1,), name="per_visit")(logits)
+    )
+
+
+def _penalised(model: keras.Model, settings: ForecasterSettings) -> keras.Model:
+    """Put the L2 penalty on every trained matrix and kernel, and so not on A, B, biases or norms."""
+    if settings.l2:
+        for weight in model.trainable_weights:
+            if weight.ndim > 1:
+                weight.regularizer = keras.regularizers.L2(settings.l2)
+    return model

@@ -1,0 +1,21 @@
+"""Inference as a TensorFlow graph that is traced once, whatever the sizes of its batches."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+def graph_function(
+    layer: keras.layers.Layer, inputs: tuple | Mapping[str, Any]
+) -> Callable[[Any], np.ndarray]:
+    """`layer` as a function of NumPy arrays. `inputs` is one float shape, or a model's named inputs."""
+    signature = tf.TensorSpec(inputs) if isinstance(inputs, tuple) else input_specs(inputs)
+    traced = tf.function(lambda x: layer(x, training=False), input_signature=[signature], autograph=False)
+    return lambda x: traced(tf.nest.map_structure(lambda v, s: tf.cast(v, s.dtype), x, signature)).numpy()
+
+
+def input_specs(inputs: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
