@@ -1,1 +1,70 @@
-"""Glaucoma forecasts and clinical descriptions from retinal photographs."""
+"""Glaucoma forecasts and clinical descriptions from retinal photographs.
+
+Research software, not a medical device. The names listed here are the public interface (docs/python.md).
+Each is imported on first use, because TensorFlow takes seconds to start.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from retinacast.errors import DownloadError, InputError
+from retinacast.version import __version__
+
+if TYPE_CHECKING:
+    from retinacast import layers, models
+    from retinacast.captioning import caption
+    from retinacast.data.simulation import simulate
+    from retinacast.data.tables.options import TableOptions
+    from retinacast.experiments.checking import check
+    from retinacast.experiments.demo import demo
+    from retinacast.experiments.evaluation.evaluate import evaluate
+    from retinacast.experiments.forecasts import forecast
+    from retinacast.experiments.preparing import prepare
+    from retinacast.experiments.summaries import summary
+    from retinacast.experiments.training.train import train
+    from retinacast.runs import Run
+
+__all__ = [
+    "DownloadError",
+    "InputError",
+    "Run",
+    "TableOptions",
+    "__version__",
+    "caption",
+    "check",
+    "demo",
+    "evaluate",
+    "forecast",
+    "layers",
+    "models",
+    "prepare",
+    "simulate",
+    "summary",
+    "train",
+]
+
+_HOMES = {
+    "Run": "runs",
+    "TableOptions": "data.tables.options",
+    "caption": "captioning",
+    "check": "experiments.checking",
+    "demo": "experiments.demo",
+    "evaluate": "experiments.evaluation.evaluate",
+    "forecast": "experiments.forecasts",
+    "prepare": "experiments.preparing",
+    "simulate": "data.simulation",
+    "summary": "experiments.summaries",
+    "train": "experiments.training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("layers", "models"):
+        return importlib.import_module(f"retinacast.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"retinacast.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'retinacast' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -36,6 +36,14 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             temporary.unlink()
 
 
+def refuse_to_replace(out: Path, source: Path) -> None:
+    """Raise InputError, before any work, if the file `out` is a folder or the input itself."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name a file to write.")
+    if out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"{out} is the table being read. Name another file to write.")
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
@@ -105,4 +113,6 @@ class ArrayCache:
             with replacing(self.path(key), durable=False) as temporary:
                 np.savez(temporary, **arrays)
         except InputError as error:
-            raise InputError(f"{error} Free some space, or set RETINACAST_CACHE to another folder.") from error
+            raise InputError(
+                f"{error} Free some space, or set RETINACAST_CACHE to another folder."
+            ) from error

@@ -1,0 +1,63 @@
+"""Cutting eye histories into what a forecaster is shown and what it is asked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from retinacast.data.records import EyeHistory, Visit
+from retinacast.settings import ForecasterSettings
+
+
+@dataclass(frozen=True)
+class Clip:
+    """The visits of an eye that are shown to the model, by index. Targets come before index `end`."""
+
+    eye: EyeHistory
+    shown: tuple[int, ...]
+    end: int
+    graded: bool = True
+
+    def target(self, visit: int, ahead: int = 1) -> Visit | None:
+        """The visit `ahead` places after `visit`, if the clip has it and it is labelled."""
+        if visit + ahead < self.end and self.eye.visits[visit + ahead].label is not None:
+            return self.eye.visits[visit + ahead]
+        return None
+
+
+def informative(visit: Visit, settings: ForecasterSettings) -> bool:
+    """Whether a visit gives the model anything: a photograph, a label that it may use, or a covariate."""
+    return (
+        visit.photograph is not None
+        or (settings.use_labels and visit.label is not None)
+        or any(name in visit.covariates for name in settings.covariates)
+    )
+
+
+def cut(eye: EyeHistory, settings: ForecasterSettings, start: int = 0, end: int | None = None) -> Clip:
+    """The clip of visits `start` to `end`; by default the whole history."""
+    end = len(eye.visits) if end is None else end
+    shown = tuple(index for index in range(start, end) if informative(eye.visits[index], settings))
+    return Clip(eye, shown, end, graded=settings.use_labels)
+
+
+def clips_with_targets(eyes: Iterable[EyeHistory], settings: ForecasterSettings, length: int) -> list[Clip]:
+    """Every run of `length` visits that has something to forecast, as in Section IV-B of the paper.
+
+    An eye with fewer visits is one clip, and `length` 0 means whole histories.
+    """
+    clips = []
+    for eye in eyes:
+        span = min(length or len(eye.visits), len(eye.visits))
+        for start in range(len(eye.visits) - span + 1):
+            clip = cut(eye, settings, start, start + span)
+            asked = [v for v in clip.shown if any(clip.target(v, k) for k in steps_ahead(settings))]
+            if asked and settings.sees_future:
+                clips.append(clip)
+            elif asked:
+                shown = tuple(visit for visit in clip.shown if visit <= asked[-1])
+                clips.append(Clip(eye, shown, clip.end, clip.graded))
+    return clips
+
+
+def steps_ahead(settings: ForecasterSettings) -> range:
+    """How many visits ahead the targets lie: 1 in Eq. 9; 1 and 2 in Eq. 10."""
+    return range(1, (settings.horizon_visits if settings.conditional else 1) + 1)

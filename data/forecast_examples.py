@@ -1,0 +1,96 @@
+"""Clips as padded arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from retinacast.data.clips import Clip, steps_ahead
+from retinacast.data.examples import Batch
+from retinacast.data.photographs.augmentation import augment
+from retinacast.data.records import Photograph
+from retinacast.settings import ForecasterSettings
+
+UNKNOWN = -1.0
+
+
+class ImageInput(NamedTuple):
+    """How photographs enter a model: as pixels (`name` "images") or as an encoder's output ("features")."""
+
+    name: str
+    shape: tuple[int, ...]
+    load: Callable[[Photograph], np.ndarray]
+
+
+def model_inputs(
+    clips: Sequence[Clip], images: ImageInput, settings: ForecasterSettings
+) -> dict[str, np.ndarray]:
+    """A forecaster's inputs, horizons aside, padded at the end to the longest clip."""
+    size = (len(clips), max(len(clip.shown) for clip in clips))
+    inputs = {
+        images.name: np.zeros((*size, *images.shape), "uint8" if images.name == "images" else "float32"),
+        "months": np.zeros(size, "float32"),
+        "labels": np.full(size, UNKNOWN, "float32"),
+        "mask": np.zeros(size, "float32"),
+    }
+    if settings.covariates:
+        inputs["covariates"] = np.full((*size, len(settings.covariates)), np.nan, "float32")
+    for row, clip in enumerate(clips):
+        for place, index in enumerate(clip.shown):
+            visit = clip.eye.visits[index]
+            inputs["months"][row, place] = visit.months
+            inputs["mask"][row, place] = 1
+            if visit.photograph is not None:
+                inputs[images.name][row, place] = images.load(visit.photograph)
+            if clip.graded and visit.label is not None:
+                inputs["labels"][row, place] = visit.label
+            if settings.covariates:
+                inputs["covariates"][row, place] = [
+                    visit.covariates.get(n, np.nan) for n in settings.covariates
+                ]
+    return inputs
+
+
+class ForecastExamples:
+    """Clips with the targets and weights of Eq. 9, or of Eq. 10 for C-GLIM-Net.
+
+    The equations' n is the mean number of targets in a clip, so that where clips differ in length every
+    forecast still counts the same.
+    """
+
+    def __init__(self, clips: Sequence[Clip], images: ImageInput, settings: ForecasterSettings) -> None:
+        self.clips, self.images, self.settings = clips, images, settings
+        counts = [
+            sum(clip.target(visit, ahead) is not None for clip in clips for visit in clip.shown)
+            for ahead in steps_ahead(settings)
+        ]
+        self._weights = [len(clips) / max(count, 1) for count in counts]
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None) -> Batch:
+        clips = [self.clips[index] for index in indices]
+        inputs = model_inputs(clips, self.images, self.settings)
+        if rng is not None:
+            self._vary(inputs, rng)
+        shape = (*inputs["mask"].shape, len(self._weights))
+        targets, weights = np.zeros(shape, "float32"), np.zeros(shape, "float32")
+        horizons = np.full(shape, -1, "float32")
+        for row, clip in enumerate(clips):
+            for place, visit in enumerate(clip.shown):
+                for k, weight in enumerate(self._weights):
+                    if target := clip.target(visit, k + 1):
+                        targets[row, place, k], weights[row, place, k] = target.label, weight
+                        horizons[row, place, k] = target.months - clip.eye.visits[visit].months
+        if self.settings.conditional:
+            return Batch({**inputs, "horizon_months": horizons}, targets, weights)
+        return Batch(inputs, targets[..., 0], weights[..., 0])
+
+    def _vary(self, inputs: dict[str, np.ndarray], rng: np.random.Generator) -> None:
+        """Hide all labels of some clips and single labels of the others, and augment the pixels."""
+        labels, share = inputs["labels"], self.settings.hide_labels
+        labels[(rng.random((len(labels), 1)) < share) | (rng.random(labels.shape) < share / 2)] = UNKNOWN
+        if self.settings.augment and "images" in inputs:
+            for images, count in zip(inputs["images"], inputs["mask"].sum(axis=1).astype(int), strict=True):
+                images[:count] = augment(images[:count], self.settings.view, rng)

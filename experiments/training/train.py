@@ -1,0 +1,79 @@
+"""From a table to a saved run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from retinacast.console import remark
+from retinacast.data.records import SPLITS
+from retinacast.data.splits import assign_splits
+from retinacast.data.tables.options import TableOptions
+from retinacast.experiments.training.cohort import training_clips
+from retinacast.runs import Run, Trained
+from retinacast.runs.provenance import Record, describe, read_for
+from retinacast.runs.workspace import claim
+from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, combine
+
+
+def train(
+    table: Path | str,
+    out: Path | str | None = None,
+    *,
+    model: str | None = None,
+    preset: str | None = None,
+    config: Path | str | None = None,
+    options: TableOptions | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a model on a table, and save the run in `out` (by default runs/<table>-<model>).
+
+    `model` is "glim" and `preset` is "default" unless they, or the TOML file `config`, say otherwise.
+    Further keyword arguments override single settings. The same call again resumes a training that was
+    stopped, or returns the finished run. A different run in `out` is replaced only with `overwrite`.
+    """
+    return train_with(combine(model, preset, config, settings), Path(table), out, options, overwrite)
+
+
+def train_with(
+    settings: Settings,
+    table: Path,
+    out: Path | str | None = None,
+    options: TableOptions | None = None,
+    overwrite: bool = False,
+) -> Run:
+    folder = Path(out) if out is not None else Path("runs", f"{table.absolute().stem}-{settings.model}")
+    reading = read_for(settings, table, options)
+    records = assign_splits(reading.records, settings.validation_share, settings.test_share, settings.seed)
+    if isinstance(settings, ForecasterSettings):
+        training_clips(records, settings)
+    with claim(folder, settings, describe(table, options, reading.records, folder, settings)) as workspace:
+        if not overwrite and workspace.already_finished():
+            remark(f"{folder} already holds this run. Use --overwrite to train it again.")
+            return Run.open(folder)
+        workspace.begin(overwrite)
+        workspace.skipped_rows.unlink(missing_ok=True)
+        reading.announce(workspace.skipped_rows)
+        remark(_plan(settings, records))
+        return workspace.finish(_train(records, settings, workspace.checkpoint), records)
+
+
+def _train(records: Sequence[Record], settings: Settings, checkpoint: Path) -> Trained:
+    # These import TensorFlow, which a mistake in the table or the settings should not wait for.
+    if isinstance(settings, CaptionerSettings):
+        from retinacast.experiments.training.captioner import train_captioner
+
+        return train_captioner(records, settings, checkpoint)
+    from retinacast.experiments.training.forecaster import train_forecaster
+
+    assert isinstance(settings, ForecasterSettings)
+    return train_forecaster(records, settings, checkpoint)
+
+
+def _plan(settings: Settings, records: Sequence[Record]) -> str:
+    counts = [sum(record.split == split for record in records) for split in SPLITS]
+    unit = "eyes" if isinstance(settings, ForecasterSettings) else "photographs"
+    return (
+        f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {unit}; "
+        f"{counts[1]} are for validation and {counts[2]} are held out for testing."
+    )

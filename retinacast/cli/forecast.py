@@ -1,0 +1,53 @@
+"""`retinacast forecast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinacast.cli.table_options import with_table_options
+from retinacast.console import say
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+
+_ROWS_SHOWN = 10
+
+
+@with_table_options
+def forecast(
+    run: Annotated[Path, typer.Argument(help="A run folder from `train`.")],
+    table: Annotated[Path, typer.Argument(help="A visit table. Labels may be blank or absent.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV file to write. Without it, every row is printed.")
+    ] = None,
+    months: Annotated[
+        str | None,
+        typer.Option(metavar="12,24", help="For c-glim: months after the latest visit.", show_default="12"),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="A folder for a page on each eye, with an index.")
+    ] = None,
+    *,
+    options: TableOptions,
+) -> None:
+    """Give each eye a risk, from all its visits."""
+    try:
+        horizons = None if months is None else [float(number) for number in months.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--months takes numbers with commas between, such as 12,24, but got '{months}'."
+        ) from None
+
+    from retinacast.experiments import forecasts
+
+    rows = forecasts.forecast(run, table, out, months=horizons, report=report, options=options)
+    ranked = sorted(rows, key=lambda row: -(row.risk or 0))
+    if out is None:
+        forecasts.print_forecasts("Forecasts, highest risk first", ranked)
+    else:
+        forecasts.print_forecasts("Highest risks", ranked[:_ROWS_SHOWN])
+        say(
+            f"\nWrote {len(rows)} forecasts to {out}, {sum(bool(row.flags) for row in rows)} of them with flags."
+        )
+    if report is not None:
+        say(f"Pages for each eye: {report / 'index.html'}")

@@ -1,0 +1,52 @@
+"""`retinacast train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinacast.cli.setting_options import Assignments, Config, Preset
+from retinacast.cli.table_options import with_table_options
+from retinacast.console import print_table, say
+from retinacast.data.tables.options import TableOptions
+
+
+@with_table_options
+def train(
+    table: Annotated[Path, typer.Argument(help="A visit or caption table, or a published data set.")],
+    out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/TABLE-MODEL")] = None,
+    model: Annotated[str | None, typer.Option(help="glim, c-glim or captioner.", show_default="glim")] = None,
+    preset: Preset = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
+    *,
+    options: TableOptions,
+) -> None:
+    """Train a model and save the run. The same command again resumes a training that was stopped."""
+    from retinacast.settings import combine, parse_assignments
+
+    settings = combine(model, preset, config, parse_assignments(assignments or ()))
+
+    from retinacast.experiments.training.train import train_with
+
+    run = train_with(settings, table, out, options, overwrite)
+    if scores := run.facts.get("scores"):
+        title = f"Next-visit forecasts on {run.data_name}"
+        title += " (simulated)" * run.simulated + " (SEES THE FUTURE)" * getattr(
+            settings, "sees_future", False
+        )
+        rows = (
+            (
+                s["split"],
+                s["eyes"],
+                s["forecasts"],
+                s["positive"],
+                "undefined" if s["auc"] is None else f"{s['auc']:.3f}",
+            )
+            for s in scores
+        )
+        print_table(title, ("split", "eyes", "forecasts", "positive", "AUC"), rows)
+    say(
+        f"\nThe run is in {run.folder}. For scores with intervals and controls: retinacast evaluate {run.folder}"
+    )

@@ -1,0 +1,165 @@
+"""A trained forecaster, applied to eye histories. Each photograph is embedded once."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from retinacast.data.clips import Clip, clips_with_targets, cut
+from retinacast.data.forecast_examples import ImageInput, model_inputs
+from retinacast.data.photographs.preparation import Prepared, prepare_photographs
+from retinacast.data.records import EyeHistory, Photograph
+from retinacast.features import photograph_features
+from retinacast.forecasting.calibration import calibrated
+from retinacast.forecasting.results import Forecast, Outcome
+from retinacast.models.glim import from_features, image_encoder_of
+from retinacast.runs import Run
+from retinacast.settings import ForecasterSettings
+
+PAPER_CLIP_VISITS = 6
+_TOKENS_IN_A_BATCH = 8192
+
+
+class Forecaster:
+    """A model with the `facts` of its training: calibration, thresholds and the horizons that it saw."""
+
+    def __init__(self, model: Any, settings: ForecasterSettings, facts: Mapping[str, Any]) -> None:
+        self.model, self.settings, self.facts = model, settings, facts
+        self.sequence_model = from_features(model)
+        self._prepared: dict[Photograph, Prepared] = {}
+        self._features: dict[Photograph, np.ndarray] = {}
+        self.images = ImageInput(
+            "features", self.sequence_model.input["features"].shape[2:], self._features.__getitem__
+        )
+
+    @classmethod
+    def from_run(cls, run: Run) -> Self:
+        if not isinstance(run.settings, ForecasterSettings):
+            raise TypeError(f"{run.folder} holds a {run.settings.model}, not a forecaster.")
+        return cls(run.model, run.settings, run.facts)
+
+    @property
+    def threshold(self) -> float:
+        """Chosen on all validation forecasts; 0.5 if they had one class only."""
+        return self.facts.get("threshold") or 0.5
+
+    @property
+    def threshold_negative_now(self) -> float:
+        """Chosen on the validation forecasts of eyes that are negative now, whose risks are far lower."""
+        return self.facts.get("threshold_negative_now") or self.threshold
+
+    def prepared(self, eyes: Iterable[EyeHistory]) -> dict[Photograph, Prepared]:
+        photographs = photographs_of(eyes)
+        new = [photograph for photograph in photographs if photograph not in self._prepared]
+        views = prepare_photographs(new, self.settings.view, self.settings.image_size)
+        self._prepared.update(zip(new, views, strict=True))
+        return {photograph: self._prepared[photograph] for photograph in photographs}
+
+    def features(self, eyes: Iterable[EyeHistory]) -> dict[Photograph, np.ndarray]:
+        prepared = self.prepared(eyes)
+        if new := [photograph for photograph in prepared if photograph not in self._features]:
+            features = photograph_features(image_encoder_of(self.model), [prepared[p] for p in new])
+            self._features.update(zip(new, features, strict=True))
+        return {photograph: self._features[photograph] for photograph in prepared}
+
+    def risks(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Calibrated risks for each clip's (shown visits, k) months ahead, in the same shape.
+
+        A negative horizon is not asked for. GLIM-Net ignores the horizons and takes k = 1.
+        """
+        self.features(clip.eye for clip in clips)
+        results: dict[int, np.ndarray] = {}
+        for batch in self._batches(clips, horizons):
+            inputs = model_inputs([clips[n] for n in batch], self.images, self.settings)
+            if self.settings.conditional:
+                asked = np.full((*inputs["mask"].shape, horizons[batch[0]].shape[1]), -1, "float32")
+                for row, n in enumerate(batch):
+                    asked[row, : len(horizons[n])] = horizons[n]
+                inputs["horizon_months"] = asked
+            raw = np.atleast_3d(self.sequence_model(inputs, training=False).numpy())
+            fits = self.facts.get("calibration") or {}
+            graded, ungraded = calibrated(raw, fits.get("graded")), calibrated(raw, fits.get("ungraded"))
+            risks = np.where(inputs["labels"][..., None] >= 0, graded, ungraded)
+            results.update({n: risks[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
+        return [results[n] for n in range(len(clips))]
+
+    def backtest(
+        self, eyes: Iterable[EyeHistory], *, paper_protocol: bool = False, graded: bool = True
+    ) -> list[Outcome]:
+        """A forecast at each photographed visit whose next visit is labelled, beside that label.
+
+        `paper_protocol` pools them over overlapping clips of six; `graded=False` withholds the labels.
+        """
+        clips = clips_with_targets(eyes, self.settings, PAPER_CLIP_VISITS if paper_protocol else 0)
+        clips = [replace(clip, graded=clip.graded and graded) for clip in clips]
+        horizons = [np.array([[_months_to_target(clip, visit)] for visit in clip.shown]) for clip in clips]
+        outcomes = []
+        for clip, gaps, risks in zip(clips, horizons, self.risks(clips, horizons), strict=True):
+            for index, (gap,), (risk,) in zip(clip.shown, gaps.tolist(), risks.tolist(), strict=True):
+                visit, target = clip.eye.visits[index], clip.target(index)
+                if visit.photograph and target and target.label is not None:
+                    flags = self._prepared[visit.photograph].flags
+                    outcomes.append(
+                        Outcome(clip.eye, index, index + 1, gap, target.label, visit.label, risk, flags)
+                    )
+        return outcomes
+
+    def forecast(self, eyes: Sequence[EyeHistory], months: Sequence[float] = ()) -> list[Forecast]:
+        """A forecast for each eye from all its visits: at its next visit, or for C-GLIM-Net at each of `months`."""
+        ahead: Sequence[float | None] = months if self.settings.conditional else [None]
+        clips = [cut(eye, self.settings) for eye in eyes]
+        usable = [clip for clip in clips if clip.shown]
+        horizons = [np.full((len(clip.shown), len(ahead)), -1.0) for clip in usable]
+        for asked in horizons:
+            asked[-1] = [horizon or 0.0 for horizon in ahead]
+        risks = iter(self.risks(usable, horizons))
+        forecasts = []
+        for clip in clips:
+            latest = next(risks)[-1].tolist() if clip.shown else [None] * len(ahead)
+            for horizon, risk in zip(ahead, latest, strict=True):
+                forecasts.append(Forecast.of(clip, horizon, risk, self._flags(clip, horizon)))
+        return forecasts
+
+    def _flags(self, clip: Clip, horizon: float | None) -> tuple[str, ...]:
+        settings, visits = self.settings, [clip.eye.visits[index] for index in clip.shown]
+        if not visits:
+            return ("no forecast: this eye has no photograph or other input",)
+        flags = [
+            f"{visit.photograph.path.name}: {flag}"
+            for visit in visits
+            if visit.photograph
+            for flag in self._prepared[visit.photograph].flags
+        ]
+        if not any(visit.photograph for visit in visits):
+            flags.append("this eye has no photograph")
+        if horizon is not None and horizon > (longest := self.facts["horizon_months"][1]):
+            flags.append(f"beyond the longest horizon trained on ({longest:.1f} months)")
+        if settings.use_labels and not settings.hide_labels and visits[-1].label is None:
+            flags.append("the latest visit is ungraded, and this model was trained with its labels shown")
+        if settings.sees_future:
+            flags.append("this model sees the future: it was trained on the photographs that it forecast")
+        return tuple(flags)
+
+    def _batches(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> Iterator[list[int]]:
+        """Indices of clips, shortest first, in batches of bounded memory."""
+        batch: list[int] = []
+        passes = 0
+        for n in sorted(range(len(clips)), key=lambda n: len(clips[n].shown)):
+            own = int((horizons[n] >= 0).sum()) if self.settings.conditional else 1
+            if batch and (passes + own) * len(clips[n].shown) > _TOKENS_IN_A_BATCH:
+                yield batch
+                batch, passes = [], 0
+            batch.append(n)
+            passes += own
+        if batch:
+            yield batch
+
+
+def photographs_of(eyes: Iterable[EyeHistory]) -> list[Photograph]:
+    return list(dict.fromkeys(visit.photograph for eye in eyes for visit in eye.visits if visit.photograph))
+
+
+def _months_to_target(clip: Clip, visit: int) -> float:
+    target = clip.target(visit)
+    return target.months - clip.eye.visits[visit].months if target else -1.0

@@ -1,0 +1,109 @@
+"""A run's model card: data, settings, versions, scores and limits on one page of Markdown."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from retinacast.data.records import SPLITS, EyeHistory
+from retinacast.runs.provenance import Record
+from retinacast.runs.run import Manifest
+
+_PURPOSES = {
+    "glim": "GLIM-Net. It gives the risk that an eye's label is positive at its next visit.",
+    "c-glim": "C-GLIM-Net. It gives the risk that an eye's label is positive a chosen number of months ahead.",
+    "captioner": "The keyword captioner. It drafts a description from a photograph and keywords.",
+}
+
+
+def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: Sequence[Record]) -> str:
+    settings = manifest.settings
+    simulated = " **The data is simulated.**" if manifest.data.simulated else ""
+    sections = [
+        "# Model card",
+        f"{_PURPOSES[settings['model']]} Research software, not a medical device.",
+        "## Data",
+        f"{_code(manifest.data.name)}.{simulated}",
+        _data_table(records),
+        "## Scores",
+        *_scores(manifest.facts, history),
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in _limits(manifest)),
+        "## Settings",
+        "\n".join(f"    {name} = {json.dumps(value)}" for name, value in settings.items()),
+        "## Versions",
+        ", ".join(f"{name} {number}" for name, number in manifest.versions.items())
+        + f"; run format {manifest.format_version}.",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _code(text: str) -> str:
+    """A user's text as a code span, in which nothing is markup."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _data_table(records: Sequence[Record]) -> str:
+    parts = {split: [record for record in records if record.split == split] for split in SPLITS}
+    patients = {split: len({r.patient_id for r in part if r.patient_id}) for split, part in parts.items()}
+    if not isinstance(records[0], EyeHistory):
+        rows = ((split, patients[split] or "not given", len(part)) for split, part in parts.items())
+        return _table(("split", "patients", "photographs"), rows)
+    return _table(
+        ("split", "patients", "eyes", "visits", "eyes that convert"),
+        (
+            (
+                split,
+                patients[split],
+                len(eyes),
+                sum(len(e.visits) for e in eyes),
+                sum(e.converts for e in eyes),
+            )
+            for split, eyes in parts.items()
+        ),
+    )
+
+
+def _scores(facts: dict[str, Any], history: Sequence[dict[str, Any]]) -> list[str]:
+    best = next(entry for entry in history if entry["best"])
+    parts = [
+        f"Epoch {best['epoch']} of {len(history)} was kept, with a validation loss of {best['val_loss']:.3f}."
+    ]
+    if scores := facts.get("scores"):
+        rows = (
+            (
+                s["split"],
+                s["eyes"],
+                s["forecasts"],
+                s["positive"],
+                "undefined" if s["auc"] is None else f"{s['auc']:.3f}",
+            )
+            for s in scores
+        )
+        parts.append(_table(("split", "eyes", "forecasts", "positive", "AUC"), rows))
+    return [*parts, "`retinacast evaluate` scores the test split with intervals, beside controls."]
+
+
+def _limits(manifest: Manifest) -> list[str]:
+    settings, facts = manifest.settings, manifest.facts
+    limits = [
+        "It knows only the cameras, patients and grading of its table. Evaluate it on others before use."
+    ]
+    if manifest.data.simulated:
+        limits.append("It has seen only simulated photographs, and says nothing about real eyes.")
+    if settings["model"] == "captioner":
+        return [*limits, "A description is a draft. It can name a finding that is absent, or miss one."]
+    shortest, longest = facts["horizon_months"]
+    limits.append(f"It was trained on forecasts {shortest:.1f} to {longest:.1f} months ahead.")
+    if settings["sees_future"]:
+        limits.append("**It sees the future:** later photographs reach its output, so that is no forecast.")
+    if settings["use_labels"] and not settings["hide_labels"]:
+        limits.append("It was always told the earlier labels, so it does not suit ungraded eyes.")
+    if not facts["calibration"]:
+        limits.append("Its risks are not calibrated: use them only to rank eyes.")
+    return limits

@@ -1,0 +1,120 @@
+"""Which data a run was trained on, and finding it again."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from retinacast.data.photographs.inspection import inspect_photographs
+from retinacast.data.records import CaptionExample, EyeHistory, Photograph
+from retinacast.data.sources import Reading, read_captions, read_visits
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+from retinacast.files import digest_of
+from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings
+
+Record = Any  # An EyeHistory for a forecaster, a CaptionExample for a captioner.
+
+
+class Provenance(BaseModel):
+    """`paths` has the table's place relative to the run and in full, since either may move."""
+
+    name: str
+    paths: list[str]
+    options: dict[str, Any]
+    fingerprint: str
+    simulated: bool
+
+
+def read_for(settings: Settings, table: Path, options: TableOptions | None) -> Reading:
+    """Read the kind of table that a model trains on."""
+    if isinstance(settings, CaptionerSettings):
+        return read_captions(table, options)
+    return read_visits(table, options)
+
+
+def describe(
+    table: Path, options: TableOptions | None, records: Sequence[Record], folder: Path, settings: Settings
+) -> Provenance:
+    table = table.absolute()
+    return Provenance(
+        name="/".join(table.resolve().parts[1:][-2:]),
+        paths=[os.path.relpath(table, folder), os.path.normpath(table)],
+        options=TypeAdapter(TableOptions).dump_python(options or TableOptions(), mode="json"),
+        fingerprint=fingerprint(records, settings),
+        simulated=is_simulated(table),
+    )
+
+
+def is_simulated(table: Path) -> bool:
+    """Whether a table lies in a folder that the simulator wrote."""
+    return (table.parent / "simulation.json").is_file()
+
+
+def fingerprint(records: Sequence[Record], settings: Settings) -> str:
+    """A digest of all that training takes from the records, with photographs by content and not by name.
+
+    Saved runs hold it, so what goes into it is part of the run format.
+    """
+    paths = sorted({photograph.path for record in records for photograph in _photographs(record)})
+    digests = {path: seen.digest for path, seen in zip(paths, inspect_photographs(paths), strict=True)}
+    covariates = settings.covariates if isinstance(settings, ForecasterSettings) else ()
+
+    def content(photograph: Photograph | None) -> object:
+        return photograph and (digests[photograph.path], photograph.disc)
+
+    def essence(r: Record) -> tuple:
+        if isinstance(r, CaptionExample):
+            return (
+                content(r.photograph),
+                r.keywords,
+                r.description,
+                r.patient_id,
+                r.split,
+                r.age,
+                r.sex,
+                r.eye,
+            )
+        visits = [
+            (round(v.months, 6), content(v.photograph), v.label, [v.covariates.get(n) for n in covariates])
+            for v in r.visits
+        ]
+        return r.patient_id, r.eye, r.split, visits
+
+    return digest_of(*map(essence, records))
+
+
+def split_key(record: Record) -> tuple[str, str]:
+    """What a record is split by, as (patient, image): the image only where there is no patient."""
+    return (record.patient_id, "") if record.patient_id else ("", record.name)
+
+
+def read_again(
+    data: Provenance, folder: Path, settings: Settings, splits: Mapping[tuple[str, str], Any]
+) -> list[Record]:
+    places = [Path(os.path.normpath(folder.absolute() / path)) for path in data.paths]
+    found = list(dict.fromkeys(place for place in places if place.exists()))
+    if not found:
+        raise InputError(
+            f"The run {folder} was trained on {data.paths[-1]}, which is no longer there. "
+            "Name the table after the run folder."
+        )
+    for table in found:
+        records = read_for(settings, table, TypeAdapter(TableOptions).validate_python(data.options)).records
+        if fingerprint(records, settings) == data.fingerprint and all(
+            split_key(r) in splits for r in records
+        ):
+            return [dataclasses.replace(record, split=splits[split_key(record)]) for record in records]
+    raise InputError(
+        f"{found[0]} or its photographs have changed since the run {folder} was trained. "
+        "To use the table as it is now, name it after the run folder."
+    )
+
+
+def _photographs(record: Record) -> list[Photograph]:
+    if isinstance(record, EyeHistory):
+        return [visit.photograph for visit in record.visits if visit.photograph]
+    return [record.photograph]

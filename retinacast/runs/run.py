@@ -1,0 +1,135 @@
+"""Opening a run folder."""
+
+import csv
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from retinacast.data.records import Split
+from retinacast.errors import InputError
+from retinacast.files import file_digest, unguard_formula
+from retinacast.runs.provenance import Provenance, Record, read_again
+from retinacast.settings import Settings, validate
+
+FORMAT_VERSION = 1
+MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
+UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a training yields. `facts` are JSON values, and `files` further contents of the run by name."""
+
+    model: Any
+    history: list[dict[str, Any]]
+    facts: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Manifest(BaseModel):
+    """run.json. It is written last, so a folder that has one is finished. `files` maps names to SHA-256."""
+
+    format_version: int
+    versions: dict[str, str]
+    settings: dict[str, Any]
+    data: Provenance
+    facts: dict[str, Any]
+    files: dict[str, str]
+
+
+class Run:
+    """A finished run. `Run.open(folder)` reads its settings; `model` loads the Keras model on first use."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.settings: Settings = validate(manifest.settings)
+        self.facts = manifest.facts
+        self.data_name, self.simulated = manifest.data.name, manifest.data.simulated
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @classmethod
+    def open(cls, folder: "Path | str | Run") -> Self:
+        """Raises InputError for a folder that is unfinished, damaged or of a newer format."""
+        folder = folder.folder if isinstance(folder, Run) else Path(folder)
+        manifest = _read_manifest(folder)
+        try:
+            return cls(folder, manifest)
+        except (InputError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder / MANIFEST} has settings that this release can't use. It is damaged, or needs "
+                f"retinacast {manifest.versions.get('retinacast')} or later. {error}"
+            ) from None
+
+    def file(self, name: str) -> Path:
+        """The path of one of the run's files, once its checksum has been verified."""
+        path = self.folder / name
+        if name not in self.manifest.files or not path.is_file():
+            raise InputError(
+                f"The run {self.folder} is damaged: {name} is missing. Copy it again, or retrain."
+            )
+        if file_digest(path) != self.manifest.files[name]:
+            raise InputError(
+                f"The run {self.folder} is damaged: {name} has changed since it was saved. "
+                "Copy it again, or retrain."
+            )
+        return path
+
+    @cached_property
+    def model(self) -> Any:
+        """The whole Keras model. Safe mode keeps any code in the file from running."""
+        path = self.file(MODEL)
+        from retinacast.models.saving import load_model  # TensorFlow is slow to import.
+
+        return load_model(path)
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """An entry for each epoch: stage, learning rate, examples, losses, and whether it was the best."""
+        return json.loads(self.file(HISTORY).read_bytes())
+
+    @cached_property
+    def patients(self) -> dict[str, Split]:
+        """The split of each patient."""
+        return {patient: split for (patient, _), split in self._splits.items() if patient}
+
+    def training_records(self) -> list[Record]:
+        """The run's own table, read again, with the split that training used."""
+        return read_again(self.manifest.data, self.folder, self.settings, self._splits)
+
+    @cached_property
+    def _splits(self) -> dict[tuple[str, str], Any]:
+        with self.file(SPLIT).open(encoding="utf-8", newline="") as file:
+            return {
+                (unguard_formula(row["patient_id"]), unguard_formula(row["image"])): row["split"]
+                for row in csv.DictReader(file)
+            }
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        if (folder / UNFINISHED).is_dir():
+            raise InputError(f"The run {folder} is unfinished. Repeat its `train` command to resume it.")
+        cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise InputError(f"{folder} is not a run folder: {cause}. `retinacast train` makes one.")
+    try:
+        values = json.loads(path.read_bytes())
+        version = values["format_version"]
+        newer = version > FORMAT_VERSION
+        manifest = None if newer else Manifest.model_validate(values)
+    except OSError as error:
+        raise InputError(f"{path} could not be read: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, ValidationError):
+        raise InputError(f"The run {folder} is damaged: {MANIFEST} is cut short or altered.") from None
+    if manifest is None:
+        raise InputError(
+            f"The run {folder} has format {version}, and this release reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade retinacast to open it."
+        )
+    return manifest

@@ -1,0 +1,156 @@
+"""Writing a run folder so that a kill at any moment, or a second process, loses nothing.
+
+Work goes on in `unfinished/`. Its files move up only when all are whole, and run.json comes last.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from retinacast.errors import InputError
+from retinacast.files import file_digest, replacing, write_csv, write_json, write_text
+from retinacast.runs.model_card import model_card
+from retinacast.runs.provenance import Provenance, Record, split_key
+from retinacast.runs.run import (
+    FORMAT_VERSION,
+    HISTORY,
+    MANIFEST,
+    MODEL,
+    SPLIT,
+    UNFINISHED,
+    Manifest,
+    Run,
+    Trained,
+)
+from retinacast.settings import Settings
+from retinacast.version import __version__
+
+_LOCK, _PLAN, _CARD, _SKIPPED = ".lock", "plan.json", "model-card.md", "skipped-rows.csv"
+
+
+class Workspace:
+    """A run folder that this process alone may write."""
+
+    def __init__(self, folder: Path, settings: Settings, data: Provenance) -> None:
+        self.folder, self.settings, self.data = folder, settings, data
+        self._work = folder / UNFINISHED
+        self._staged = self._work / "staged"
+        self._plan = {"settings": settings.model_dump(mode="json"), "fingerprint": data.fingerprint}
+        self.checkpoint = self._work / "checkpoint.npz"
+        self.skipped_rows = folder / _SKIPPED
+
+    def already_finished(self) -> bool:
+        """Whether the folder holds this very run. Raises InputError if it holds another."""
+        if not (self.folder / MANIFEST).exists():
+            return False
+        run = Run.open(self.folder)
+        saved = {
+            "settings": run.settings.model_dump(mode="json"),
+            "fingerprint": run.manifest.data.fingerprint,
+        }
+        self._refuse_if_different(saved, "a finished run")
+        for name in run.manifest.files:
+            run.file(name)
+        if self._saved_plan() in (None, self._plan):
+            shutil.rmtree(self._work, ignore_errors=True)
+        return True
+
+    def begin(self, overwrite: bool) -> None:
+        """Keep the work of an earlier attempt at this very run, or else start afresh."""
+        saved = self._saved_plan()
+        if saved is not None and not overwrite and self.checkpoint.exists():
+            self._refuse_if_different(saved, "an unfinished run")
+        if saved != self._plan:
+            self.checkpoint.unlink(missing_ok=True)
+            write_json(self._work / _PLAN, self._plan)
+
+    def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
+        shutil.rmtree(self._staged, ignore_errors=True)
+        self._stage(trained, records)
+        names = sorted(p.relative_to(self._staged).as_posix() for p in self._staged.rglob("*") if p.is_file())
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            versions={"retinacast": __version__, **{name: version(name) for name in ("keras", "numpy")}},
+            settings=self.settings.model_dump(mode="json"),
+            data=self.data,
+            facts=trained.facts,
+            files={name: file_digest(self._staged / name) for name in names},
+        )
+        # The card has no checksum, so that its owner may add to it.
+        write_text(self._staged / _CARD, model_card(manifest, trained.history, records))
+        write_json(self._staged / MANIFEST, manifest.model_dump(mode="json"))
+        self._remove_earlier_run()
+        for name in (*names, _CARD, MANIFEST):
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self._staged / name).replace(self.folder / name)
+        shutil.rmtree(self._work)
+        return Run.open(self.folder)
+
+    def _stage(self, trained: Trained, records: Sequence[Record]) -> None:
+        with replacing(self._staged / MODEL) as temporary:
+            trained.model.save(temporary)
+        write_json(self._staged / HISTORY, trained.history)
+        splits = {split_key(record): record.split for record in records}
+        rows = ({"patient_id": patient, "image": image, "split": s} for (patient, image), s in splits.items())
+        write_csv(self._staged / SPLIT, ("patient_id", "image", "split"), rows)
+        for name, content in trained.files.items():
+            with replacing(self._staged / name) as temporary:
+                temporary.write_bytes(content)
+
+    def _remove_earlier_run(self) -> None:
+        earlier: list[Path] = []
+        with suppress(InputError):
+            earlier = [self.folder / name for name in Run.open(self.folder).manifest.files]
+        (self.folder / MANIFEST).unlink(missing_ok=True)
+        for path in earlier:
+            if path.resolve().is_relative_to(self.folder.resolve()):
+                path.unlink(missing_ok=True)
+
+    def _saved_plan(self) -> dict[str, Any] | None:
+        try:
+            plan = json.loads((self._work / _PLAN).read_bytes())
+            return {"settings": dict(plan["settings"]), "fingerprint": plan["fingerprint"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def _refuse_if_different(self, saved: Mapping[str, Any], what: str) -> None:
+        was, now = saved["settings"], self.settings.model_dump(mode="json")
+        names = [name for name in ("model", "preset") if was.get(name) != now[name]] or list(now)
+        changes = [f"{n} was {was.get(n)!r} and is now {now[n]!r}" for n in names if was.get(n) != now[n]]
+        if saved["fingerprint"] != self.data.fingerprint:
+            changes.append("the table or its photographs are not the same")
+        if changes:
+            raise InputError(
+                f"{self.folder} holds {what} that differs from this one: {'; '.join(changes)}. "
+                "Choose another --out, or replace it with --overwrite."
+            )
+
+
+@contextmanager
+def claim(folder: Path, settings: Settings, data: Provenance) -> Iterator[Workspace]:
+    """Lock a run folder, making it if need be. The system frees the lock of a process that dies."""
+    try:
+        _refuse_other_contents(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is training into {folder}. Wait, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{folder} can't be used as a run folder: {error.strerror}.") from None
+    with lock:
+        yield Workspace(folder, settings, data)
+
+
+def _refuse_other_contents(folder: Path) -> None:
+    if folder.exists():
+        names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        if names and MANIFEST not in names and not (folder / _LOCK).exists() and UNFINISHED not in names:
+            raise InputError(f"{folder} holds other files and is not a run folder. Choose another --out.")
