@@ -1,13 +1,19 @@
-"""Captions that need no model: a captioner has learned something only if it beats them."""
+"""Captions that need no model: a captioner has learned something only if it beats them.
 
+Like the model, a control takes age, sex and side from the record, and not from the text that it borrows.
+"""
+
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from retinacast.data.records import CaptionExample
+from retinacast.data.text.slots import fill_slots, mark_slots
 from retinacast.errors import InputError
 from retinacast.experiments.evaluation.caption_metrics import normalise
 
@@ -22,9 +28,9 @@ def commonest_descriptions(
 ) -> list[str]:
     """For each example, the commonest training description with the same keywords, or else of all."""
     groups = _rows_by_keywords(training)
-    everything = _commonest([example.description for example in training])
-    commonest = {key: _commonest([training[row].description for row in rows]) for key, rows in groups.items()}
-    return [commonest.get(phrases(example.keywords), everything) for example in examples]
+    everything = _commonest([_template(example) for example in training])
+    commonest = {key: _commonest([_template(training[row]) for row in rows]) for key, rows in groups.items()}
+    return [_filled(commonest.get(phrases(e.keywords), everything), e) for e in examples]
 
 
 def nearest_descriptions(
@@ -56,8 +62,30 @@ def nearest_descriptions(
         candidates = sorted(row for key in groups if overlap[key] == best for row in groups[key])
         nearest = pairwise_distances_argmin(asked[rows], known[candidates], metric="cosine")
         for row, index in zip(rows, nearest, strict=True):
-            answers[row] = training[candidates[index]].description
+            answers[row] = _filled(_template(training[candidates[index]]), examples[row])
     return answers
+
+
+def with_shuffled_images(examples: Sequence[CaptionExample], seed: int = 0) -> list[CaptionExample]:
+    """The same keywords and records, each with another row's photograph."""
+    order = np.random.default_rng(seed).permutation(len(examples))
+    donor = dict(zip(order, np.roll(order, 1), strict=True))
+    return [
+        replace(example, photograph=examples[donor[row]].photograph) for row, example in enumerate(examples)
+    ]
+
+
+def _template(example: CaptionExample) -> str:
+    return _marked(example.description, example.eye)
+
+
+@functools.lru_cache(maxsize=20_000)
+def _marked(description: str, eye: str | None) -> str:
+    return mark_slots(description.replace("{", "(").replace("}", ")"), eye)
+
+
+def _filled(template: str, example: CaptionExample) -> str:
+    return fill_slots(template, example.age, example.sex, example.eye)
 
 
 def _words(keywords: frozenset[str]) -> frozenset[str]:

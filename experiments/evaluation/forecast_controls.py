@@ -45,7 +45,8 @@ class Answers(NamedTuple):
     """A control's risk for each question. A risk at or above `threshold` is a positive forecast."""
 
     risks: np.ndarray
-    threshold: float
+    threshold: float = 0.5
+    threshold_negative_now: float = 0.5
 
 
 def fit_controls(
@@ -68,9 +69,10 @@ def fit_controls(
             fitted["unavailable"][name] = problem
         else:
             inputs = _inputs(name, [*training, *validation], features, covariates)
-            fitted["regressions"][name] = _fit(
-                name, inputs[: len(labels)], labels, inputs[len(labels) :], validation_labels
-            )
+            taught, checked = inputs[: len(labels)], inputs[len(labels) :]
+            regression = _fit(name, taught, labels, checked, validation_labels)
+            thresholds = _thresholds(validation, validation_labels, _risks(regression, checked))
+            fitted["regressions"][name] = regression | {"thresholds": thresholds}
     return fitted
 
 
@@ -80,8 +82,8 @@ def apply_controls(
     """The answers of each control, and the reason for each that can't answer."""
     carried = np.nan_to_num([_latest_label(question) for question in questions])
     answers = {
-        "always_negative": Answers(np.zeros(len(questions)), 0.5),
-        "carried_forward": Answers(carried, 0.5),
+        "always_negative": Answers(np.zeros(len(questions))),
+        "carried_forward": Answers(carried),
     }
     if not fitted:
         return answers, dict.fromkeys(("times", "photograph"), "the run holds no fitted controls")
@@ -91,7 +93,7 @@ def apply_controls(
             unavailable[name] = problem
             continue
         inputs = _inputs(name, questions, features, fitted["covariates"])
-        answers[name] = Answers(_risks(regression, inputs), regression["threshold"])
+        answers[name] = Answers(_risks(regression, inputs), **regression["thresholds"])
     return answers, unavailable
 
 
@@ -158,9 +160,8 @@ def _fit(
         weights, intercept = (model.coef_[0] / scale).tolist(), float(model.intercept_[0])
         candidates.append({"centre": centre.tolist(), "weights": weights, "intercept": intercept})
     if len(set(validation_labels)) < 2:
-        return candidates[0] | {"threshold": 0.5}
-    best = min(candidates, key=lambda fit: log_loss(validation_labels, _risks(fit, validation)))
-    return best | {"threshold": _youden_threshold(validation_labels, _risks(best, validation))}
+        return candidates[0]
+    return min(candidates, key=lambda fit: log_loss(validation_labels, _risks(fit, validation)))
 
 
 def _risks(regression: Mapping[str, Any], inputs: np.ndarray) -> np.ndarray:
@@ -169,6 +170,15 @@ def _risks(regression: Mapping[str, Any], inputs: np.ndarray) -> np.ndarray:
     return expit((centred * regression["weights"]).sum(axis=1) + regression["intercept"])
 
 
-def _youden_threshold(labels: np.ndarray, risks: np.ndarray) -> float:
-    false_positive_rate, sensitivity, thresholds = roc_curve(labels, risks)
-    return float(thresholds[1:][np.argmax((sensitivity - false_positive_rate)[1:])])
+def _thresholds(questions: Sequence[Question], labels: np.ndarray, risks: np.ndarray) -> dict[str, float]:
+    """Youden's thresholds, as the model has them: for all eyes, and for those negative now."""
+
+    def youden(rows: np.ndarray, otherwise: float) -> float:
+        if len(set(labels[rows])) < 2:
+            return otherwise
+        false_positive_rate, sensitivity, thresholds = roc_curve(labels[rows], risks[rows])
+        return float(thresholds[1:][np.argmax((sensitivity - false_positive_rate)[1:])])
+
+    overall = youden(np.ones(len(labels), dtype=bool), 0.5)
+    negative_now = np.array([q.eye.visits[q.visit].label == 0 for q in questions], dtype=bool)
+    return {"threshold": overall, "threshold_negative_now": youden(negative_now, overall)}

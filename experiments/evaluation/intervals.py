@@ -78,3 +78,22 @@ def summarise(draws: np.ndarray, undefined: str = "") -> Estimate:
     shaky = len(defined) < 0.95 * (len(draws) - 1)
     note = "rests on very few patients, so the interval is too narrow" if shaky else ""
     return Estimate(value, min(float(low), value), max(float(high), value), note)
+
+
+def summarise_share(draws: np.ndarray, patients: int, undefined: str = "") -> Estimate:
+    """For a score within 0..1: Wilson's interval, at the sample size that the resamples' variance implies.
+
+    Percentiles are too narrow near 0 and 1, and have no width at all when each of seven events is caught.
+    There the sample size is `patients`, the number that the score rests on.
+    """
+    plain = summarise(draws, undefined)
+    if plain.value is None or plain.low is None:
+        return plain
+    share, variance = min(max(plain.value, 0.0), 1.0), float(np.nanvar(draws[1:], ddof=1))
+    size = share * (1 - share) / variance if variance > 1e-18 else patients
+    spread = 1.96**2 / size
+    centre = (share + spread / 2) / (1 + spread)
+    half = (spread * share * (1 - share) + spread**2 / 4) ** 0.5 / (1 + spread)
+    return Estimate(
+        share, min(max(centre - half, 0.0), share), max(min(centre + half, 1.0), share), plain.note
+    )

@@ -54,7 +54,7 @@ def test_test_eyes_change_nothing():
 def test_the_threshold_is_the_best_on_validation_eyes():
     eyes, features = cohort()
     questions, labels = ask(eyes, "validation")
-    risks, threshold = apply_controls(fit_controls(eyes, features), questions, features)[0]["covariates"]
+    risks, threshold, _ = apply_controls(fit_controls(eyes, features), questions, features)[0]["covariates"]
     false_positive_rate, sensitivity, _ = roc_curve(labels, risks)
     assert 2 * roc_auc_score(labels, risks >= threshold) - 1 == pytest.approx(
         max(sensitivity - false_positive_rate)

@@ -1,0 +1,158 @@
+"""The curves of the reports. Each function returns the address of an embedded image."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import precision_recall_curve, roc_curve
+
+from retinacast.experiments.evaluation.forecast_metrics import net_benefit
+from retinacast.experiments.evaluation.intervals import Resampling, summarise_share
+from retinacast.experiments.evaluation.pages import (
+    BLUE,
+    GOLD,
+    GREEN,
+    MUTED,
+    ORANGE,
+    PURPLE,
+    chart,
+    embed_figure,
+)
+
+_SIZE = (4.6, 3.2)
+# Dashes tell the lines apart on a printer without colour.
+_LINES: dict[str, dict[str, Any]] = {
+    "model": {"label": "Model", "color": BLUE, "linewidth": 2.2, "zorder": 3},
+    "carried_forward": {"label": "Label carried forward", "color": MUTED, "dashes": (5, 2)},
+    "times": {"label": "Times", "color": GOLD, "dashes": (1, 1.2)},
+    "photograph": {"label": "Photograph", "color": GREEN, "dashes": (4, 1.2, 1, 1.2)},
+    "label_and_photograph": {"label": "Label and photograph", "color": PURPLE, "dashes": (2.5, 1.5)},
+    "covariates": {"label": "Covariates", "color": ORANGE},
+}
+_GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
+
+
+class Risks(NamedTuple):
+    """Outcomes, and the risks that the model and each control gave them."""
+
+    labels: np.ndarray
+    by_name: Mapping[str, np.ndarray]
+    patients: Sequence[str]
+
+
+def roc(risks: Risks) -> str:
+    with chart(*_SIZE) as (figure, axes):
+        axes.plot([0, 1], [0, 1], **_GUIDE)
+        for name, values in _varying(risks).items():
+            axes.plot(*roc_curve(risks.labels, values)[:2], **_line(name))
+        _finish(axes, "1 − specificity", "Sensitivity")
+        return embed_figure(figure)
+
+
+def precision_recall(risks: Risks) -> str:
+    with chart(*_SIZE) as (figure, axes):
+        axes.axhline(risks.labels.mean(), **_GUIDE)
+        for name, values in _varying(risks).items():
+            precision, recall, _ = precision_recall_curve(risks.labels, values)
+            precision[-1] = precision[-2]  # scikit-learn ends on a point that no threshold gives.
+            axes.step(recall, precision, where="post", **_line(name))
+        axes.set_ylim(-0.03, 1.03)
+        _finish(axes, "Sensitivity (recall)", "Positive predictive value (precision)")
+        return embed_figure(figure)
+
+
+def calibration(risks: Risks) -> str:
+    """Observed rate against mean risk, in groups of equal size."""
+    risk, labels = risks.by_name["model"], risks.labels
+    count = int(np.clip(min(len(risk) // 25, labels.sum() // 4), 2, 10))
+    group = np.searchsorted(np.quantile(risk, np.arange(1, count) / count), risk)
+    with chart(*_SIZE) as (figure, axes):
+        top = 0.0
+        for rows in (np.flatnonzero(group == number) for number in np.unique(group)):
+            resampling = Resampling([risks.patients[row] for row in rows])
+            rate = summarise_share(resampling.means(labels[rows]), resampling.patients)
+            mean = float(risk[rows].mean())
+            axes.plot([mean], [rate.value or 0], "o", color=BLUE, markersize=5, clip_on=False)
+            if rate.low is not None and rate.high is not None:
+                axes.vlines(mean, rate.low, rate.high, color=BLUE, linewidth=1)
+            top = max(top, mean, rate.high or rate.value or 0)
+        top = min(1.0, max(0.05, 1.05 * top))
+        axes.plot([0, top], [0, top], **_GUIDE)
+        axes.set(xlim=(0, top), ylim=(0, top), xlabel="Mean risk given", ylabel="Share that were positive")
+        return embed_figure(figure)
+
+
+def decision(risks: Risks) -> str:
+    rate = float(risks.labels.mean())
+    thresholds = np.linspace(0.005, min(0.9, max(0.3, 4 * rate)), 90)
+    with chart(*_SIZE) as (figure, axes):
+        axes.axhline(0, **_GUIDE)
+        everyone = net_benefit(risks.labels, np.ones(len(risks.labels)), thresholds)
+        axes.plot(thresholds, everyone, color="black", linewidth=0.8, label="Act on every eye")
+        for name, values in _varying(risks).items():
+            axes.plot(thresholds, net_benefit(risks.labels, values, thresholds), **_line(name))
+        axes.set(xlim=(0, thresholds[-1]), ylim=(-0.25 * rate, 1.05 * rate))
+        _finish(axes, "Risk at which one would act", "Net benefit")
+        return embed_figure(figure)
+
+
+def training(
+    histories: Sequence[Sequence[Mapping[str, Any]]], keys: Mapping[str, str], title: str
+) -> str | None:
+    """A line for each key (to its legend entry) and each history, or None if there is nothing to draw."""
+    if all(entry.get(key) is None for history in histories for entry in history for key in keys):
+        return None
+    with chart(*_SIZE) as (figure, axes):
+        for history in histories:
+            epochs = [entry["epoch"] for entry in history]
+            for key, label in keys.items():
+                values = np.array([entry.get(key) for entry in history], dtype=float)
+                style: Any = {"color": BLUE} if key.startswith("val") else {"color": MUTED, "dashes": (4, 2)}
+                axes.plot(epochs, values, label=label, linewidth=1.8 if len(histories) == 1 else 1, **style)
+                if key.startswith("val"):
+                    kept = [index for index, entry in enumerate(history) if entry.get("best")][-1:]
+                    axes.plot(
+                        [epochs[i] for i in kept],
+                        values[kept],
+                        "o",
+                        color=ORANGE,
+                        label="Epoch kept",
+                        zorder=4,
+                    )
+        longest = max(histories, key=len)
+        starts = [after for before, after in pairwise(longest) if after.get("stage") != before.get("stage")]
+        for number, entry in enumerate(starts, start=2):
+            axes.axvline(entry["epoch"] - 0.5, label="New stage", **_GUIDE)
+            if len(longest) <= 15 * len(starts):
+                at = (entry["epoch"] - 0.5, 1)
+                axes.annotate(f" {number}", at, xycoords=("data", "axes fraction"), va="top", color=MUTED)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        _finish(axes, "Epoch", title)
+        return embed_figure(figure)
+
+
+def _line(name: str) -> dict[str, Any]:
+    return {"linewidth": 1.1} | _LINES[name]
+
+
+def _varying(risks: Risks) -> dict[str, np.ndarray]:
+    """A control that gives every eye the same risk has no curve."""
+    return {name: values for name, values in risks.by_name.items() if name == "model" or np.ptp(values) > 0}
+
+
+def _finish(axes: Axes, x_title: str, y_title: str) -> None:
+    axes.set(xlabel=x_title, ylabel=y_title)
+    handles, labels = axes.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    axes.legend(
+        once.values(),
+        once,
+        loc="lower left",
+        bbox_to_anchor=(-0.02, 1),
+        ncols=3,
+        fontsize=7.5,
+        columnspacing=1,
+    )

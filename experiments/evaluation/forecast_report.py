@@ -1,0 +1,79 @@
+"""A forecaster's evaluation as files and as a few lines on the screen."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retinacast.console import say
+from retinacast.data.tables.table import counted
+from retinacast.experiments.evaluation import figures
+from retinacast.experiments.evaluation.forecast_metrics import TITLES
+from retinacast.experiments.evaluation.forecast_results import forecast_results, negative_now
+from retinacast.experiments.evaluation.forecast_rows import MODEL, Backtest, Row
+from retinacast.experiments.evaluation.held_out import HeldOut
+from retinacast.experiments.evaluation.intervals import Estimate
+from retinacast.experiments.evaluation.outputs import REPORT, print_heading, write_results
+from retinacast.experiments.evaluation.pages import render
+from retinacast.settings import ForecasterSettings
+
+
+def report_forecasts(
+    held_out: HeldOut,
+    backtests: Sequence[Backtest],
+    settings: ForecasterSettings,
+    by: Sequence[str],
+    out: Path,
+) -> dict[str, Any]:
+    """Score the backtests, write the three files, print a summary and return the metrics."""
+    metrics = forecast_results(held_out, backtests, settings, by)
+    rows = [row for backtest in backtests for row in backtest.rows]
+    histories = [backtest.history for backtest in backtests]
+    page = render(
+        "forecaster.html",
+        title="How well does the model forecast?",
+        provenance=held_out.provenance,
+        metrics=metrics,
+        titles=TITLES,
+        use_labels=settings.use_labels,
+        curves={
+            "negative_now": _curves(negative_now(rows), metrics["negative_now"]),
+            "all": _curves(rows, metrics["all"]),
+        },
+        loss_curve=figures.training(histories, {"loss": "Training", "val_loss": "Validation"}, "Loss"),
+        auc_curve=figures.training(histories, {"val_auc": "Validation"}, "AUC"),
+    )
+    write_results(out, held_out, metrics, [row.for_csv(by, held_out.seen) for row in rows], page)
+    _print_summary(metrics)
+    say(f"\nReport: {out / REPORT}")
+    return metrics
+
+
+def _curves(rows: Sequence[Row], section: Mapping[str, Any]) -> dict[str, str]:
+    labels = np.array([row.outcome.label for row in rows])
+    if len(set(labels)) < 2:
+        return {}
+    by_name = {
+        name: np.array([row.calls[name].risk for row in rows]) for name in (MODEL, *section["controls"])
+    }
+    risks = figures.Risks(labels, by_name, [row.outcome.eye.patient_id for row in rows])
+    drawings = (figures.roc, figures.precision_recall, figures.calibration, figures.decision)
+    return {draw.__name__: draw(risks) for draw in drawings}
+
+
+def _print_summary(metrics: Mapping[str, Any]) -> None:
+    print_heading(metrics)
+    for key, title in (("negative_now", "Eyes negative now"), ("all", "All eyes")):
+        section = metrics[key]
+        counts = section["counts"]
+        say(
+            f"\n{title}: {counted(counts['forecasts'], 'forecast')} for {counted(counts['patients'], 'patient')}, "
+            f"{counts['events']} with a positive outcome"
+        )
+        if counts["forecasts"]:
+            shown = ("auc", "sensitivity", "specificity")
+            say("  " + "; ".join(f"{TITLES[name]} {Estimate(**section['scores'][name])}" for name in shown))
+            say(f"  {section['verdict']['sentence']}")
+            if fair := section.get("verdict_on_equal_inputs"):
+                say(f"  That control has inputs that the model lacks. Leaving those out: {fair['sentence']}")

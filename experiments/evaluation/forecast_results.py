@@ -1,0 +1,178 @@
+"""From a forecaster's rows to the contents of metrics.json."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from retinacast.data.covariates import absent_covariates
+from retinacast.data.tables.table import counted
+from retinacast.experiments.evaluation import forecast_controls, subgroups
+from retinacast.experiments.evaluation.forecast_metrics import (
+    TITLES,
+    ForecastScores,
+    calibration_slope,
+    score_forecasts,
+)
+from retinacast.experiments.evaluation.forecast_rows import MODEL, Backtest, Row, exclusions
+from retinacast.experiments.evaluation.held_out import HeldOut
+from retinacast.experiments.evaluation.intervals import Estimate, Resampling
+from retinacast.experiments.evaluation.verdict import FEWEST_PATIENTS, Rival, judge
+from retinacast.settings import ForecasterSettings
+
+
+def negative_now(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.outcome.current_label == 0]
+
+
+def forecast_results(
+    held_out: HeldOut, backtests: Sequence[Backtest], settings: ForecasterSettings, by: Sequence[str]
+) -> dict[str, Any]:
+    """docs/evaluation.md describes each key. There is one backtest, or one for each fold."""
+    rows = [row for backtest in backtests for row in backtest.rows]
+    unavailable = {name: reason for backtest in backtests for name, reason in backtest.unavailable.items()}
+    covariates = sorted(
+        {name for b in backtests for name in b.facts.get("controls", {}).get("covariates", ())}
+    )
+    titles = forecast_controls.TITLES | {"covariates": f"Regression on {', '.join(covariates)}"}
+    better_informed = {
+        *(() if settings.use_labels else forecast_controls.USE_LABELS),
+        *(() if set(covariates) <= set(settings.covariates) else ("covariates",)),
+    }
+
+    def section(some: Sequence[Row], threshold: str) -> dict[str, Any]:
+        return _compare(some, threshold, titles, better_informed)
+
+    everyone = section(rows, "threshold")
+    return {
+        "kind": "forecaster",
+        **held_out.as_json(),
+        "warnings": [*held_out.warnings, *_warnings(held_out, backtests, settings)],
+        **everyone["scores"],
+        "negative_now": section(negative_now(rows), "threshold_negative_now"),
+        "all": everyone,
+        "paper_protocol": section([row for b in backtests for row in b.paper_rows], "threshold"),
+        "unavailable_controls": unavailable,
+        "cohort": {
+            "patients": len({eye.patient_id for eye in held_out.records}),
+            "eyes": len(held_out.records),
+            "visits": sum(len(eye.visits) for eye in held_out.records),
+            "excluded_visits": exclusions(held_out.records),
+            "skipped_rows": held_out.skipped_rows,
+            "current_label_unknown": sum(row.outcome.current_label is None for row in rows),
+            "flagged_forecasts": sum(bool(row.outcome.flags) for row in rows),
+        },
+        "by_horizon": _groups(rows, subgroups.by_horizon([row.outcome.months_ahead for row in rows])),
+        "by_history": _groups(rows, subgroups.by_history([row.history_visits for row in rows])),
+        "by_fold": _by_value(rows, [row.fold for row in rows]) if len(backtests) > 1 else {},
+        "by_seen_in_training": _by_seen(rows, held_out.seen) if held_out.seen else {},
+        "by_column": {column: _by_value(rows, [row.cell(column) for row in rows]) for column in by},
+    }
+
+
+def _compare(
+    rows: Sequence[Row], threshold: str, titles: Mapping[str, str], better_informed: set[str]
+) -> dict[str, Any]:
+    """The model beside each control that answered every row."""
+    result = {
+        "counts": _counts(rows),
+        "thresholds": sorted({getattr(r.calls[MODEL], threshold) for r in rows}),
+    }
+    if not rows:
+        nothing = Estimate(None, note="there is no such forecast")
+        scores = {
+            name: nothing.as_json() for name in (*TITLES, "mean_risk", "observed_rate", "calibration_slope")
+        }
+        return result | {"scores": scores, "controls": {}, "verdict": judge("AUC", nothing, {})}
+
+    resampling = Resampling([row.outcome.eye.patient_id for row in rows])
+    model = _score(rows, MODEL, threshold, resampling)
+    names = [name for name in titles if all(name in row.calls for row in rows)]
+    controls = {name: _score(rows, name, threshold, resampling) for name in names}
+    rivals = {
+        name: Rival(titles[name], its["auc"], model.minus(its, "auc")) for name, its in controls.items()
+    }
+    fewest = min(
+        len({r.outcome.eye.patient_id for r in rows if r.outcome.label == label}) for label in (0, 1)
+    )
+    too_few = (
+        f"the rarer outcome occurs in only {counted(fewest, 'patient')}" if fewest < FEWEST_PATIENTS else ""
+    )
+    slope = calibration_slope([r.outcome.label for r in rows], [r.outcome.risk for r in rows], resampling)
+    result |= {
+        "scores": model.as_json() | {"calibration_slope": slope.as_json()},
+        "controls": {
+            name: {
+                "title": titles[name],
+                "knows_more_than_model": name in better_informed,
+                "scores": its.as_json(),
+                "model_minus_control": {metric: model.minus(its, metric).as_json() for metric in TITLES},
+            }
+            for name, its in controls.items()
+        },
+        "verdict": (verdict := judge("AUC", model["auc"], rivals, too_few)),
+    }
+    if verdict["best_control"] in better_informed:
+        equals = {name: rival for name, rival in rivals.items() if name not in better_informed}
+        result["verdict_on_equal_inputs"] = judge("AUC", model["auc"], equals, too_few)
+    return result
+
+
+def _score(rows: Sequence[Row], name: str, threshold: str, resampling: Resampling) -> ForecastScores:
+    calls, labels = [row.calls[name] for row in rows], [row.outcome.label for row in rows]
+    return score_forecasts(
+        labels, [c.risk for c in calls], resampling, [getattr(c, threshold) for c in calls]
+    )
+
+
+def _counts(rows: Sequence[Row]) -> dict[str, int]:
+    outcomes = [row.outcome for row in rows]
+    return {
+        "patients": len({outcome.eye.patient_id for outcome in outcomes}),
+        "eyes": len({(outcome.eye.patient_id, outcome.eye.eye) for outcome in outcomes}),
+        "forecasts": len(outcomes),
+        "events": sum(outcome.label for outcome in outcomes),
+    }
+
+
+def _groups(rows: Sequence[Row], groups: subgroups.Groups) -> dict[str, Any]:
+    def alone(some: Sequence[Row], threshold: str) -> dict[str, Any]:
+        patients = [row.outcome.eye.patient_id for row in some]
+        scores = _score(some, MODEL, threshold, Resampling(patients)).as_json() if some else {}
+        return {"counts": _counts(some), "scores": scores}
+
+    members = {name: [rows[index] for index in np.flatnonzero(mask)] for name, mask in groups.items()}
+    return {
+        name: {
+            "negative_now": alone(negative_now(some), "threshold_negative_now"),
+            "all": alone(some, "threshold"),
+        }
+        for name, some in members.items()
+    }
+
+
+def _by_value(rows: Sequence[Row], cells: Sequence[Any]) -> dict[str, Any]:
+    return _groups(rows, subgroups.by_value(cells))
+
+
+def _by_seen(rows: Sequence[Row], seen: frozenset[str]) -> dict[str, Any]:
+    return _by_value(rows, ["seen" if row.outcome.eye.patient_id in seen else "not seen" for row in rows])
+
+
+def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: ForecasterSettings) -> list[str]:
+    warnings = []
+    where = " in at least one fold" if len(backtests) > 1 else ""
+    if absent := absent_covariates(held_out.records, settings.covariates):
+        warnings.append(
+            f"The model uses {', '.join(absent)}, which no visit here has. They count as missing."
+        )
+    if any(backtest.facts.get("threshold") is None for backtest in backtests):
+        warnings.append(f"The validation data could not set a threshold{where}, so it is 0.5.")
+    elif any(b.facts.get("threshold_negative_now") is None and negative_now(b.rows) for b in backtests):
+        warnings.append(
+            f"The validation data could not set a threshold for eyes negative now{where}, "
+            "so they take the one for all eyes."
+        )
+    if any(not backtest.facts.get("calibration") for backtest in backtests):
+        warnings.append(f"Risks are not calibrated{where}: use them only to rank eyes.")
+    return warnings

@@ -1,0 +1,34 @@
+"""`retinacast evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinacast.cli.table_options import with_table_options
+from retinacast.data.tables.options import TableOptions
+
+
+@with_table_options
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A run folder from `train`.")],
+    table: Annotated[
+        Path | None, typer.Argument(help="Another table to score. Without it, the run's own test split.")
+    ] = None,
+    *,
+    out: Annotated[Path, typer.Option(help="The folder for metrics.json, predictions.csv and report.html.")],
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Also give results by this column, such as camera. Repeatable."),
+    ] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=2, help="For a forecaster: cross-validate its settings by patient, training anew."),
+    ] = None,
+    beams: Annotated[int, typer.Option(min=1, help="For a captioner: the width of the beam search.")] = 3,
+    options: TableOptions,
+) -> None:
+    """Score a run beside simple controls, with 95% intervals, and write a report."""
+    from retinacast.experiments.evaluation import evaluate as evaluation
+
+    evaluation.evaluate(run, table, out=out, by=by or (), folds=folds, beams=beams, options=options)
