@@ -1,0 +1,58 @@
+"""A captioner's training or validation set."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from retinacast.data.examples import Batch
+from retinacast.data.text.vocabulary import END, PADDING, START
+
+
+@dataclass(frozen=True)
+class CaptionExamples:
+    """Descriptions as word numbers, each beside its row of every array in `images` and `keywords`.
+
+    The arrays are the model's inputs by name: pixels and tokens, or a frozen encoder's features. Those in
+    `keywords` have one more row, the last, for no keywords at all; a share `hide_keywords` of training
+    examples get that one. An epoch goes through the descriptions `repeats` times.
+    """
+
+    descriptions: Sequence[Sequence[int]]
+    max_words: int
+    images: Mapping[str, np.ndarray] = field(default_factory=dict)
+    keywords: Mapping[str, np.ndarray] = field(default_factory=dict)
+    hide_keywords: float = 0.0
+    repeats: int = 1
+
+    def __len__(self) -> int:
+        return len(self.descriptions) * self.repeats
+
+    def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None) -> Batch:
+        rows = np.asarray(indices) % len(self.descriptions)
+        sentences = [self._sentence(self.descriptions[row]) for row in rows]
+        words = np.full((len(rows), max(map(len, sentences))), PADDING, "int32")
+        for line, sentence in zip(words, sentences, strict=True):
+            line[: len(sentence)] = sentence
+        next_words = words[:, 1:]
+        real = next_words != PADDING
+
+        keyword_rows = rows if rng is None else np.where(rng.random(len(rows)) < self.hide_keywords, -1, rows)
+        inputs = {
+            **{name: array[rows].astype("float32") for name, array in self.images.items()},
+            **{name: array[keyword_rows] for name, array in self.keywords.items()},
+            "words": np.where(real, words[:, :-1], PADDING).astype("int32"),
+            "next_words": next_words,
+        }
+        # Every word weighs the same, as in Eq. 8, so the loss reads as nats a word.
+        return Batch(inputs, next_words, (real / self._mean_targets).astype("float32"))
+
+    def _sentence(self, description: Sequence[int]) -> list[int]:
+        """A description that is cut gets no end token, or the model would learn to stop in mid-sentence."""
+        ending = [END] if len(description) <= self.max_words else []
+        return [START, *description[: self.max_words], *ending]
+
+    @cached_property
+    def _mean_targets(self) -> float:
+        return float(np.mean([len(self._sentence(description)) - 1 for description in self.descriptions]))

@@ -1,0 +1,1 @@
+"""Descriptions and keywords as tokens, and tokens as sentences again."""

@@ -1,0 +1,49 @@
+"""Keywords as tokens, for each kind of keyword encoder."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from retinacast.data.text.vocabulary import START, UNKNOWN, Vocabulary
+from retinacast.data.text.words import Style, join_words, split_words, tidy
+
+GPT2_START = "<|endoftext|>"
+
+
+def keyword_words(keywords: str, style: Style) -> list[str]:
+    """Single words in lower case. Compounds come apart, so that "age-related" matches "age related"."""
+    words = split_words(tidy(keywords).lower(), style)
+    return [part for word in words for part in re.split(r"(?<=\w)-", word) if any(map(str.isalnum, part))]
+
+
+@dataclass(frozen=True)
+class KeywordTokenizer:
+    """`pieces` is GPT-2's tokenizer, which can spell any word, or a vocabulary, which skips unknown ones."""
+
+    pieces: Tokenizer | Vocabulary
+    style: Style
+    max_tokens: int
+
+    def tokens(self, keywords: str) -> list[int]:
+        """All the tokens, before any cut."""
+        if isinstance(self.pieces, Vocabulary):
+            ids = self.pieces.encode(keyword_words(keywords, self.style))
+            return [index for index in ids if index != UNKNOWN]
+        if not keyword_words(keywords, self.style):
+            return []
+        words = split_words(tidy(keywords).lower().replace(";", ","), self.style)
+        # The space makes the first word the same token as it would be later in the string.
+        return self.pieces.encode(f" {join_words(words)}", add_special_tokens=False).ids
+
+    def batch(self, keywords: Sequence[str]) -> dict[str, np.ndarray]:
+        """The "token_ids" and "mask" of a start token and each string's first `max_tokens` tokens."""
+        start = START if isinstance(self.pieces, Vocabulary) else self.pieces.token_to_id(GPT2_START)
+        rows = [[start, *self.tokens(text)[: self.max_tokens]] for text in keywords]
+        lengths = np.array([len(row) for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        token_ids = np.zeros(mask.shape, "int32")
+        token_ids[mask] = np.concatenate(rows)
+        return {"token_ids": token_ids, "mask": mask.astype("float32")}

@@ -1,0 +1,160 @@
+"""The keyword captioner of Huang, Wu and Worring (2021), Figure 2."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from retinacast.layers.feature_scaling import FeatureScaling
+from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.keyword_pooling import BagOfWords, KeywordMean
+from retinacast.layers.prefix_bilstm import PrefixBiLSTM
+from retinacast.layers.word_likelihood import WordLikelihood
+from retinacast.models.encoders import build_image_encoder
+from retinacast.models.gpt2 import build_gpt2, load_gpt2
+from retinacast.models.gpt2_files import GPT2Shape
+from retinacast.settings import CaptionerSettings
+
+# The paper's counts on DeepEyeNet, which stand in when there is no training table.
+_PAPER_WORDS = 4007
+_PAPER_WORDS_WITH_KEYWORDS = 4292
+_GLOVE_WIDTH = 300
+
+
+def build_captioner(
+    settings: CaptionerSettings,
+    vocabulary_size: int = _PAPER_WORDS,
+    keyword_vocabulary_size: int = _PAPER_WORDS_WITH_KEYWORDS,
+    glove_vectors: np.ndarray | None = None,
+    *,
+    pretrained: bool = True,
+) -> keras.Model:
+    """The whole model. At position t it gives the logits of the word that follows words 0..t.
+
+    images           (batch, size, size, 3) in 0..255; absent if `image_encoder` is none
+    token_ids, mask  (batch, tokens): a start token, then the keywords; absent if `keyword_encoder` is none
+    words            (batch, length): a start token, then the description, padded with 0
+    ->               (batch, length, vocabulary_size)
+
+    Without `pretrained` nothing is downloaded, and the pretrained parts are good only for their shapes.
+    """
+    inputs, features = {}, {}
+    if settings.image_encoder != "none":
+        inputs["images"] = keras.Input((settings.image_size, settings.image_size, 3), name="images")
+        features["image_features"] = _image_encoder(settings, pretrained)(inputs["images"])
+    if settings.keyword_encoder != "none":
+        inputs |= (tokens := _token_inputs())
+        encoder = _keyword_encoder(settings, keyword_vocabulary_size, glove_vectors, pretrained)
+        features["keyword_features"] = encoder(tokens)
+    context = _fusion(settings, {name: tensor.shape[-1] for name, tensor in features.items()})(features)
+
+    inputs["words"] = keras.Input((None,), dtype="int32", name="words")
+    states = PrefixBiLSTM(
+        vocabulary_size, settings.word_width, settings.forward_units, settings.backward_units, name="decoder"
+    )(context, inputs["words"])
+    states = keras.layers.Dropout(settings.dropout, name="decoder_dropout")(states)
+    return keras.Model(
+        inputs, keras.layers.Dense(vocabulary_size, name="next_word")(states), name="captioner"
+    )
+
+
+def part_of(captioner: keras.Model, name: str) -> Any:
+    """The captioner's "image_encoder" or "keyword_encoder", or None if it goes without."""
+    return next((layer for layer in captioner.layers if layer.name == name), None)
+
+
+def training_view(captioner: keras.Model) -> keras.Model:
+    """A model that shares the captioner's trainable layers and gives the log-likelihood of `next_words`.
+
+    In place of a frozen encoder's input it takes the encoder's output, "image_features" or
+    "keyword_features", so that those are computed once. `next_words` and the result are (batch, length).
+    """
+    fusion = captioner.get_layer("fusion")
+    inputs, features = {}, {}
+    for name, tensor in fusion.input.items():
+        encoder = captioner.get_layer(name.replace("features", "encoder"))
+        if not encoder.trainable_weights:
+            inputs[name] = features[name] = keras.Input(tensor.shape[1:], name=name)
+        elif name == "image_features":
+            inputs["images"] = keras.Input(encoder.input_shape[1:], name="images")
+            features[name] = encoder(inputs["images"])
+        else:
+            inputs |= (tokens := _token_inputs())
+            features[name] = encoder(tokens)
+    inputs |= {name: keras.Input((None,), dtype="int32", name=name) for name in ("words", "next_words")}
+    states = captioner.get_layer("decoder")(fusion(features), inputs["words"])
+    states = captioner.get_layer("decoder_dropout")(states)
+    likelihood = WordLikelihood(captioner.get_layer("next_word"))(states, inputs["next_words"])
+    return keras.Model(inputs, likelihood, name="captioner_in_training")
+
+
+def _token_inputs() -> dict[str, Any]:
+    return {
+        "token_ids": keras.Input((None,), dtype="int32", name="token_ids"),
+        "mask": keras.Input((None,), name="mask"),
+    }
+
+
+def _image_encoder(settings: CaptionerSettings, pretrained: bool) -> keras.Model:
+    if settings.image_encoder not in ("multiscale", "none"):
+        weights = settings.encoder_weights if pretrained else None
+        return build_image_encoder(settings.image_encoder, settings.image_size, weights)
+    images = keras.Input((settings.image_size, settings.image_size, 3), name="images")
+    features = MultiScaleEmbedding(settings.cnn_width, settings.image_width)(images)
+    return keras.Model(images, features, name="image_encoder")
+
+
+def _keyword_encoder(
+    settings: CaptionerSettings, vocabulary_size: int, glove_vectors: np.ndarray | None, pretrained: bool
+) -> keras.Model:
+    """{"token_ids", "mask"} -> (batch, features)."""
+    tokens = _token_inputs()
+    if settings.keyword_encoder == "bag-of-words":
+        features = BagOfWords(vocabulary_size)(tokens["token_ids"], tokens["mask"])
+    elif settings.keyword_encoder == "glove":
+        shape = (vocabulary_size, _GLOVE_WIDTH) if glove_vectors is None else glove_vectors.shape
+        glove = keras.layers.Embedding(*shape, embeddings_initializer="zeros", name="glove")
+        features = KeywordMean()(glove(tokens["token_ids"]), tokens["mask"])
+        if glove_vectors is not None:
+            glove.set_weights([glove_vectors])
+    else:
+        features = KeywordMean()(_gpt2(settings, vocabulary_size, pretrained)(tokens), tokens["mask"])
+    encoder = keras.Model(tokens, features, name="keyword_encoder")
+    encoder.trainable = settings.trains_keyword_encoder
+    return encoder
+
+
+def _gpt2(settings: CaptionerSettings, vocabulary_size: int, pretrained: bool) -> keras.Model:
+    if settings.gpt2_weights:
+        return load_gpt2(settings.gpt2_weights) if pretrained else build_gpt2(GPT2Shape(), blank=True)
+    positions = 1 + settings.max_keyword_tokens
+    return build_gpt2(
+        GPT2Shape(vocabulary_size, positions, settings.gpt2_width, settings.gpt2_blocks, settings.gpt2_heads)
+    )
+
+
+def _fusion(settings: CaptionerSettings, widths: dict[str, int]) -> keras.Model:
+    """The encoders' features -> [e, k_fused] of Eq. 11, which the decoder reads at every word."""
+    inputs = {name: keras.Input((width,), name=name) for name, width in widths.items()}
+    image, keywords = [], []
+    if "image_features" in inputs:
+        features = FeatureScaling(name="image_scaling")(inputs["image_features"])
+        features = keras.layers.Dropout(settings.image_dropout, name="image_dropout")(features)
+        image = [keras.layers.Dense(settings.image_width, name="image_embedding")(features)]  # Eq. 9
+    if "keyword_features" in inputs:
+        features = FeatureScaling(name="keyword_scaling")(inputs["keyword_features"])
+        for index, width in enumerate(settings.reinforcement):
+            features = keras.layers.Dense(width, "relu", name=f"reinforcement_{index}")(features)
+        keywords = [features]
+
+    fused = _joined(image + keywords, "fused")
+    if settings.fusion_width:
+        fused = keras.layers.Dense(settings.fusion_width, "relu", name="mixed")(fused)
+    context = keras.layers.Dropout(settings.dropout, name="context_dropout")(
+        _joined([*image, fused], "context")
+    )
+    return keras.Model(inputs, context, name="fusion")
+
+
+def _joined(tensors: list, name: str) -> Any:
+    return keras.layers.Concatenate(name=name)(tensors) if len(tensors) > 1 else tensors[0]
