@@ -17,8 +17,8 @@ _LESIONS = {
     "haemorrhages": ((88, 14, 12), (0.008, 0.018), 0.17),
     "exudates": ((244, 222, 120), (0.004, 0.008), 0.03),
 }
-_RIM = (226, 132, 74)
-_CUP = (252, 232, 184)
+_RIM = (240, 140, 76)
+_CUP = (255, 232, 168)
 _VEIN = (0.64, 0.36, 0.48)
 _ARTERY = (0.88, 0.52, 0.56)
 
@@ -39,7 +39,9 @@ def _to_pixels(planes: np.ndarray) -> np.ndarray:
 
 
 class Retina:
-    def __init__(self, finding: str | None, many_lesions: bool, image_size: int, rng: np.random.Generator):
+    def __init__(
+        self, finding: str | None, many_lesions: bool, image_size: int, rng: np.random.Generator
+    ) -> None:
         self.side = round(image_size * EXTENT)
         self.disc = complex(rng.normal(0.23, 0.01), rng.normal(-0.02, 0.01))
         self.disc_radius = float(np.clip(rng.normal(0.065, 0.003), 0.058, 0.072))
@@ -92,7 +94,7 @@ class Retina:
         macula = 0.24 * self._glow(self._fovea, 0.07) + 0.2 * self._glow(self._fovea, 0.022)
         return ground * (
             1 + mottle + choroid * _colour((1, 0.6, 0.3)) - macula * _colour((0.85, 1.15, 1))
-        ) + self._glow(self.disc - 0.03, 0.15) * _colour((16, 17, 8))
+        ) + self._glow(self.disc - 0.03, 0.15) * _colour((24, 20, 8))
 
     def _paint_disc(self, ground: np.ndarray, rng: np.random.Generator) -> None:
         crescent = rng.uniform(0, 0.6) * self._oval(1.05, 0.25, shift=-rng.uniform(0.1, 0.35))

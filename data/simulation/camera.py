@@ -19,7 +19,7 @@ class Camera(NamedTuple):
 CAMERAS = {
     "camera-A": Camera(gains=(1.0, 1.0, 1.0), field_share=0.98, vignette=0.42, grain=1.2),
     "camera-B": Camera(gains=(1.03, 0.92, 0.8), field_share=0.94, vignette=0.55, grain=2.0),
-    "camera-C": Camera(gains=(0.93, 1.03, 1.15), field_share=0.96, vignette=0.32, grain=1.6),
+    "camera-C": Camera(gains=(0.97, 1.02, 1.1), field_share=0.96, vignette=0.32, grain=1.6),
 }
 
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -79,10 +80,10 @@ def simulate(
     )
 
     rngs = [np.random.default_rng([seed, index, 1]) for index in range(eyes)]
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
+    with _drawing_threads() as pool:
         drawn = pool.map(partial(_draw_eye, folder, image_size), truth.eyes, rngs)
         rows = [row for own in console.track(drawn, "Drawing simulated eyes", eyes) for row in own]
+    try:
         for name, columns in _COLUMNS.items():
             chosen = [row for row in rows if name != "captions.csv" or "description" in row]
             files.write_csv(folder / name, columns, chosen)
@@ -90,9 +91,20 @@ def simulate(
         for name in _COLUMNS:
             (folder / name).unlink(missing_ok=True)
         raise
+    return SimulatedCohort(folder / "visits.csv", folder / "captions.csv", truth)
+
+
+@contextmanager
+def _drawing_threads() -> Iterator[ThreadPoolExecutor]:
+    """A thread for each eye in hand. OpenCV's own threads cost more than they save on such small pictures."""
+    opencv_threads = cv2.getNumThreads()
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    cv2.setNumThreads(1)
+    try:
+        yield pool
     finally:
         pool.shutdown(cancel_futures=True)
-    return SimulatedCohort(folder / "visits.csv", folder / "captions.csv", truth)
+        cv2.setNumThreads(opencv_threads)
 
 
 def _clear(folder: Path) -> None:
@@ -115,7 +127,8 @@ def _clear(folder: Path) -> None:
             name = path.relative_to(folder).as_posix()
             if not (ours and _OUR_FILE.fullmatch(name) and path.is_file()):
                 raise InputError(
-                    f"{folder} holds {name}, which is no part of a simulated cohort. Give a new or empty folder."
+                    f"{folder} holds {name}, which is no part of a simulated cohort. "
+                    "Give a new or empty folder."
                 )
         for path in found:
             path.unlink()

@@ -9,7 +9,7 @@ _STEP = 0.012
 _AVASCULAR_RADIUS = 0.045
 _SUBPIXEL_BITS = 4
 # For the lower half: heading at the disc and far from it, in degrees from the nasal side; length; width.
-_TRUNKS = ((80, 192, 0.85, 0.0125), (85, 35, 0.42, 0.0085), (30, 12, 0.33, 0.0055))
+_TRUNKS = ((72, 192, 0.85, 0.0125), (78, 35, 0.42, 0.0085), (30, 12, 0.33, 0.0055))
 
 Vessel = tuple[np.ndarray, float]
 
@@ -42,7 +42,8 @@ def _tree(disc: complex, fovea: complex, veins: bool, rng: np.random.Generator) 
             last_heading = half * np.radians(last + rng.normal(0, 6))
             start = disc + (0.014 if veins else 0.02)
             calibre = width * (1 if veins else 0.7) * rng.uniform(0.9, 1.1)
-            yield from _grow(start, first_heading, last_heading, length, calibre, fovea, 2, rng)
+            generations = 2 if length > 0.5 else 1
+            yield from _grow(start, first_heading, last_heading, length, calibre, fovea, generations, rng)
 
 
 def _grow(
@@ -56,8 +57,9 @@ def _grow(
     rng: np.random.Generator,
 ) -> Iterator[Vessel]:
     along = np.arange(0, length, _STEP)
-    slow, quick, slow_phase, quick_phase = rng.uniform((18, 50, 0, 0), (36, 90, 7, 7))
-    headings = last_heading + (first_heading - last_heading) * np.exp(-along / 0.24)
+    slow, quick = rng.uniform(18, 36), rng.uniform(50, 90)
+    slow_phase, quick_phase = 2 * np.pi * rng.random(2)
+    headings = last_heading + (first_heading - last_heading) * np.exp(-along / 0.28)
     headings += 0.2 * np.sin(slow * along + slow_phase) + 0.17 * np.sin(quick * along + quick_phase)
     points = start + _STEP * np.concatenate([[0], np.exp(1j * headings[1:]).cumsum()])
     points = points[np.minimum.accumulate(np.abs(points - fovea)) > _AVASCULAR_RADIUS]
@@ -66,7 +68,7 @@ def _grow(
     yield points, width
     if not generations:
         return
-    turn = rng.choice((-1, 1))
+    turn = 1 if rng.random() < 0.5 else -1
     for fork in range(int(rng.integers(7, 12)), len(points) - 3, int(rng.integers(10, 14))):
         turn = -turn
         heading = headings[fork] + turn * rng.uniform(0.6, 1.1)
