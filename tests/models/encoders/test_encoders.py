@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from retinacast.backend import keras, tf
+from retinacast.errors import DownloadError, InputError
+from retinacast.models.encoders import build_image_encoder
+
+# `fingerprint` of the features that timm 1.0.32 and transformers 5.27.1 (on torch 2.13.0) give `picture(112)`.
+# fmt: off
+REFERENCE = {
+    "resnet18": [
+        -0.0602, 1.7144, -1.3475, 0.2401, 0.9394, 0.632, 0.5946, -0.3562,
+        -0.1329, 0.3969, 0.8351, 0.7171, 1.5783, -1.0977, 0.272, 1.3922,
+    ],
+    "dinov2-small": [
+        12.4698, -5.6941, 17.8796, -4.2336, -15.6642, 26.5536, -2.1555, -4.979,
+        17.6084, -11.9882, 12.1258, -9.9084, 0.8341, 25.6886, -2.6844, -7.5754,
+    ],
+}
+# fmt: on
+
+
+def picture(size):
+    rng = np.random.RandomState(0)
+    squares = rng.uniform(0, 200, (1, 7, 7, 3)).repeat(size // 7, 1).repeat(size // 7, 2)
+    return (squares + rng.uniform(0, 55, squares.shape)).astype("float32")
+
+
+def fingerprint(features):
+    """Sixteen weighted sums, to which every feature contributes."""
+    groups = np.reshape(features, (16, -1))
+    return groups @ np.cos(np.arange(groups.shape[1]))
+
+
+@pytest.fixture(scope="module", params=REFERENCE)
+def pretrained(request, downloaded):
+    return request.param, downloaded(build_image_encoder, request.param, 112)
+
+
+def test_features_match_the_reference_implementation_whatever_the_batch(pretrained):
+    name, encoder = pretrained
+    features = encoder(np.concatenate([255 - picture(112), picture(112)]), training=True)
+    np.testing.assert_allclose(fingerprint(features[1]), REFERENCE[name], atol=1e-3)
+
+
+def test_it_reloads_frozen_in_safe_mode(pretrained, tmp_path):
+    _, encoder = pretrained
+    encoder.save(tmp_path / "encoder.keras")
+    loaded = keras.saving.load_model(tmp_path / "encoder.keras", safe_mode=True)
+    np.testing.assert_array_equal(loaded(picture(112)), encoder(picture(112)))
+    assert (loaded.name, loaded.trainable_weights) == ("image_encoder", [])
+
+
+def test_the_first_features_depend_on_every_place_in_the_feature_map(pretrained):
+    name, encoder = pretrained
+    both = keras.Model(encoder.input, [encoder.get_layer("feature_map").output, encoder.output])
+    images = tf.constant(picture(112))
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        feature_map, features = both(images)
+        first = features[:, :10]
+    gradient = tape.gradient(first, feature_map).numpy()
+    assert gradient.shape == {"resnet18": (1, 4, 4, 512), "dinov2-small": (1, 8, 8, 384)}[name]
+    assert np.abs(gradient).sum(-1).min() > 0
+
+
+def test_it_builds_untrained_without_a_download(monkeypatch):
+    monkeypatch.delattr("retinacast.models.encoders.resnet.fetch_file")
+    features = build_image_encoder("resnet18", 35, None)(picture(35))
+    assert features.shape == (1, 512)
+    assert np.std(features) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "message"),
+    [
+        ("resnet18", 16, "32 or more"),
+        ("dinov2-small", 128, "Try 126 or 140"),
+        ("vgg16", 112, "image_size of 224"),
+        ("resnet-18", 224, "Did you mean 'resnet18'"),
+    ],
+)
+def test_a_bad_name_or_size_is_refused(name, size, message):
+    with pytest.raises(InputError, match=message):
+        build_image_encoder(name, size, None)
+
+
+def test_another_models_weights_are_refused(tmp_path):
+    save_file({"stranger": np.zeros(3, np.float32)}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"missing .* 1 left over \(stranger\)"):
+        build_image_encoder("resnet18", 32, str(tmp_path))
+
+
+def narrow_vgg(weights):
+    """VGG's ends and layer names, without its 138 million weights."""
+    images = x = keras.Input((224, 224, 3))
+    for layer in (
+        keras.layers.Conv2D(2, 3, activation="relu", name="block1_conv1"),
+        keras.layers.MaxPooling2D(31, name="block5_pool"),
+        keras.layers.Flatten(name="flatten"),
+        keras.layers.Dense(8, name="fc2"),
+        keras.layers.Dense(3, name="predictions"),
+    ):
+        x = layer(x)
+    model = keras.Model(images, x)
+    if weights:
+        model.load_weights(weights)
+    return model
+
+
+def test_vgg_is_fc2_after_keras_own_preprocessing(tmp_path, monkeypatch):
+    monkeypatch.setattr(keras.applications, "VGG16", narrow_vgg)
+    classifier = narrow_vgg(None)
+    classifier.save_weights(tmp_path / "vgg.weights.h5")
+    to_fc2 = keras.Model(classifier.input, classifier.get_layer("fc2").output)
+    expected = to_fc2(keras.applications.vgg16.preprocess_input(picture(224)))
+
+    build_image_encoder("vgg16", 224, str(tmp_path / "vgg.weights.h5")).save(tmp_path / "encoder.keras")
+    encoder = keras.saving.load_model(tmp_path / "encoder.keras", safe_mode=True)
+    np.testing.assert_allclose(encoder(picture(224)), expected, atol=1e-3)
+    assert encoder.get_layer("feature_map").output.shape == (None, 7, 7, 2)
+
+
+def test_vgg_names_a_weights_file_that_is_absent_or_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(keras.applications, "VGG16", narrow_vgg)
+    with pytest.raises(InputError, match=r"vgg\.h5 is not a file"):
+        build_image_encoder("vgg16", 224, str(tmp_path / "vgg.h5"))
+    (tmp_path / "vgg.h5").write_text("not weights")
+    with pytest.raises(InputError, match=r"vgg\.h5 does not hold"):
+        build_image_encoder("vgg16", 224, str(tmp_path / "vgg.h5"))
+
+
+def test_vgg_offline_says_what_to_do(monkeypatch):
+    def offline(weights):
+        raise Exception("URL fetch failure")
+
+    monkeypatch.setattr(keras.applications, "VGG19", offline)
+    with pytest.raises(DownloadError, match=r"vgg19_weights.*encoder_weights"):
+        build_image_encoder("vgg19", 224)
