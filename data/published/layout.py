@@ -15,7 +15,7 @@ from retinacast.errors import InputError
 
 
 def find_sheet(source: Path, headers: Sequence[str]) -> tuple[Path, list[tuple[int, list[str]]]] | None:
-    """The workbook at or in `source` with a sheet whose first row has these headers, and its numbered rows."""
+    """The workbook at or in `source`, and the numbered rows of its sheet that starts with these headers."""
     for path in sorted(source.glob("[!~.]*.xlsx")) if source.is_dir() else [source]:
         if path.is_file() and is_workbook(path):
             workbook = Workbook(path)
@@ -41,7 +41,7 @@ def text_of(value: object) -> str:
 
 
 def photographs_by_stem(folder: Path, prefer: str = "") -> dict[str, str]:
-    """Paths from `folder`. Among files of one stem, the one with `prefer` in its path wins, else the first."""
+    """Paths from `folder`. Of files with one stem, that with `prefer` in its path wins, else the first."""
     paths = [
         path.relative_to(folder) for path in files_under(folder) if path.suffix.lower() in IMAGE_SUFFIXES
     ]

@@ -71,9 +71,7 @@ def _inspect(reader: RowReader, entries: Sequence[Entry], options: TableOptions)
         path, disc = entry.photograph.path, entry.photograph.disc
         seen, name = inspections[path], quoted(reader.text(entry.row, "image"), 200)
         if seen.problem:
-            reader.table.refuse(
-                f"The photograph {name} can't be used: {seen.problem.rstrip('.')}.", entry.row
-            )
+            reader.table.refuse(f"The photograph {name} {seen.problem.rstrip('.')}.", entry.row)
             continue
         entry.digest, entry.flags = seen.digest, seen.flags
         if disc and not (0 <= disc[0] <= seen.width and 0 <= disc[1] <= seen.height):

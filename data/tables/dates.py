@@ -10,7 +10,8 @@ from retinacast.data.tables.options import DATE_ORDERS, DateOrder
 from retinacast.data.tables.table import Row, Table, places, quoted
 
 _TIME = re.compile(
-    r"(?:t|,? |,? at )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)? ?(?:z|utc|gmt)?(?:[+-]\d\d:?(?:\d\d)?)?$"
+    r"(?:t|,? |,? at )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)?"
+    r" ?(?:z|utc|gmt)?(?:[+-]\d\d:?(?:\d\d)?)?$"
 )
 _MARK = r"(?: ?[-/.] ?| )"
 _NEEDS_ORDER = re.compile(rf"(\d\d?){_MARK}(\d\d?){_MARK}(\d{{4}}|\d\d)\.?")
@@ -41,7 +42,8 @@ class Dates:
         if len(days) > 2 and left_as_text and max(days) <= 12 < min(left_as_text):
             table.notes.append(
                 "Only the dates after the 12th of a month are written like "
-                f"{quoted(min(unordered.values()))}. A spreadsheet may have swapped day and month in the rest."
+                f"{quoted(min(unordered.values()))}. A spreadsheet may have swapped day and month "
+                "in the rest."
             )
 
     def read(self, text: str) -> datetime.date:
@@ -75,7 +77,8 @@ def _infer_order(table: Table, texts: dict[Row, str]) -> DateOrder:
         fitting = [order for order in fitting if order != "ymd"]
     if not fitting:
         examples = (
-            f"{misfits[order][0].place} has {quoted(real[misfits[order][0]])}, which is not {_ORDER_NAMES[order]}"
+            f"{misfits[order][0].place} has {quoted(real[misfits[order][0]])}, "
+            f"which is not {_ORDER_NAMES[order]}"
             for order in DATE_ORDERS[:2]
         )
         table.refuse(f"The dates mix orders: {', and '.join(examples)}. Mend them, or pass --date-order.")

@@ -28,13 +28,15 @@ class Reading(Generic[Record]):
     """Records, and all that was decided on the way to them.
 
     `columns` maps our names to the table's headers, and `flagged` has the photographs that open but look
-    unusable. `problems` is empty in whatever `read_visits` and `read_captions` return.
+    unusable. `problems` is empty in whatever `read_visits` and `read_captions` return; `skippable` says
+    whether leaving rows out would get round any of them.
     """
 
     records: tuple[Record, ...]
     skipped: tuple[SkippedRow, ...] = ()
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
+    skippable: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)
     further_columns: tuple[str, ...] = ()
     flagged: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
@@ -56,11 +58,8 @@ class Reading(Generic[Record]):
     def require_no_problems(self, name: str) -> "Reading[Record]":
         if self.problems:
             lines = "".join(f"\n  {problem}" for problem in self.problems)
-            advice = "\nMend these rows, or pass --skip-bad-rows to leave them out."
-            mendable = self.records and any(problem.startswith("row ") for problem in self.problems)
-            raise InputError(
-                f"{name} has {counted(len(self.problems), 'problem')}:{lines}{advice if mendable else ''}"
-            )
+            advice = "\nMend these rows, or pass --skip-bad-rows to leave them out." if self.skippable else ""
+            raise InputError(f"{name} has {counted(len(self.problems), 'problem')}:{lines}{advice}")
         return self
 
 
@@ -97,6 +96,7 @@ def conclude(
         tuple(skipped),
         tuple(table.notes),
         tuple(map(str, standing)),
+        bool(records) and any(problem.rows for problem in standing),
         columns,
         tuple(further_columns),
         flagged,

@@ -82,7 +82,7 @@ def _check_days(table: Table, entries: Sequence[_VisitEntry]) -> None:
     for day in grouped(entries, _VisitEntry.visit_key):
         if {0, 1} <= {entry.label for entry in day}:
             table.refuse(
-                f"Patient {quoted(day[0].patient_id or '')}, {day[0].eye}, is labelled both 0 and 1 on one day.",
+                f"Patient {quoted(day[0].patient_id or '')}, {day[0].eye}, has both labels on one day.",
                 *(entry.row for entry in day if entry.label is not None),
             )
     for own in grouped(entries, _VisitEntry.eye_key):

@@ -1,0 +1,66 @@
+import csv
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from retinacast.cli.main import app
+from retinacast.data.sources import read_captions, read_visits
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+from retinacast.experiments.checking import check
+
+
+def test_summary(clinic):
+    rows = ["1,OD,0,a.jpg,0", "1,OD,6,,", "1,OD,24,b.jpg,1", "1,OS,0,c.jpg,1", "2,OD,0,,1", "2,OD,9,,1"]
+    result = check(clinic.save("patient_id,eye,months,image,label", *rows))
+    assert result.summary == {
+        **{"patients": 2, "eyes": 3, "visits": 6, "photographs": 3},
+        **{"positive_visits": 4, "negative_visits": 1, "ungraded_visits": 1},
+        **{"eyes_that_convert": 1, "eyes_with_one_visit": 1, "most_visits_of_an_eye": 3},
+        **{"shortest_gap_months": 6, "median_gap_months": 9, "longest_gap_months": 18},
+    }
+    assert not result.problems
+    assert "one class only" in result.training_obstacle
+
+
+def test_flags_reach_the_reader_and_the_clean_table_needs_none(clinic):
+    table = clinic.save("Who;Side;Seen;File;label;Grade;MD", "=1+1;R;03/09/2018;A.JPG;old;POAG;-1,234")
+    out = clinic.folder / "out" / "clean.csv"
+    flags = "--column patient_id=Who --column date=Seen --column label=Grade --positive poag --date-order dmy"
+    result = CliRunner().invoke(
+        app, ["check", str(table), "--out", str(out), "--decimal=comma", *flags.split()]
+    )
+    assert result.exit_code == 0
+    with out.open() as file:
+        assert list(csv.reader(file)) == [
+            ["patient_id", "eye", "date", "image", "label", "unused label", "MD"],
+            ["'=1+1", "OD", "2018-09-03", "../a.jpg", "1", "old", "-1.234"],
+        ]
+    assert read_visits(out).records[0].patient_id == "=1+1"
+
+
+def test_a_clean_caption_table_reads_back(clinic):
+    table = clinic.save("File;Text;Tags;Gender", 'a.jpg;"- pale\n- cupped";+ve;F', "b.jpg;'Normal';;")
+    out = clinic.folder / "out" / "clean.csv"
+    assert check(table, out).kind == "captions"
+    assert read_captions(out).records == read_captions(table).records
+
+
+def test_problems_exit_with_status_2_and_nothing_is_written(clinic):
+    table = clinic.save(clinic.header, "1,OD,2018-09-03,,0", "1,OU,2019-09-03,,0", "2,OD,2018-09-03,,suspect")
+    out = clinic.folder / "clean.csv"
+    command = [sys.executable, "-m", "retinacast", "check", str(table), "--out", str(out)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert "row 3: The eye 'OU'" in result.stderr
+    assert "row 4: The label 'suspect'" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not out.exists()
+
+
+def test_the_table_is_never_overwritten(clinic):
+    table = clinic.save(clinic.header, "1,OD,2018-09-03,,0")
+    with pytest.raises(InputError, match="would overwrite"):
+        check(table, table, options=TableOptions(skip_bad_rows=True))
