@@ -159,7 +159,7 @@ def _print_summary(metrics: Mapping[str, Any]) -> None:
     systems = {"Model": metrics} | {c["title"]: c["scores"] for c in metrics["controls"].values()}
     counts = metrics["counts"]
     print_table(
-        f"{counted(counts['captions'], 'caption')} for {counted(counts['patients'], 'patient')}, with 95% intervals",
+        f"{counted(counts['captions'], 'caption')} for {counted(counts['patients'], 'patient')}",
         ("", *(TITLES[name] for name in shown)),
         ((title, *(Estimate(**scores[name]) for name in shown)) for title, scores in systems.items()),
     )

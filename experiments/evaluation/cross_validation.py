@@ -1,5 +1,12 @@
-"""Cross-validation by patient, for cohorts too small to spare a test split."""
+"""Cross-validation by patient, for cohorts too small to spare a test split.
 
+`retinacast evaluate RUN --folds 5` starts from a run's settings. This starts from a preset, with no run:
+
+    python -m retinacast.experiments.evaluation.cross_validation TABLE --out DIR [--set KEY=VALUE]...
+"""
+
+import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +21,7 @@ from retinacast.experiments.evaluation.held_out import HeldOut, whole_table
 from retinacast.experiments.evaluation.outputs import check_folder
 from retinacast.experiments.evaluation.subgroups import match_columns
 from retinacast.experiments.training.cohort import training_clips
-from retinacast.settings import ForecasterSettings, Settings
+from retinacast.settings import ForecasterSettings, Settings, combine, parse_assignments
 
 
 def cross_validate(
@@ -68,3 +75,26 @@ def run_folds(
             backtest(Forecaster(trained.model, settings, trained.facts), test, trained.history, fold)
         )
     return report_forecasts(held_out, backtests, settings, by, out)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description="Cross-validate a forecaster by patient.")
+    parser.add_argument("table", type=Path, help="A visit table, or a published data set.")
+    parser.add_argument("--out", type=Path, required=True, help="The folder for the results.")
+    parser.add_argument("--folds", type=int, default=5)
+    parser.add_argument("--model")
+    parser.add_argument("--preset")
+    parser.add_argument("--config", type=Path, help="A TOML file of settings.")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
+    parser.add_argument("--by", action="append", default=[], metavar="COLUMN", help="Repeatable.")
+    given = parser.parse_args(arguments)
+    try:
+        settings = combine(given.model, given.preset, given.config, parse_assignments(given.set))
+        cross_validate(given.table, settings, given.folds, given.out, by=given.by)
+    except InputError as error:
+        remark(f"Error: {error}")
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -31,7 +31,9 @@ TITLES = {
     "negative_predictive_value": "Negative predictive value",
     "brier": "Brier score",
 }
+WITHIN_FOLDS = "auc_within_folds"
 _UNDEFINED = {
+    WITHIN_FOLDS: "no fold has both a positive and a negative outcome",
     "auc": "needs both a positive and a negative outcome",
     "average_precision": "no outcome is positive",
     "sensitivity": "no outcome is positive",
@@ -65,9 +67,13 @@ def score_forecasts(
     patients: Sequence[str] | Resampling,
     threshold: ArrayLike = 0.5,
     *,
+    folds: ArrayLike | None = None,
     resamples: int = RESAMPLES,
 ) -> ForecastScores:
-    """Score one risk for each label. A risk at or above `threshold` (one, or one a row) is a positive forecast."""
+    """Score one risk for each label. A risk at or above `threshold` (one, or one a row) counts as positive.
+
+    With each row's fold in `folds`, there is also `auc_within_folds`.
+    """
     resampling = patients if isinstance(patients, Resampling) else Resampling(patients, resamples)
     positive, risk = np.asarray(labels) == 1, np.asarray(risks, dtype=float)
     if not len(positive) == len(risk) == len(resampling.patient_of_row) > 0:
@@ -96,8 +102,11 @@ def score_forecasts(
 
     rests_on = {name: rows for name, (_, rows) in means.items()}
     rests_on |= {"auc": positive if positive.mean() < 0.5 else ~positive, "average_precision": positive}
+    if folds is not None:
+        draws[WITHIN_FOLDS] = resampling.apply(lambda w: _auc_within(w, positive, risk, np.asarray(folds)))
+        rests_on[WITHIN_FOLDS] = rests_on["auc"]
     # One risk for everybody fixes these scores whoever is sampled.
-    fixed = ("auc", "sensitivity", "specificity", "mean_risk") if np.ptp(risk) == 0 else ()
+    fixed = ("auc", WITHIN_FOLDS, "sensitivity", "specificity", "mean_risk") if np.ptp(risk) == 0 else ()
     estimates = {}
     for name, values in draws.items():
         count, reason = len(set(resampling.patient_of_row[rests_on[name]])), _UNDEFINED.get(name, "")
@@ -118,6 +127,20 @@ def _ranking(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray) -> tup
     events, others = caught[:, -1], called[:, -1] - caught[:, -1]
     auc = (newly_false * (caught - newly_caught / 2)).sum(axis=1) / (events * others)
     return auc, (newly_caught * caught / np.maximum(called, 1)).sum(axis=1) / events
+
+
+def _auc_within(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """AUC over the pairs that share a fold.
+
+    Each fold has its own model and calibration. The pooled AUC also ranks one fold's risks against
+    another's, so a shift between folds moves it, most of all where the risks vary little within a fold.
+    """
+    ranked_right, pairs = np.zeros((2, len(weights)))
+    for rows in (folds == fold for fold in np.unique(folds)):
+        own_pairs = (weights @ (rows & positive)) * (weights @ (rows & ~positive))
+        ranked_right += own_pairs * np.nan_to_num(_ranking(weights[:, rows], positive[rows], risk[rows])[0])
+        pairs += own_pairs
+    return ranked_right / pairs
 
 
 def calibration_slope(labels: ArrayLike, risks: ArrayLike, resampling: Resampling) -> Estimate:
@@ -152,6 +175,5 @@ def calibration_slope(labels: ArrayLike, risks: ArrayLike, resampling: Resamplin
 def net_benefit(labels: ArrayLike, risks: ArrayLike, thresholds: np.ndarray) -> np.ndarray:
     """The decision curve: (true positives - false positives · t / (1 - t)) / forecasts, at each risk t."""
     positive, called = np.asarray(labels) == 1, np.asarray(risks) >= thresholds[:, None]
-    return (called & positive).mean(axis=1) - (called & ~positive).mean(axis=1) * thresholds / (
-        1 - thresholds
-    )
+    odds = thresholds / (1 - thresholds)
+    return (called & positive).mean(axis=1) - (called & ~positive).mean(axis=1) * odds

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from retinacast.console import say
-from retinacast.data.tables.table import counted
 from retinacast.experiments.evaluation import figures
 from retinacast.experiments.evaluation.forecast_metrics import TITLES
 from retinacast.experiments.evaluation.forecast_results import forecast_results, negative_now
 from retinacast.experiments.evaluation.forecast_rows import MODEL, Backtest, Row
+from retinacast.experiments.evaluation.forecast_summary import print_summary
 from retinacast.experiments.evaluation.held_out import HeldOut
-from retinacast.experiments.evaluation.intervals import Estimate
-from retinacast.experiments.evaluation.outputs import REPORT, print_heading, write_results
+from retinacast.experiments.evaluation.outputs import REPORT, write_results
 from retinacast.experiments.evaluation.pages import render
 from retinacast.settings import ForecasterSettings
 
@@ -45,7 +44,7 @@ def report_forecasts(
         auc_curve=figures.training(histories, {"val_auc": "Validation"}, "AUC"),
     )
     write_results(out, held_out, metrics, [row.for_csv(by, held_out.seen) for row in rows], page)
-    _print_summary(metrics)
+    print_summary(metrics)
     say(f"\nReport: {out / REPORT}")
     return metrics
 
@@ -60,20 +59,3 @@ def _curves(rows: Sequence[Row], section: Mapping[str, Any]) -> dict[str, str]:
     risks = figures.Risks(labels, by_name, [row.outcome.eye.patient_id for row in rows])
     drawings = (figures.roc, figures.precision_recall, figures.calibration, figures.decision)
     return {draw.__name__: draw(risks) for draw in drawings}
-
-
-def _print_summary(metrics: Mapping[str, Any]) -> None:
-    print_heading(metrics)
-    for key, title in (("negative_now", "Eyes negative now"), ("all", "All eyes")):
-        section = metrics[key]
-        counts = section["counts"]
-        say(
-            f"\n{title}: {counted(counts['forecasts'], 'forecast')} for {counted(counts['patients'], 'patient')}, "
-            f"{counts['events']} with a positive outcome"
-        )
-        if counts["forecasts"]:
-            shown = ("auc", "sensitivity", "specificity")
-            say("  " + "; ".join(f"{TITLES[name]} {Estimate(**section['scores'][name])}" for name in shown))
-            say(f"  {section['verdict']['sentence']}")
-            if fair := section.get("verdict_on_equal_inputs"):
-                say(f"  That control has inputs that the model lacks. Leaving those out: {fair['sentence']}")

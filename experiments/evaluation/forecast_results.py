@@ -1,23 +1,16 @@
 """From a forecaster's rows to the contents of metrics.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from retinacast.data.covariates import absent_covariates
-from retinacast.data.tables.table import counted
 from retinacast.experiments.evaluation import forecast_controls, subgroups
-from retinacast.experiments.evaluation.forecast_metrics import (
-    TITLES,
-    ForecastScores,
-    calibration_slope,
-    score_forecasts,
-)
+from retinacast.experiments.evaluation.forecast_comparison import compare, count_rows, score_rows
 from retinacast.experiments.evaluation.forecast_rows import MODEL, Backtest, Row, exclusions
 from retinacast.experiments.evaluation.held_out import HeldOut
-from retinacast.experiments.evaluation.intervals import Estimate, Resampling
-from retinacast.experiments.evaluation.verdict import FEWEST_PATIENTS, Rival, judge
+from retinacast.experiments.evaluation.intervals import Resampling
 from retinacast.settings import ForecasterSettings
 
 
@@ -41,7 +34,7 @@ def forecast_results(
     }
 
     def section(some: Sequence[Row], threshold: str) -> dict[str, Any]:
-        return _compare(some, threshold, titles, better_informed)
+        return compare(some, threshold, titles, better_informed)
 
     everyone = section(rows, "threshold")
     return {
@@ -70,76 +63,11 @@ def forecast_results(
     }
 
 
-def _compare(
-    rows: Sequence[Row], threshold: str, titles: Mapping[str, str], better_informed: set[str]
-) -> dict[str, Any]:
-    """The model beside each control that answered every row."""
-    result = {
-        "counts": _counts(rows),
-        "thresholds": sorted({getattr(r.calls[MODEL], threshold) for r in rows}),
-    }
-    if not rows:
-        nothing = Estimate(None, note="there is no such forecast")
-        scores = {
-            name: nothing.as_json() for name in (*TITLES, "mean_risk", "observed_rate", "calibration_slope")
-        }
-        return result | {"scores": scores, "controls": {}, "verdict": judge("AUC", nothing, {})}
-
-    resampling = Resampling([row.outcome.eye.patient_id for row in rows])
-    model = _score(rows, MODEL, threshold, resampling)
-    names = [name for name in titles if all(name in row.calls for row in rows)]
-    controls = {name: _score(rows, name, threshold, resampling) for name in names}
-    rivals = {
-        name: Rival(titles[name], its["auc"], model.minus(its, "auc")) for name, its in controls.items()
-    }
-    fewest = min(
-        len({r.outcome.eye.patient_id for r in rows if r.outcome.label == label}) for label in (0, 1)
-    )
-    too_few = (
-        f"the rarer outcome occurs in only {counted(fewest, 'patient')}" if fewest < FEWEST_PATIENTS else ""
-    )
-    slope = calibration_slope([r.outcome.label for r in rows], [r.outcome.risk for r in rows], resampling)
-    result |= {
-        "scores": model.as_json() | {"calibration_slope": slope.as_json()},
-        "controls": {
-            name: {
-                "title": titles[name],
-                "knows_more_than_model": name in better_informed,
-                "scores": its.as_json(),
-                "model_minus_control": {metric: model.minus(its, metric).as_json() for metric in TITLES},
-            }
-            for name, its in controls.items()
-        },
-        "verdict": (verdict := judge("AUC", model["auc"], rivals, too_few)),
-    }
-    if verdict["best_control"] in better_informed:
-        equals = {name: rival for name, rival in rivals.items() if name not in better_informed}
-        result["verdict_on_equal_inputs"] = judge("AUC", model["auc"], equals, too_few)
-    return result
-
-
-def _score(rows: Sequence[Row], name: str, threshold: str, resampling: Resampling) -> ForecastScores:
-    calls, labels = [row.calls[name] for row in rows], [row.outcome.label for row in rows]
-    return score_forecasts(
-        labels, [c.risk for c in calls], resampling, [getattr(c, threshold) for c in calls]
-    )
-
-
-def _counts(rows: Sequence[Row]) -> dict[str, int]:
-    outcomes = [row.outcome for row in rows]
-    return {
-        "patients": len({outcome.eye.patient_id for outcome in outcomes}),
-        "eyes": len({(outcome.eye.patient_id, outcome.eye.eye) for outcome in outcomes}),
-        "forecasts": len(outcomes),
-        "events": sum(outcome.label for outcome in outcomes),
-    }
-
-
 def _groups(rows: Sequence[Row], groups: subgroups.Groups) -> dict[str, Any]:
     def alone(some: Sequence[Row], threshold: str) -> dict[str, Any]:
         patients = [row.outcome.eye.patient_id for row in some]
-        scores = _score(some, MODEL, threshold, Resampling(patients)).as_json() if some else {}
-        return {"counts": _counts(some), "scores": scores}
+        scores = score_rows(some, MODEL, threshold, Resampling(patients)).as_json() if some else {}
+        return {"counts": count_rows(some), "scores": scores}
 
     members = {name: [rows[index] for index in np.flatnonzero(mask)] for name, mask in groups.items()}
     return {

@@ -1,7 +1,7 @@
 """A forecaster's forecasts as rows, each beside its outcome and the controls' answers."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retinacast.data.records import EyeHistory
@@ -25,11 +25,15 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """`calls` has the model's under MODEL, and each control's under its name."""
+    """`calls` has the model's under MODEL, and each control's under its name.
+
+    `risk_labels_withheld` is the same model's risk when told no label, if it was trained for that too.
+    """
 
     outcome: "Outcome"
     calls: Mapping[str, Call]
     fold: int | None = None
+    risk_labels_withheld: float | None = None
 
     @property
     def history_visits(self) -> int:
@@ -46,7 +50,7 @@ class Row:
         )
 
     def for_csv(self, by: Sequence[str], seen: Collection[str]) -> dict[str, Any]:
-        outcome, call = self.outcome, self.calls[MODEL]
+        outcome, call, withheld = self.outcome, self.calls[MODEL], self.risk_labels_withheld
         visit = outcome.eye.visits[outcome.visit]
         cells = {
             "patient_id": outcome.eye.patient_id,
@@ -58,6 +62,7 @@ class Row:
             "current_label": outcome.current_label,
             "label": outcome.label,
             **call._asdict(),
+            **({} if withheld is None else {"risk_labels_withheld": withheld}),
             **{f"control_{name}": other.risk for name, other in self.calls.items() if name != MODEL},
             **({"fold": self.fold} if self.fold else {}),
             **({"seen_in_training": int(outcome.eye.patient_id in seen)} if seen else {}),
@@ -97,6 +102,9 @@ def backtest(
 
     outcomes = forecaster.backtest(eyes)
     rows, unavailable = rows_of(outcomes, forecaster.facts.get("controls")) if outcomes else ([], {})
+    if forecaster.settings.use_labels and forecaster.settings.hide_labels:
+        withheld = forecaster.backtest(eyes, graded=False)
+        rows = [replace(row, risk_labels_withheld=o.risk) for row, o in zip(rows, withheld, strict=True)]
     paper_rows, _ = rows_of(forecaster.backtest(eyes, paper_protocol=True), None)
     return Backtest(rows, paper_rows, unavailable, forecaster.facts, history)
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from retinacast.data.simulation import is_simulated
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
 from retinacast.experiments.evaluation.pages import Provenance
 from retinacast.runs import Run
-from retinacast.runs.provenance import Record, fingerprint, read_for, split_key
+from retinacast.runs.provenance import Record, fingerprint, is_simulated, read_for, split_key
 from retinacast.settings import Settings
 
 
@@ -63,9 +62,10 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
     seen = frozenset(record.patient_id or record.name for record in met)
     warning = (
         f"This table has {counted(len(seen), 'patient')} seen in training or validation, going by their ids "
-        f"({some(sorted(seen))}). They are scored too, so if they are the same people, the scores are too good."
+        f"({some(sorted(seen))}). "
+        "They are scored too. If they are the same people, the scores are too good."
     )
-    provenance = Provenance.of_run(run, _name_of(table), is_simulated(records))
+    provenance = Provenance.of_run(run, _name_of(table), is_simulated(table))
     description = "Scored on the whole of a table other than the one trained on."
     return HeldOut(
         records, provenance, "other_table", description, seen, (warning,) if seen else (), None, reading
@@ -75,12 +75,12 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
 def whole_table(table: Path, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
     """Every record of a table, for cross-validation."""
     reading = read_for(settings, table, options)
-    provenance = Provenance.of(settings, _name_of(table), is_simulated(reading.records))
+    provenance = Provenance.of(settings, _name_of(table), is_simulated(table))
     return replace(for_folds(reading.records, provenance, folds), reading=reading)
 
 
 def for_folds(records: Sequence[Record], provenance: Provenance, folds: int) -> HeldOut:
-    description = f"Cross-validated in {folds} folds by patient: each forecast comes from a model that never saw that patient."
+    description = f"Cross-validated in {folds} folds by patient: no model forecasts a patient that it saw."
     return HeldOut(records, provenance, "cross_validation", description)
 
 

@@ -4,6 +4,7 @@ A patient's two eyes and many visits are not independent, so a resample draws wh
 a weight for each row: the number of times that the row's patient was drawn.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,10 +47,7 @@ class Resampling:
     def __init__(self, patients: Sequence[str], resamples: int = RESAMPLES, seed: int = 0) -> None:
         names, self.patient_of_row = np.unique(np.asarray(patients, dtype=str), return_inverse=True)
         self.patients = len(names)
-        rng = np.random.default_rng(seed)
-        self._draws = np.ones((1 + (resamples if self.patients > 1 else 0), self.patients), np.uint8)
-        for draw in self._draws[1:]:
-            draw[:] = np.bincount(rng.integers(self.patients, size=self.patients), minlength=self.patients)
+        self._draws = _times_drawn(self.patients, resamples if self.patients > 1 else 0, seed)
 
     def apply(self, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`statistic` maps weights (k, rows) to (k, ...). Entry 0 of the result is for the data as it is."""
@@ -65,6 +63,16 @@ class Resampling:
     def means(self, values: np.ndarray) -> np.ndarray:
         """Means of `values` (rows,) over each resample."""
         return self.apply(lambda weights: weights @ values / weights.sum(axis=1))
+
+
+@functools.lru_cache(maxsize=8)
+def _times_drawn(patients: int, resamples: int, seed: int) -> np.ndarray:
+    """(1 + resamples, patients). The first row has everybody once."""
+    rng = np.random.default_rng(seed)
+    draws = np.ones((1 + resamples, patients), np.uint8)
+    for draw in draws[1:]:
+        draw[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)
+    return draws
 
 
 def summarise(draws: np.ndarray, undefined: str = "") -> Estimate:

@@ -48,6 +48,4 @@ def print_heading(metrics: Mapping[str, Any]) -> None:
     say(f"\n{metrics['model']}, {metrics['preset']} preset, image encoder {metrics['encoder']}, on {data}.")
     say(metrics["description"])
     if metrics["sees_future"]:
-        say(
-            "This model sees the future: it reads the photograph that it forecasts, so these are not forecasts."
-        )
+        say("This model sees the future: it reads the photograph that it forecasts. These are not forecasts.")

@@ -34,7 +34,8 @@ def judge(metric: str, score: Estimate, rivals: Mapping[str, Rival], too_few: st
     figures = f"{metric} {score.value:.3f} against {best.score.value:.3f} for “{best.title}”"
     if too_few or best.lead.high is None:
         outcome = "undefined"
-        sentence = f"The model is not shown to be better than its controls, as {too_few or best.lead.note}: {figures}."
+        reason = too_few or "the difference has no interval"
+        sentence = f"The model is not shown to be better than its controls, as {reason}: {figures}."
     else:
         figures += f", a difference of {best.lead:+.3f}"
         if not unbeaten:
