@@ -48,10 +48,18 @@ def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
 
 def from_features(model: keras.Model) -> keras.Model:
     """The rest of a forecaster, sharing its weights. It takes `features` in place of `images`."""
-    inputs = {name: tensor for name, tensor in model.input.items() if name != "images"}
-    features = model.get_layer("image_embedding").output
-    features.name = "features"
-    return keras.Model({**inputs, "features": features}, model.output)
+    embedding = model.get_layer("image_embedding")
+    tensors = {**model.input, "images": embedding.output}
+    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in tensors.items()}
+
+    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
+        return args[0] if layer is embedding else layer(*args, **kwargs)
+
+    # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
+    twin = keras.models.clone_model(model, dict(inputs), clone_function=lambda same: same, call_function=call)
+    inputs["features"] = inputs.pop("images")
+    inputs["features"].name = "features"
+    return keras.Model(inputs, twin.output)
 
 
 def _inputs(settings: ForecasterSettings) -> dict[str, Any]:
