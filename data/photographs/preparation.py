@@ -28,8 +28,8 @@ _CACHE = "views"
 class Prepared:
     """A photograph whose view is in the cache.
 
-    `key` changes with the content, view, size, user's disc and method. `width`, `height` and `window`
-    (the part that the view shows) are in the upright original's pixels.
+    `key` is a digest of the view's pixels, so whatever is cached under it can't go stale. `width`,
+    `height` and `window` (the part that the view shows) are in the upright original's pixels.
     """
 
     photograph: Photograph
@@ -40,6 +40,7 @@ class Prepared:
     width: int
     height: int
     window: Window
+    cache_key: str
 
     @property
     def disc(self) -> tuple[float, float] | None:
@@ -48,10 +49,10 @@ class Prepared:
 
     def pixels(self) -> np.ndarray:
         """The view, uint8 (size, size, 3). It is drawn again if its cache entry is gone or damaged."""
-        entry = ArrayCache(_CACHE).get(self.key)
+        entry = ArrayCache(_CACHE).get(self.cache_key)
         if entry is None or "pixels" not in entry:
             key, entry = _entry(self.photograph, self.view, self.size)
-            if key != self.key:
+            if key != self.cache_key:
                 raise _refusal(self.photograph, "changed while it was in use")
         return entry["pixels"]
 
@@ -63,7 +64,8 @@ def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int
         key, entry = _entry(photograph, view, size)
         width, height, *window = entry["geometry"].tolist()
         flags = tuple(entry["flags"].tolist())
-        return Prepared(photograph, view, size, key, flags, int(width), int(height), Window(*window))
+        digest = hashlib.sha256(entry["pixels"].tobytes()).hexdigest()
+        return Prepared(photograph, view, size, digest, flags, int(width), int(height), Window(*window), key)
 
     return map_in_parallel(prepare, photographs, "Preparing photographs")
 
