@@ -58,8 +58,10 @@ class PrefixBiLSTM(keras.layers.Layer):
         self.embedding = keras.layers.Embedding(self.vocabulary_size, self.word_width)
         self.word_gates = keras.layers.Dense(gates, use_bias=False)
         self.context_gates = keras.layers.Dense(gates)
-        self.forward_pass = keras.layers.RNN(_GateCell(self.forward_units), return_sequences=True)
-        self.backward_cell = _GateCell(self.backward_units)
+        self.forward_pass = keras.layers.RNN(
+            _GateCell(self.forward_units, name="forward_cell"), return_sequences=True
+        )
+        self.backward_cell = _GateCell(self.backward_units, name="backward_cell")
         self.embedding.build(words_shape)
         self.word_gates.build((*words_shape, self.word_width))
         self.context_gates.build(context_shape)

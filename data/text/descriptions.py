@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from retinacast.data.records import CaptionExample
 from retinacast.data.text.slots import fill_slots, mark_slots
-from retinacast.data.text.words import as_sentence, join_words, split_words, tidy
+from retinacast.data.text.words import PUNCTUATION, SENTENCE_ENDS, as_sentence, join_words, split_words, tidy
 from retinacast.settings import CaptionerSettings
 
 
@@ -22,3 +22,11 @@ def write_description(words: Sequence[str], example: CaptionExample, settings: C
         text = mark_slots(text, trust_sides=False)
         text = fill_slots(text, example.age, example.sex, example.eye)
     return as_sentence(text)
+
+
+def whole_clauses(words: Sequence[str]) -> Sequence[str]:
+    """An unfinished text up to its last full stop, or failing that its last comma."""
+    for marks in (SENTENCE_ENDS, PUNCTUATION):
+        if ends := [place for place, word in enumerate(words) if place and word in marks]:
+            return words[: ends[-1]]
+    return words

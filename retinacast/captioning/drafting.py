@@ -1,0 +1,97 @@
+"""From a saved run and a photograph, or a table of them, to captions."""
+
+from pathlib import Path
+from typing import Any
+
+from retinacast.captioning.results import Caption, write_captions
+from retinacast.data.photographs.inspection import inspect_photographs
+from retinacast.data.photographs.reading import SUFFIXES
+from retinacast.data.records import CaptionExample, Photograph
+from retinacast.data.sources import read_captions
+from retinacast.data.tables import cells, limits
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+from retinacast.files import refuse_to_replace
+from retinacast.runs import Run
+from retinacast.settings import CaptionerSettings
+
+MAX_BEAMS = 100
+
+
+def caption(
+    run: Run | Path | str,
+    source: Path | str,
+    out: Path | str | None = None,
+    *,
+    keywords: str | None = None,
+    age: int | str | None = None,
+    sex: str | None = None,
+    eye: str | None = None,
+    beams: int = 3,
+    options: TableOptions | None = None,
+) -> list[Caption]:
+    """A draft description of one photograph, or of each row of a caption table, written to `out` if given.
+
+    `keywords`, `age`, `sex` and `eye` are for one photograph; a table has columns for them. The model never
+    guesses the last three: where they are not given, the text has a blank such as "[age]".
+    """
+    run = run if isinstance(run, Run) else Run.open(run)
+    if not isinstance(run.settings, CaptionerSettings):
+        raise InputError(f"{run.folder} holds a forecaster. Use `retinacast forecast` with it.")
+    check_beams(beams)
+    source, out = Path(source), None if out is None else Path(out)
+    if out:
+        refuse_to_replace(out, source)
+    record = {"keywords": keywords, "age": age, "sex": sex, "eye": eye}
+    given = {name: str(value).strip() for name, value in record.items() if value is not None}
+
+    if _is_photograph(source):
+        if options not in (None, TableOptions()):
+            raise InputError(f"{source} is a photograph, so the options for reading a table do not apply.")
+        examples = [_example(source, given)]
+    elif given and source.exists():
+        raise InputError(
+            f"--{next(iter(given))} is for one photograph, and {source} is not one. "
+            "A table gives keywords, age, sex and eye in columns of those names."
+        )
+    else:
+        reading = read_captions(source, options, need_descriptions=False)
+        reading.announce(out and out.with_name(f"{out.stem}.skipped.csv"))
+        examples = list(reading.records)
+
+    from retinacast.captioning.captioner import Captioner  # A mistake above should not wait for TensorFlow.
+
+    captions = Captioner.from_run(run).describe(examples, beams)
+    if out:
+        write_captions(out, captions)
+    return captions
+
+
+def check_beams(beams: int) -> None:
+    if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
+        raise InputError(f"--beams takes a whole number from 1 to {MAX_BEAMS}, but got {beams!r}.")
+
+
+def _is_photograph(path: Path) -> bool:
+    """By its suffix, or else by its content, since DICOM files often have no suffix."""
+    return path.is_file() and (path.suffix.lower() in SUFFIXES or not inspect_photographs([path])[0].problem)
+
+
+def _example(path: Path, given: dict[str, str]) -> CaptionExample:
+    if problem := inspect_photographs([path])[0].problem:
+        raise InputError(f"{path} {problem}.")
+    keywords = given.get("keywords", "")
+    if len(keywords) > limits.MAX_KEYWORD_CHARACTERS:
+        raise InputError(f"--keywords takes at most {limits.MAX_KEYWORD_CHARACTERS:,} characters.")
+    readers = {
+        "age": (cells.age, "years, from 0 to 125"),
+        "sex": (cells.sex, "female or male"),
+        "eye": (cells.eye_if_any, "OD or OS (or right or left)"),
+    }
+    record: dict[str, Any] = {}
+    for name, (read, expected) in readers.items():
+        try:
+            record[name] = read(given.get(name, ""))
+        except cells.CellError:
+            raise InputError(f"--{name} takes {expected}, but got '{given[name]}'.") from None
+    return CaptionExample(Photograph(path), keywords, **record)

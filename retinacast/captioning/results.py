@@ -1,0 +1,36 @@
+"""What a captioner returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from retinacast.files import write_csv
+
+
+@dataclass(frozen=True)
+class Caption:
+    """A draft description of one photograph.
+
+    `confidence` is the geometric mean of the probabilities that the model gave its words. It ranks a model's
+    captions, and is not the chance that one is right. `flags` give reasons to read it with more care.
+    """
+
+    image: str
+    keywords: str
+    text: str
+    confidence: float
+    flags: tuple[str, ...] = ()
+
+
+def write_captions(path: Path, captions: Sequence[Caption]) -> None:
+    rows = (
+        {
+            "image": caption.image,
+            "caption": caption.text,
+            "confidence": round(caption.confidence, 4),
+            "keywords": caption.keywords,
+            "flags": "; ".join(caption.flags),
+        }
+        for caption in captions
+    )
+    write_csv(path, ("image", "caption", "confidence", "keywords", "flags"), rows)

@@ -1,0 +1,55 @@
+"""`retinacast caption`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from retinacast.cli.table_options import with_table_options
+from retinacast.console import print_table, remark, say
+from retinacast.data.tables.options import TableOptions
+
+_ROWS_SHOWN = 5
+
+
+def _for_one(placeholder: str, text: str) -> Any:
+    return typer.Option(metavar=placeholder, help=text, rich_help_panel="For one photograph")
+
+
+@with_table_options
+def caption(
+    run: Annotated[Path, typer.Argument(help="A run folder from `train --model captioner`.")],
+    source: Annotated[
+        Path, typer.Argument(help="A photograph, or a caption table. It needs no descriptions.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV file to write. Without it, every caption is printed.")
+    ] = None,
+    beams: Annotated[int, typer.Option(help="Beams of the search. 1 is greedy.")] = 3,
+    keywords: Annotated[str | None, _for_one("TEXT", "Such as 'drusen, macula'.")] = None,
+    age: Annotated[str | None, _for_one("YEARS", "Fills the blank for the patient's age.")] = None,
+    sex: Annotated[str | None, _for_one("female|male", "Fills the blank for the patient's sex.")] = None,
+    eye: Annotated[str | None, _for_one("OD|OS", "Fills the blank for the side.")] = None,
+    *,
+    options: TableOptions,
+) -> None:
+    """Draft a description from a photograph and its keywords."""
+    from retinacast import captioning
+
+    captions = captioning.caption(
+        run, source, out, keywords=keywords, age=age, sex=sex, eye=eye, beams=beams, options=options
+    )
+    if len(captions) == 1:
+        (only,) = captions
+        say(only.text)
+        remark(f"Confidence {only.confidence:.2f}." + "".join(f"\nFlag: {flag}" for flag in only.flags))
+    else:
+        shown = captions if out is None else captions[:_ROWS_SHOWN]
+        print_table(
+            "Draft descriptions" if len(shown) == len(captions) else "The first draft descriptions",
+            ("image", "caption", "confidence", "flags"),
+            ((row.image, row.text, f"{row.confidence:.2f}", "; ".join(row.flags)) for row in shown),
+        )
+    if out is not None:
+        flagged = sum(bool(row.flags) for row in captions)
+        say(f"\nWrote {out}. Captions: {len(captions)}; with flags: {flagged}.")
