@@ -19,9 +19,7 @@ def print_summary(metrics: Mapping[str, Any]) -> None:
     }
     if WITHIN_FOLDS in metrics:
         _print_scores("AUC (95% interval), pooled over folds", "auc", sections)
-        _print_scores(
-            "AUC within folds, which their separate calibrations can't move", WITHIN_FOLDS, sections
-        )
+        _print_scores("AUC within folds, as each has its own model and calibration", WITHIN_FOLDS, sections)
     else:
         _print_scores("AUC (95% interval)", "auc", sections)
     if any(control["knows_more_than_model"] for control in metrics["all"]["controls"].values()):

@@ -132,3 +132,9 @@ def test_the_calibration_slope_is_that_of_an_unpenalised_regression():
 def test_net_benefit_worked_by_hand():
     benefit = net_benefit([1, 1, 0, 0], [0.9, 0.3, 0.6, 0.1], np.array([0.2, 0.5]))
     assert benefit == pytest.approx([2 / 4 - 1 / 4 * 0.25, 1 / 4 - 1 / 4])
+
+
+def test_a_shift_between_folds_moves_the_pooled_auc_and_not_the_one_within_folds():
+    labels, risks, folds = [0, 1, 1, 0, 0, 1, 0], [0.1, 0.2, 0.3, 0.6, 0.7, 0.8, 0.9], [1, 1, 1, 2, 2, 2, 3]
+    scores = score_forecasts(labels, risks, list("abcdefg"), folds=folds)
+    assert (scores["auc"].value, scores["auc_within_folds"].value) == pytest.approx((5 / 12, 1))
