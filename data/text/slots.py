@@ -121,8 +121,8 @@ def fill_slots(text: str, age: int | None, sex: str | None, eye: str | None) -> 
         values["sex"] = sex
         if age is not None and age < ADULT_YEARS:
             values["person"] = "girl" if sex == "female" else "boy"
-    article = "an" if age is not None and (str(age).startswith("8") or age in (11, 18)) else "a"
-    text = re.sub(r"\ban? (?=\{age\})", f"{article} ", text)
+    vowel = age is not None and (str(age).startswith("8") or age in (11, 18))
+    text = re.sub(r"\b([Aa])n? (?=\{age\})", r"\1n " if vowel else r"\1 ", text)
     return re.sub(r"\{([a-z_]+)\}", lambda found: values[found[1]], text)
 
 

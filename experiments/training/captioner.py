@@ -41,7 +41,7 @@ class WordCrossEntropy(keras.losses.Loss):
 def train_captioner(
     examples: Sequence[CaptionExample], settings: CaptionerSettings, checkpoint: Path | None = None
 ) -> Trained:
-    """Fit on the training examples, which alone give the vocabulary; choose the epoch on the validation ones."""
+    """Fit on the training examples, which alone give the vocabulary. Validation chooses the epoch."""
     train, validation = (_with_words(examples, split, settings) for split in ("train", "validation"))
     settings = _without_idle_encoder(train, settings)
     captioner = _untrained(train, settings)

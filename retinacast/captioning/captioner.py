@@ -46,7 +46,7 @@ class Captioner:
         return cls(run.model, settings, Lexicon.from_files(run.file, settings))
 
     def describe(self, examples: Sequence[CaptionExample], beams: int = 3) -> list[Caption]:
-        """A caption for each example, from its photograph, keywords and record. Its description is not read."""
+        """A caption for each example, from its photograph, keywords and record alone."""
         check_beams(beams)
         if not examples:
             return []
