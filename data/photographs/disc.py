@@ -13,12 +13,17 @@ import numpy as np
 from retinacast.data.photographs.field import Field
 from retinacast.data.photographs.views import Window, draw_square
 
+Pair = tuple[np.ndarray, np.ndarray]
+
 # The field is searched at a scale where a disc's radius is about 8 pixels, and vessels are just visible.
 _SEARCH_SIZE = 128
-_CUE_WEIGHTS = (1.0, 0.5, 1.0)
+# Fitted on the tuning half of IDRiD and GRAPE (experiments/disc_accuracy.py), and rounded.
+_CUE_WEIGHTS = {"patch": 2.0, "light": 1.6, "edge": 1.8, "vessels": 0.7, "spokes": 0.7, "arcades": 1.6}
 # The neighbourhood is then drawn again with a disc's radius at 12 pixels, to centre on the disc's edge.
 _CLOSE_SIZE = 60
 _CLOSE_RADIUS = 12
+# The cost of moving by one disc radius in that second step.
+_PULL = 0.15
 
 
 def find_disc(pixels: np.ndarray, field: Field) -> tuple[float, float]:
@@ -32,7 +37,7 @@ def find_disc(pixels: np.ndarray, field: Field) -> tuple[float, float]:
 def _search(pixels: np.ndarray, field: Field) -> tuple[float, float]:
     window = Window(field.x, field.y, field.radius)
     cues, lit = _cues(*_log_channels(pixels, field, window, _SEARCH_SIZE))
-    score = sum(weight * cue for weight, cue in zip(_CUE_WEIGHTS, cues, strict=True))
+    score = sum(_CUE_WEIGHTS[name] * cue / (cue[lit].std() + 1e-9) for name, cue in cues.items())
     return _peak(np.where(lit, score, -1e3), window)
 
 
@@ -40,9 +45,7 @@ def _log_channels(
     pixels: np.ndarray, field: Field, window: Window, size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Log red and log green in the window, continued smoothly beyond the field, and the field's mask."""
-    outline = cv2.transform(field.outline[None], window.to_square(size))
-    lit = cv2.fillConvexPoly(np.zeros((size, size), np.uint8), np.rint(outline).astype(np.int32), 1)
-    lit = cv2.erode(lit, np.ones((5, 5), np.uint8), borderValue=0).astype(np.float32)
+    lit = field.mask(window, size, margin=2).astype(np.float32)
     weight = cv2.blur(lit, (11, 11)) + 1e-4
     channels = []
     for channel in cv2.split(draw_square(pixels, window, size).astype(np.float32))[:2]:
@@ -52,18 +55,15 @@ def _log_channels(
     return channels[0], channels[1], lit
 
 
-def _cues(red: np.ndarray, green: np.ndarray, lit: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Maps at half size of brightness, vessels and their convergence, each in standard deviations."""
+def _cues(red: np.ndarray, green: np.ndarray, lit: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Maps at half size that are high at a disc, and the mask of where to look."""
     closed = cv2.morphologyEx(green, cv2.MORPH_CLOSE, _round(5))
-    vessels = (closed - green) * lit
-    bright = _half((closed + cv2.morphologyEx(red, cv2.MORPH_CLOSE, _round(5))) * lit)
-    inside = _half(lit)
-
-    def local_mean(values: np.ndarray, sigma: float) -> np.ndarray:
-        return _blur(values, sigma) / (_blur(inside, sigma) + 1e-3)
-
-    brightness = local_mean(bright, 2) - local_mean(bright, 5)
-    density = _blur(_half(vessels), 3)
+    plain = closed + cv2.morphologyEx(red, cv2.MORPH_CLOSE, _round(5))
+    # The median keeps the gaps between exudates from passing for vessels.
+    vessels = np.maximum(np.minimum(closed, cv2.medianBlur(green, 5)) - green, 0) * lit
+    vessels /= vessels + 6 * vessels.sum() / (lit.sum() + 1) + 1e-6
+    inside, bright = _half(lit), _half(plain * lit)
+    near, far = (_blur(bright, sigma) / (_blur(inside, sigma) + 1e-3) for sigma in (2, 5))
 
     # The structure tensor gives each vessel's direction as (cos 2θ, sin 2θ), which votes along the vessel.
     dx, dy = cv2.Sobel(vessels, -1, 1, 0), cv2.Sobel(vessels, -1, 0, 1)
@@ -71,14 +71,18 @@ def _cues(red: np.ndarray, green: np.ndarray, lit: np.ndarray) -> tuple[list[np.
         _blur(_half(part), 1) for part in (dy * dy - dx * dx, -2 * dx * dy, dx * dx + dy * dy)
     )
     energy = np.sqrt(energy * (energy + energy.mean())) ** 0.75 + 1e-9
-    convergence = sum(
-        cv2.filter2D(part / energy, -1, kernel, borderType=cv2.BORDER_CONSTANT)
-        for part, kernel in zip((cosine, sine), _spokes(), strict=True)
-    )
+    directions = cosine / energy, sine / energy
+    slopes = _slopes(_half(plain), inside)
+    cues = {
+        "patch": near - far,
+        "light": near,
+        "edge": np.max([_votes(slopes, _ring(radius, 15)) for radius in (3.2, 4.4)], axis=0),
+        "vessels": _blur(_half(vessels), 3),
+        "spokes": _votes(directions, _spokes(3, 11, 37)),
+        "arcades": _votes(directions, _spokes(12, 20, 61)),
+    }
     mask = inside > 0.5
-    if not mask.any():
-        mask[:] = True
-    return [cue / (cue[mask].std() + 1e-9) for cue in (brightness, density, convergence)], mask
+    return cues, mask if mask.any() else ~mask
 
 
 def _centre_on_edge(pixels: np.ndarray, field: Field, x: float, y: float) -> tuple[float, float]:
@@ -86,19 +90,27 @@ def _centre_on_edge(pixels: np.ndarray, field: Field, x: float, y: float) -> tup
     window = Window(x, y, field.disc_radius * _CLOSE_SIZE / (2 * _CLOSE_RADIUS))
     red, green, lit = _log_channels(pixels, field, window, _CLOSE_SIZE)
     plain = _blur(cv2.morphologyEx(red + 0.5 * green, cv2.MORPH_CLOSE, _round(7)), 1)
-    dx, dy = cv2.Sobel(plain, -1, 1, 0) * lit, cv2.Sobel(plain, -1, 0, 1) * lit
-    # Softened, so that a complete faint edge counts for more than a short sharp one.
-    slope = cv2.magnitude(dx, dy)
-    slope += slope.mean() + 1e-9
-    dx, dy = _half(dx / slope), _half(dy / slope)
-    score = np.max(
-        [cv2.filter2D(dx, -1, across) + cv2.filter2D(dy, -1, down) for across, down in _rings()], axis=0
-    )
+    dx, dy = map(_half, _slopes(plain, lit))
+    rings = (_ring(share * _CLOSE_RADIUS / 2, 19) for share in (0.8, 1.0, 1.2))
+    score = np.max([cv2.filter2D(dx, -1, across) + cv2.filter2D(dy, -1, down) for across, down in rings], 0)
     distance = np.hypot(*_offsets(len(score))) / (_CLOSE_RADIUS / 2)
     return _peak(score - _PULL * distance**2, window)
 
 
-_PULL = 0.15
+def _slopes(values: np.ndarray, lit: np.ndarray) -> Pair:
+    """The gradient, softened so that a complete faint edge counts for more than a short sharp one."""
+    dx, dy = cv2.Sobel(values, -1, 1, 0) * lit, cv2.Sobel(values, -1, 0, 1) * lit
+    slope = cv2.magnitude(dx, dy)
+    slope += slope.mean() + 1e-9
+    return dx / slope, dy / slope
+
+
+def _votes(parts: Pair, kernels: Pair) -> np.ndarray:
+    first, second = (
+        cv2.filter2D(part, -1, kernel, borderType=cv2.BORDER_CONSTANT)
+        for part, kernel in zip(parts, kernels, strict=True)
+    )
+    return first + second
 
 
 def _peak(score: np.ndarray, window: Window) -> tuple[float, float]:
@@ -127,7 +139,7 @@ def _half(values: np.ndarray) -> np.ndarray:
     return cv2.resize(values, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
 
-def _offsets(size: int) -> tuple[np.ndarray, np.ndarray]:
+def _offsets(size: int) -> Pair:
     down, across = np.indices((size, size), dtype=np.float32) - (size - 1) / 2
     return across, down
 
@@ -138,18 +150,18 @@ def _round(size: int) -> np.ndarray:
 
 
 @cache
-def _spokes() -> tuple[np.ndarray, np.ndarray]:
-    """Kernels that add up the vessels which point at their centre, out to about four disc radii."""
-    across, down = _offsets(37)
+def _spokes(near: float, far: float, size: int) -> Pair:
+    """Kernels that add up the vessels which point at their centre, from between `near` and `far`."""
+    across, down = _offsets(size)
     radius, angle = np.hypot(across, down), np.arctan2(down, across)
-    weight = np.exp(-((radius / 11) ** 2)) * (1 - np.exp(-((radius / 3) ** 2)))
+    weight = np.exp(-((radius / far) ** 2)) * (1 - np.exp(-((radius / near) ** 2)))
     return weight * np.cos(2 * angle), weight * np.sin(2 * angle)
 
 
 @cache
-def _rings() -> list[tuple[np.ndarray, np.ndarray]]:
-    """Kernels that average the inward gradient round circles of the sizes that discs have."""
-    across, down = _offsets(19)
-    radius = np.hypot(across, down) + 1e-6
-    rings = [np.exp(-((radius - share * _CLOSE_RADIUS / 2) ** 2)) for share in (0.8, 1.0, 1.2)]
-    return [(-across / radius * ring / ring.sum(), -down / radius * ring / ring.sum()) for ring in rings]
+def _ring(radius: float, size: int) -> Pair:
+    """Kernels that average the inward gradient round a circle."""
+    across, down = _offsets(size)
+    distance = np.hypot(across, down) + 1e-6
+    ring = np.exp(-((distance - radius) ** 2))
+    return -across / distance * ring / ring.sum(), -down / distance * ring / ring.sum()

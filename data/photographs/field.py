@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from retinacast.data.photographs.reading import reduced
+from retinacast.data.photographs.views import Window
 
 _WORKING_SIDE = 256
 # Shares of the typical brightness at which to look for the edge: surrounds are not always quite black.
@@ -19,7 +20,7 @@ _DISC_IN_CROP = 0.48
 class Field:
     """Centre and radius in the picture's pixels, and the lit region's convex `outline` (points, 2).
 
-    `roundness` is the share of the edge that lies on one circle.
+    It is round, a rectangle that is taken for a disc crop, or neither: an oval or a montage.
     """
 
     x: float
@@ -27,12 +28,18 @@ class Field:
     radius: float
     outline: np.ndarray
     is_crop: bool
-    roundness: float = 0.0
+    is_round: bool
 
     @property
     def disc_radius(self) -> float:
         """A typical disc's radius at this field's scale. It is not measured, so no cup can disturb it."""
         return self.radius * (_DISC_IN_CROP if self.is_crop else _DISC_IN_WHOLE)
+
+    def mask(self, window: Window, size: int, margin: int) -> np.ndarray:
+        """1 where the window, drawn at `size`, is lit and more than `margin` pixels from the rim."""
+        outline = np.rint(cv2.transform(self.outline[None], window.to_square(size))).astype(np.int32)
+        lit = cv2.fillConvexPoly(np.zeros((size, size), np.uint8), outline, 1)
+        return cv2.erode(lit, np.ones((2 * margin + 1,) * 2, np.uint8), borderValue=0)
 
 
 def find_field(pixels: np.ndarray) -> Field:
@@ -61,7 +68,7 @@ def find_field(pixels: np.ndarray) -> Field:
         radius = ((min(sides) if is_crop else np.ptp(hull, axis=0).max()) + 1) / 2
     x, y = (centre + 0.5) * scale - 0.5
     outline = (hull + 0.5) * scale - 0.5
-    return Field(float(x), float(y), float(radius * scale.max()), outline, is_crop, roundness)
+    return Field(float(x), float(y), float(radius * scale.max()), outline, is_crop, is_round)
 
 
 def _brightness(pixels: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from retinacast.data.photographs.field import Field, find_field
 from retinacast.data.photographs.inspection import METHOD_VERSION, PREVIEW_SIDE
 from retinacast.data.photographs.limits import Unreadable
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.quality import BLACK_FRAME, quality_flags
+from retinacast.data.photographs.quality import NOT_A_FUNDUS, quality_flags
 from retinacast.data.photographs.reading import Decoded, decode, read_content
 from retinacast.data.photographs.views import Window, draw_polar, draw_square, project_back
 from retinacast.data.records import Photograph
@@ -110,7 +110,7 @@ def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | Non
     field = find_field(picture.pixels)
     flags = quality_flags(picture.pixels, field)
     if view == "whole":
-        flags = tuple(flag for flag in flags if flag == BLACK_FRAME)
+        flags = tuple(flag for flag in flags if flag != NOT_A_FUNDUS)
     window = _window(picture, field, view, disc)
 
     side_needed = math.ceil(max(width, height) * min(1, size / (2 * window.reach)))

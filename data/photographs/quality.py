@@ -1,14 +1,51 @@
-"""Flags for pictures that can be read but are no use."""
+"""Flags for pictures that can be read but are no use. They catch gross mistakes, and grade no focus."""
 
+import cv2
 import numpy as np
 
 from retinacast.data.photographs.field import Field
+from retinacast.data.photographs.views import Window, draw_square
 
 BLACK_FRAME = "a black frame"
-NOT_A_FUNDUS = "not a fundus photograph"
+BLANK_FRAME = "a blank frame"
+NOT_A_FUNDUS = "does not look like a fundus"
+
+_SIZE = 64
+# Each limit lies just beyond the range of the real fundus photographs in docs/photographs.md.
+_MIN_CONTRAST = 0.02
+_MAX_ROUGHNESS = 0.07
+_MAX_GREY_ROUGHNESS = 0.06
+_MIN_RED_SHARE = 0.8
+_MIN_SATURATION = 0.45
 
 
 def quality_flags(pixels: np.ndarray, field: Field) -> tuple[str, ...]:
+    """Why an RGB picture looks unusable; empty if it does not."""
     if np.percentile(pixels[::4, ::4].max(axis=2), 98) < 12:
         return (BLACK_FRAME,)
-    return ()
+    window = Window(field.x, field.y, field.radius)
+    lit = field.mask(window, _SIZE, margin=3) > 0
+    if not lit.any():
+        return (NOT_A_FUNDUS,)
+    square = draw_square(pixels, window, _SIZE).astype(np.float32)
+    grey = square.mean(axis=2)
+    level = grey[lit].mean() + 1
+    if grey[lit].std() < _MIN_CONTRAST * level:
+        return (BLANK_FRAME,)
+
+    # At this scale a retina is smooth, where scans, text and everyday things are full of edges.
+    fine, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma)[lit] + 8 for sigma in (0.8, 2))
+    roughness = np.percentile(np.abs(np.log(fine / coarse)), 75)
+    colours = square[lit]
+    saturation = np.ptp(colours, axis=1).mean() / level
+    if field.is_round:
+        # A fundus camera's circle vouches for any colour: red-free, or behind a cataract.
+        plausible = roughness <= _MAX_ROUGHNESS
+    elif saturation < 0.02:
+        plausible = roughness <= _MAX_GREY_ROUGHNESS
+    else:
+        red_share = np.mean(colours[:, 0] > 1.15 * colours[:, 2] + 2)
+        plausible = (
+            roughness <= _MAX_ROUGHNESS and red_share >= _MIN_RED_SHARE and saturation >= _MIN_SATURATION
+        )
+    return () if plausible else (NOT_A_FUNDUS,)
