@@ -1,0 +1,86 @@
+"""The photographs that a user names: files, folders of them, and the image column of tables."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from retinacast.data.photographs.inspection import inspect_photographs
+from retinacast.data.photographs.reading import SUFFIXES
+from retinacast.data.records import Photograph
+from retinacast.data.sources import kind_of, read_captions, read_visits
+from retinacast.data.tables.dicom import is_dicom
+from retinacast.data.tables.image_paths import files_under
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading, SkippedRow
+from retinacast.data.tables.table import counted, some
+from retinacast.errors import InputError
+
+POLAR_SUFFIX = ".polar.png"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json")
+
+
+def list_photographs(sources: Sequence[Path], options: TableOptions) -> Reading[Photograph]:
+    """Each readable photograph once, in the order named. One `InputError` lists a source's problems."""
+    readings = [
+        _from_table(source, options)
+        if source.suffix.lower() in _TABLE_SUFFIXES and not source.is_dir()
+        else _from_files(source, options)
+        for source in sources
+    ]
+    photographs = {
+        replace(photograph, path=Path(os.path.abspath(photograph.path))): None  # noqa: PTH100 (keeps links)
+        for reading in readings
+        for photograph in reading.records
+    }
+    problems = [problem for reading in readings for problem in reading.problems]
+    skipped = [row for reading in readings for row in reading.skipped]
+    if not photographs:
+        problems += [row.reason for row in skipped]
+    name = some(map(str, sources))
+    if not photographs and not problems:
+        raise InputError(
+            f"There are no photographs in {name}." if sources else "Name at least one photograph."
+        )
+    return Reading(
+        tuple(photographs),
+        tuple(skipped),
+        tuple(note for reading in readings for note in reading.notes),
+        tuple(problems),
+        skippable=bool(photographs),
+        columns={"image": "image"},
+    ).require_no_problems(name)
+
+
+def _from_table(table: Path, options: TableOptions) -> Reading[Photograph]:
+    if kind_of(table, options) == "captions":
+        examples = read_captions(table, options, need_descriptions=False)
+        return Reading(tuple(each.photograph for each in examples.records), examples.skipped, examples.notes)
+    eyes = read_visits(table, options)
+    photographs = (visit.photograph for eye in eyes.records for visit in eye.visits if visit.photograph)
+    return Reading(tuple(photographs), eyes.skipped, eyes.notes)
+
+
+def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
+    paths, notes = [source], []
+    if source.is_dir():
+        wanted = {path: _is_photograph(path) for path in files_under(source)}
+        paths = [path for path in wanted if wanted[path]]
+        if others := [path.relative_to(source).as_posix() for path in wanted if not wanted[path]]:
+            notes.append(f"Passed over {counted(len(others), 'other file')} in {source}: {some(others)}.")
+    found = dict(zip(paths, inspect_photographs(paths), strict=True))
+    photographs = tuple(Photograph(path) for path in paths if not found[path].problem)
+    bad = [
+        SkippedRow(str(path), f"{path} {seen.problem}.", {"image": str(path)})
+        for path, seen in found.items()
+        if seen.problem
+    ]
+    if options.skip_bad_rows:
+        return Reading(photographs, tuple(bad), tuple(notes))
+    return Reading(photographs, notes=tuple(notes), problems=tuple(row.reason for row in bad))
+
+
+def _is_photograph(path: Path) -> bool:
+    if path.name.endswith(POLAR_SUFFIX) or path.name.upper() == "DICOMDIR":
+        return False
+    return path.suffix.lower() in SUFFIXES or is_dicom(path)
