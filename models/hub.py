@@ -15,7 +15,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from retinacast.errors import DownloadError, InputError
 
-_PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 15
 
 
 def fetch_file(source: str, filename: str) -> Path:
@@ -43,7 +43,7 @@ def fetch_file(source: str, filename: str) -> Path:
     try:
         with _hub_warnings_hidden():
             # This asks once, where the download would go on retrying a dead network.
-            huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
+            huggingface_hub.get_hf_file_metadata(url, timeout=PATIENCE_SECONDS)
             return Path(huggingface_hub.hf_hub_download(source, filename))
     except (RepositoryNotFoundError, RemoteEntryNotFoundError) as error:
         raise DownloadError(

@@ -1,12 +1,15 @@
 """VGG16 and VGG19 (Simonyan and Zisserman, 2015) from keras.applications, up to the layer fc2."""
 
+import socket
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import keras
 
 from retinacast.errors import DownloadError, InputError
+from retinacast.models import hub
 
 _SIZE = 224
 _RGB_MEANS = (123.68, 116.779, 103.939)
@@ -48,7 +51,10 @@ def _classifier(architecture: str, weights: str | None) -> keras.Model:
                 f"does: {str(error).strip().partition(chr(10))[0]}"
             ) from error
     try:
-        with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.
+        with (
+            _limited_patience(),
+            redirect_stdout(sys.stderr),
+        ):  # Keras draws its progress bar on standard output.
             return application(weights="imagenet")
     except MemoryError:
         raise
@@ -58,3 +64,14 @@ def _classifier(architecture: str, weights: str | None) -> keras.Model:
             f"download {filename} elsewhere and give its path as the setting encoder_weights, or choose the "
             "encoder resnet18 or dinov2-small."
         ) from error
+
+
+@contextmanager
+def _limited_patience() -> Iterator[None]:
+    """Keras's download has no timeout, and would wait for ever behind a firewall that doesn't answer."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(hub.PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)

@@ -1,3 +1,4 @@
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -71,6 +72,16 @@ def test_a_failure_is_reported_after_one_request_and_without_warnings(local_hub,
         hub.fetch_file("some/model", "a.json")
     assert len(local_hub.requests) == 1
     assert not caplog.records
+
+
+@pytest.mark.usefixtures("local_hub")
+def test_a_server_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(hub, "PATIENCE_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        template = f"http://127.0.0.1:{silent.getsockname()[1]}/{{repo_id}}/{{revision}}/{{filename}}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        with pytest.raises(DownloadError, match=r"timed out.*when online"):
+            hub.fetch_file("some/model", "a.json")
 
 
 def test_a_damaged_weights_file_is_named(tmp_path):

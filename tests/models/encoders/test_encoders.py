@@ -1,3 +1,5 @@
+import socket
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -6,7 +8,7 @@ from retinacast.backend import keras, tf
 from retinacast.errors import DownloadError, InputError
 from retinacast.models.encoders import build_image_encoder
 
-# `fingerprint` of the features that timm 1.0.32 and transformers 5.27.1 (on torch 2.13.0) give `picture(112)`.
+# `fingerprint` of what timm 1.0.32 and transformers 5.27.1 (torch 2.13.0) give the first of `pictures(112)`.
 # fmt: off
 REFERENCE = {
     "resnet18": [
@@ -21,10 +23,12 @@ REFERENCE = {
 # fmt: on
 
 
-def picture(size):
+def pictures(size):
+    """Two, because oneDNN convolves a batch of one a hundred times more slowly."""
     rng = np.random.RandomState(0)
     squares = rng.uniform(0, 200, (1, 7, 7, 3)).repeat(size // 7, 1).repeat(size // 7, 2)
-    return (squares + rng.uniform(0, 55, squares.shape)).astype("float32")
+    first = (squares + rng.uniform(0, 55, squares.shape)).astype("float32")
+    return np.concatenate([first, 255 - first])
 
 
 def fingerprint(features):
@@ -40,7 +44,7 @@ def pretrained(request, downloaded):
 
 def test_features_match_the_reference_implementation_whatever_the_batch(pretrained):
     name, encoder = pretrained
-    features = encoder(np.concatenate([255 - picture(112), picture(112)]), training=True)
+    features = encoder(pictures(112)[::-1], training=True)
     np.testing.assert_allclose(fingerprint(features[1]), REFERENCE[name], atol=1e-3)
 
 
@@ -48,27 +52,27 @@ def test_it_reloads_frozen_in_safe_mode(pretrained, tmp_path):
     _, encoder = pretrained
     encoder.save(tmp_path / "encoder.keras")
     loaded = keras.saving.load_model(tmp_path / "encoder.keras", safe_mode=True)
-    np.testing.assert_array_equal(loaded(picture(112)), encoder(picture(112)))
+    np.testing.assert_array_equal(loaded(pictures(112)), encoder(pictures(112)))
     assert (loaded.name, loaded.trainable_weights) == ("image_encoder", [])
 
 
 def test_the_first_features_depend_on_every_place_in_the_feature_map(pretrained):
     name, encoder = pretrained
     both = keras.Model(encoder.input, [encoder.get_layer("feature_map").output, encoder.output])
-    images = tf.constant(picture(112))
+    images = tf.constant(pictures(112))
     with tf.GradientTape() as tape:
         tape.watch(images)
         feature_map, features = both(images)
         first = features[:, :10]
     gradient = tape.gradient(first, feature_map).numpy()
-    assert gradient.shape == {"resnet18": (1, 4, 4, 512), "dinov2-small": (1, 8, 8, 384)}[name]
+    assert gradient.shape == {"resnet18": (2, 4, 4, 512), "dinov2-small": (2, 8, 8, 384)}[name]
     assert np.abs(gradient).sum(-1).min() > 0
 
 
 def test_it_builds_untrained_without_a_download(monkeypatch):
     monkeypatch.delattr("retinacast.models.encoders.resnet.fetch_file")
-    features = build_image_encoder("resnet18", 35, None)(picture(35))
-    assert features.shape == (1, 512)
+    features = build_image_encoder("resnet18", 35, None)(pictures(35))
+    assert features.shape == (2, 512)
     assert np.std(features) > 0
 
 
@@ -109,16 +113,17 @@ def narrow_vgg(weights):
     return model
 
 
-def test_vgg_is_fc2_after_keras_own_preprocessing(tmp_path, monkeypatch):
-    monkeypatch.setattr(keras.applications, "VGG16", narrow_vgg)
+@pytest.mark.parametrize("name", ["vgg16", "vgg19"])
+def test_vgg_is_fc2_after_keras_own_preprocessing(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(keras.applications, name.upper(), narrow_vgg)
     classifier = narrow_vgg(None)
     classifier.save_weights(tmp_path / "vgg.weights.h5")
     to_fc2 = keras.Model(classifier.input, classifier.get_layer("fc2").output)
-    expected = to_fc2(keras.applications.vgg16.preprocess_input(picture(224)))
+    expected = to_fc2(keras.applications.vgg16.preprocess_input(pictures(224)))
 
-    build_image_encoder("vgg16", 224, str(tmp_path / "vgg.weights.h5")).save(tmp_path / "encoder.keras")
+    build_image_encoder(name, 224, str(tmp_path / "vgg.weights.h5")).save(tmp_path / "encoder.keras")
     encoder = keras.saving.load_model(tmp_path / "encoder.keras", safe_mode=True)
-    np.testing.assert_allclose(encoder(picture(224)), expected, atol=1e-3)
+    np.testing.assert_allclose(encoder(pictures(224)), expected, atol=1e-3)
     assert encoder.get_layer("feature_map").output.shape == (None, 7, 7, 2)
 
 
@@ -131,10 +136,14 @@ def test_vgg_names_a_weights_file_that_is_absent_or_damaged(tmp_path, monkeypatc
         build_image_encoder("vgg16", 224, str(tmp_path / "vgg.h5"))
 
 
-def test_vgg_offline_says_what_to_do(monkeypatch):
-    def offline(weights):
-        raise Exception("URL fetch failure")
-
-    monkeypatch.setattr(keras.applications, "VGG19", offline)
-    with pytest.raises(DownloadError, match=r"vgg19_weights.*encoder_weights"):
-        build_image_encoder("vgg19", 224)
+def test_vgg_gives_up_on_a_server_that_never_answers_and_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("retinacast.models.hub.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/vgg.h5"
+        monkeypatch.setattr(
+            keras.applications, "VGG19", lambda weights: keras.utils.get_file(origin=url, cache_dir=tmp_path)
+        )
+        with pytest.raises(DownloadError, match=r"timed out.*vgg19_weights.*encoder_weights"):
+            build_image_encoder("vgg19", 224)
+    assert socket.getdefaulttimeout() is None
