@@ -49,9 +49,13 @@ def kind_of_table(table: Table, options: TableOptions) -> Kind:
     return "captions" if "image" in names and not visit_like else "visits"
 
 
+def source_path(source: Path | str) -> Path:
+    return Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for Excel's "~$visits.xlsx".)
+
+
 def open_source(source: Path | str, options: TableOptions) -> Table:
     """The source as a table of text, before any cell is interpreted."""
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for Excel's "~$visits.xlsx".)
+    path = source_path(source)
     images = None if options.image_folder is None else Path(options.image_folder)
     try:
         if not (path.is_file() or path.is_dir()):

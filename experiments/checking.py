@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from retinacast.data.records import SPLITS, CaptionExample, EyeHistory
-from retinacast.data.sources import Kind, kind_of_table, open_source
+from retinacast.data.sources import Kind, kind_of_table, open_source, source_path
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
@@ -18,6 +18,7 @@ from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.visits import visits_from
 from retinacast.data.tables.writing import write_captions, write_visits
 from retinacast.errors import InputError
+from retinacast.files import refuse_to_replace
 from retinacast.settings.common import Settings
 
 
@@ -41,13 +42,14 @@ class Check:
 def check(table: Path | str, out: Path | str | None = None, *, options: TableOptions | None = None) -> Check:
     """Read a table as every command does, and write it clean to `out` if it has no problems.
 
-    Problems in rows are returned. A file that can't be opened, or lacks a column, raises `InputError`.
+    Skipped rows go beside `out`, in <name>.skipped.csv. Problems in rows are returned. A file that can't
+    be opened, or lacks a column, raises `InputError`.
     """
     options = options or TableOptions()
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise InputError(f"The clean table is CSV, so --out should end in .csv, unlike {out}.")
-    if out is not None and Path(out).resolve() == Path(table).resolve():
-        raise InputError(f"--out would overwrite {table}. Choose another name.")
+    if out is not None:
+        refuse_to_replace(Path(out), source_path(table))
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
@@ -59,6 +61,7 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
         for_training = any(row.cells.get(header) for header in described for row in opened.rows)
         reading = captions_from(opened, options, need_descriptions=for_training)
         summary = _caption_summary(reading.records)
+    reading.announce(Path(out).with_suffix(".skipped.csv") if out and not reading.problems else None)
     if reading.problems:
         return Check(kind, reading, summary, None)
     if out is not None:

@@ -30,7 +30,8 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
     absent = 0
     for index, (number, cells) in enumerate(body):
         patient, eye, years, iop, name, _ = ([*cells, *[""] * len(header)][header.index(h)] for h in _HEADERS)
-        if index == 0 and not patient:  # The second header row numbers the field's points.
+        # The second header row numbers the field's points, and is merged with the first elsewhere.
+        if index == 0 and patient in ("", _HEADERS[0]):
             continue
         image = photographs.get(Path(name).stem.casefold(), "")
         absent += not image and not is_missing(name)

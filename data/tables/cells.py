@@ -23,8 +23,8 @@ def _words(meanings: Mapping[Meaning, str]) -> dict[str, Meaning]:
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", *"-–—/?."}
 _EYES = _words(
     {
-        "OD": "od,o.d.,r,re,rt,right,right eye,oculus dexter,rechts,droit,derecho,右,右眼",
-        "OS": "os,o.s.,l,le,lt,left,left eye,oculus sinister,links,gauche,izquierdo,左,左眼",
+        "OD": "od,o.d,r,re,rt,right,right eye,oculus dexter,rechts,droit,derecho,右,右眼",
+        "OS": "os,o.s,l,le,lt,left,left eye,oculus sinister,links,gauche,izquierdo,左,左眼",
     }
 )
 _LABELS = _words(
@@ -36,7 +36,7 @@ _LABELS = _words(
     }
 )
 # In a label column, "none" and a dash might mean no glaucoma.
-_LABELS |= dict.fromkeys(_MISSING - {"none", *"-–—"})
+_LABELS |= dict.fromkeys(word.removesuffix(".") for word in _MISSING - {"none", *"-–—"})
 _SPLIT_WORDS: dict[Split, str] = {
     "train": "train,training",
     "validation": "validation,valid,val,validate,dev",
@@ -47,7 +47,7 @@ _SEXES = _words({"female": "f,female,woman,w,女", "male": "m,male,man,男", Non
 
 
 def _word(text: str) -> str:
-    return _whole(" ".join(unicodedata.normalize("NFKC", text).casefold().split()))
+    return _whole(" ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix("."))
 
 
 def _whole(text: str) -> str:
@@ -66,7 +66,9 @@ def patient_id(text: str) -> str:
         raise CellError(
             f"The patient_id {quoted(text)} was rounded by a spreadsheet. Export that column as text."
         )
-    return _whole(text)
+    if re.search(r"[\x00-\x1f]", text):
+        raise CellError(f"The patient_id {quoted(text)} has a line break, tab or control character in it.")
+    return _whole(" ".join(text.split()))
 
 
 def eye(text: str) -> str:
@@ -113,13 +115,13 @@ def age(text: str) -> int | None:
     """Completed years."""
     if is_missing(text):
         return None
-    match = re.fullmatch(r"([0-9]{1,3})([.,][0-9]+)? ?(y|yo|yrs?|years?|岁)?", _word(text))
-    if not match or int(match[1]) > 125:
+    match = re.fullmatch(r"([0-9]{1,3}([.,][0-9]+)?(e\+0[0-2])?) ?(y|yo|yrs?|years?|岁)?", _word(text))
+    if not match or (years := int(float(match[1].replace(",", ".")))) > 125:
         raise CellError(f"The age {quoted(text)} is not in years. --column age= ignores the column.")
-    return int(match[1])
+    return years
 
 
 def prose(text: str, name: str, limit: int) -> str:
     if len(text) > limit:
         raise CellError(f"The {name} cell has {len(text):,} characters, over the limit of {limit:,}.")
-    return "" if is_missing(text) and text.casefold() != "none" else text
+    return "" if is_missing(text) and text.casefold() != "none" else text.replace("\xa0", " ")

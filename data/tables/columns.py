@@ -103,6 +103,15 @@ def match_columns(
     if "date" in found and "months" in found:
         dated = any(row.cells.get(found["date"]) for row in table.rows)
         del found["months" if dated and "months" not in options.columns else "date"]
+    if (
+        _plain(found.get("months", "")) == "month"
+        and "year" in map(_plain, meanings)
+        and "months" not in options.columns
+    ):
+        faults.append(
+            f"Beside a year, {quoted(found['months'])} looks like a month of the calendar. Join them in one "
+            f"date column, or pass --column months={quoted(found['months'])} if it is time since the first visit."
+        )
     for pair in (("disc_x", "disc_y"), ("disc_y", "disc_x")):
         if pair[0] in found:
             required = [*required, pair[1:]]

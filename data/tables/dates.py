@@ -37,6 +37,9 @@ class Dates:
         if months:
             rows = [row for row, text in texts.items() if text in months]
             table.notes.append(f"A date without a day counts as the first of its month: {places(rows)}.")
+        tomorrow = datetime.date.today() + datetime.timedelta(days=1)
+        if future := [row for row, text in texts.items() if (self._dates[text] or tomorrow) > tomorrow]:
+            table.notes.append(f"Kept dates that lie in the future: {places(future)}.")
         days = [date.day for text, date in self._dates.items() if date and not _NEEDS_ORDER.fullmatch(text)]
         left_as_text = [date.day for text in unordered.values() if (date := self._dates[text])]
         if len(days) > 2 and left_as_text and max(days) <= 12 < min(left_as_text):

@@ -57,7 +57,7 @@ def within_limits(rows: Iterable[list[str]], path: Path) -> list[tuple[int, list
             raise InputError(f"{path}, row {number} is over the limit of {limits.MAX_COLUMNS:,} columns.")
         kept.append((number, row[: limits.MAX_COLUMNS]))
         if len(kept) > limits.MAX_ROWS + 1:
-            raise InputError(f"{path} is over the limit of {limits.MAX_ROWS:,} rows. Divide it by patient.")
+            raise limits.too_many_rows(path)
     return [(number, [tidy(cell) for cell in row]) for number, row in kept]
 
 

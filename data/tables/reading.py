@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -46,6 +47,8 @@ class Reading(Generic[Record]):
         for note in self.notes:
             remark(f"Note: {note}")
         if not self.skipped:
+            if skipped_path:
+                _remove_earlier_list(skipped_path)
             return
         if skipped_path is None:
             for row in self.skipped:
@@ -61,6 +64,23 @@ class Reading(Generic[Record]):
             advice = "\nMend these rows, or pass --skip-bad-rows to leave them out." if self.skippable else ""
             raise InputError(f"{name} has {counted(len(self.problems), 'problem')}:{lines}{advice}")
         return self
+
+
+def _remove_earlier_list(path: Path) -> None:
+    """Left beside a new result, it would name rows that were not skipped."""
+    with suppress(OSError):
+        if path.read_bytes().startswith(b"row,reason,"):
+            path.unlink()
+
+
+def _gathered(problems: Sequence[Problem]) -> list[Problem]:
+    """One problem for all the single rows that have the same fault."""
+    alike: dict[object, list[Problem]] = defaultdict(list)
+    for problem in problems:
+        alike[problem.reason if len(problem.rows) == 1 else problem].append(problem)
+    return [
+        Problem(same[0].reason, tuple(row for one in same for row in one.rows)) for same in alike.values()
+    ]
 
 
 def conclude(
@@ -95,7 +115,7 @@ def conclude(
         tuple(records),
         tuple(skipped),
         tuple(table.notes),
-        tuple(map(str, standing)),
+        tuple(map(str, _gathered(standing))),
         bool(records) and any(problem.rows for problem in standing),
         columns,
         tuple(further_columns),

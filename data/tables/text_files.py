@@ -39,8 +39,14 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]
         raise InputError(
             f"{name} is not text in {chosen}. If it is a table, name its encoding with --encoding."
         ) from error
-    if "\0" in text or text.startswith("%PDF"):
-        raise InputError(f"{name} is not a table. Give a CSV, TSV or xlsx file.")
+    if text.startswith("%PDF"):
+        raise InputError(f"{name} is a PDF, not a table. Give a CSV, TSV or xlsx file.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{name} has a zero byte in line {line}, so it is damaged or is not a table. "
+            "Give a CSV, TSV or xlsx file."
+        )
     inferred = not encoding and not chosen.startswith("utf")
     note = f"{name} is not UTF-8 and was read as {chosen}. If its text looks wrong, pass --encoding."
     # Old Windows programs end a file with Ctrl-Z.
@@ -81,10 +87,12 @@ def text_rows(text: str, name: str, delimiter: str, *, strict: bool = True) -> I
             yield row
     except csv.Error as error:
         # Read leniently, a stray quote would swallow the rows after it.
-        raise InputError(
-            f"{name}, row {number + 1}: a quotation mark is left open or has text after it, or a cell is "
-            f"far too long ({error})."
-        ) from error
+        cause = (
+            f"a cell is over the limit of {csv.field_size_limit():,} characters, or a quotation mark is open"
+            if "field limit" in str(error)
+            else "a quotation mark is left open or has text after it"
+        )
+        raise InputError(f"{name}, row {number + 1}: {cause}.") from error
 
 
 def _lines(text: str, name: str) -> Iterator[str]:

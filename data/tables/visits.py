@@ -2,7 +2,7 @@
 
 import functools
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
@@ -42,6 +42,7 @@ def visits_from(table: Table, options: TableOptions) -> Reading[EyeHistory]:
     refused = reader.refused()
     sound = [entry for entry in entries if entry.row not in refused]
     _note_merges(table, sound)
+    _note_text_among_numbers(table, sound, reader.further)
     if "label" not in reader.columns:
         others = " If there is one, name it with --column label=HEADER." if reader.further else ""
         table.notes.append(f"There is no label column, so every visit is ungraded.{others}")
@@ -114,6 +115,16 @@ def _note_merges(table: Table, entries: Sequence[_VisitEntry]) -> None:
     ]
     if reused:
         table.notes.append(f"The same photograph stands for different visits: {some(reused)}.")
+
+
+def _note_text_among_numbers(table: Table, entries: Sequence[_VisitEntry], names: Iterable[str]) -> None:
+    """A cell such as ">21" or "(3.5)" has no one value, so it stays text and can't serve as a covariate."""
+    for name in names:
+        filled = [entry for entry in entries if name in entry.columns]
+        odd = [entry for entry in filled if name not in entry.covariates]
+        if 0 < len(odd) <= len(filled) / 2:
+            listed = some(f"{entry.row.place} ({quoted(entry.columns[name])})" for entry in odd)
+            table.notes.append(f"{quoted(name)} holds numbers, except in {listed}.")
 
 
 def _content(entry: _VisitEntry) -> tuple[object, ...]:

@@ -16,6 +16,8 @@ from retinacast.data.tables.text_files import read_bytes
 from retinacast.errors import InputError
 
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):\1(\d{1,7})"')
+_FILLED_ROW_END = re.compile(rb"</c>\s*</row>")
+_LAST_ROW = 1_048_576
 
 
 class Workbook:
@@ -40,12 +42,17 @@ class Workbook:
         with self._refusing_damage():
             # openpyxl's streaming mode tells neither of merged cells nor, beside values, of formulas.
             xml = self._archive.read(self._values[name]._worksheet_path)
+            # Parsing this many rows, only to refuse them, would take most of a minute.
+            if len(_FILLED_ROW_END.findall(xml)) > limits.MAX_ROWS + 1:
+                raise limits.too_many_rows(self.path)
             merges: dict[int, dict[int, int]] = {}
             for column, first, last in _MERGED.findall(xml):
                 merges.setdefault(int(first), {})[column_index_from_string(column.decode()) - 1] = int(last)
             formulas = _cells(self._formulas[name]) if re.search(rb"[<:]f[ >]", xml) else None
             spanning: dict[int, tuple[int, str]] = {}
             for number, cells in enumerate(_cells(self._values[name]), start=1):
+                if number > _LAST_ROW:
+                    raise ValueError("no spreadsheet has such a row")
                 written = next(formulas) if formulas else cells
                 row = [
                     _text(source if cell.value is None and cell.data_type != "str" else cell)

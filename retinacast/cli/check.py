@@ -20,23 +20,32 @@ def check(
     out: Annotated[Path | None, typer.Option(metavar="CLEAN.csv", help="Write the clean table here.")] = None,
 ) -> None:
     """Show what was understood of a table, and every problem with it."""
+    from retinacast.data.covariates import numeric_columns
     from retinacast.data.tables.table import quoted
     from retinacast.experiments import checking
 
     result = checking.check(table, out, options=options)
     reading = result.reading
-    further = "a further column" if result.kind == "visits" else "not used"
+    further = dict.fromkeys(reading.further_columns, "not used")
+    if result.kind == "visits":
+        numeric = numeric_columns(reading.records)
+        further = {
+            name: "numbers, which can be a covariate" if name in numeric else "text" for name in further
+        }
     print_table(
         f"Columns of {table}, a table of {result.kind}",
         ("column", "read as"),
         [(quoted(header), name) for name, header in reading.columns.items()]
-        + [(quoted(name), further) for name in reading.further_columns],
+        + [(quoted(name), f"({use})") for name, use in further.items()],
     )
     print_table(
         "In the rows that have no problem" if result.problems else "Understood",
         ("what", "number"),
         [
-            (name.replace("_", " "), f"{value:,.2f}" if isinstance(value, float) else f"{value:,}")
+            (
+                name.replace("_months", ", in months").replace("_words", ", in words").replace("_", " "),
+                f"{value:,.2f}" if isinstance(value, float) else f"{value:,}",
+            )
             for name, value in result.summary.items()
         ],
     )
@@ -44,10 +53,10 @@ def check(
         flags = [(path, "; ".join(reasons)) for path, reasons in reading.flagged.items()]
         print_table("Flagged photographs", ("photograph", "why"), flags)
     say()
-    reading.announce(out.with_suffix(".skipped.csv") if out and not result.problems else None)
     reading.require_no_problems(str(table))
     say("No problems in the rows that were kept." if reading.skipped else "No problems.")
     if result.training_obstacle:
-        say(f"A trained run can read this table, but it can't be trained on. {result.training_obstacle}")
+        command = "forecast" if result.kind == "visits" else "caption"
+        say(f"`{command}` can use this table, but `train` can't. {result.training_obstacle}")
     if out:
         say(f"Wrote {out}.")

@@ -16,6 +16,12 @@ def test_ids_are_text(clinic):
     assert "rounded by a spreadsheet" in clinic.refusal("1.23E+11,OD,2018-09-03,,")
 
 
+def test_what_cannot_be_seen_does_not_split_a_patient(clinic):
+    rows = [f"{patient},OD,2018-09-03,," for patient in ("AB 1", "AB\xa01", "AB  1", "\u200bAB 1 ")]
+    assert [eye.patient_id for eye in clinic.read(*rows).records] == ["AB 1"]
+    assert "row 2: The patient_id 'AB 1' has a line break" in clinic.refusal('"AB\n1",OD,2018-09-03,,')
+
+
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
@@ -52,13 +58,19 @@ def test_a_column_half_converted_by_a_spreadsheet_gets_a_warning(clinic):
     assert any("swapped day and month" in note for note in notes)
 
 
+def test_a_date_in_the_future_is_pointed_out(clinic):
+    assert clinic.read(*dated("2018-09-03", "2181-09-03")).notes == (
+        "Kept dates that lie in the future: row 3.",
+    )
+
+
 @pytest.mark.parametrize("text", ["2018", "2018.5", "3 Sep", "31/02/2018", "1900-01-01", "soon", "12"])
 def test_what_is_not_a_date(clinic, text):
     assert f"row 2: '{text}' is not a date" in clinic.refusal(*dated(text))
 
 
 def test_eye_and_label_words(clinic):
-    words = [("R", "yes"), ("right", "TRUE"), ("od", "glaucoma"), ("RE", "1.0"), ("L", ""), ("o.s.", "No")]
+    words = [("R", "yes"), ("right", "TRUE"), ("od", "glaucoma"), ("RE", "1.0"), ("L", ""), ("o.s.", "No.")]
     eyes = clinic.read(*(f"{n},{eye},2018-09-03,,{label}" for n, (eye, label) in enumerate(words))).records
     assert [(eye.eye, eye.visits[0].label) for eye in eyes] == [*[("OD", 1)] * 4, ("OS", None), ("OS", 0)]
 
@@ -81,13 +93,15 @@ def test_options_that_make_no_sense():
 def test_caption_cells(clinic):
     table = clinic.save(
         "File;Caption;Gender;Age;Side",
-        "b.jpg;Drusen; both.;F;069Y;OU".replace("; ", ", "),
+        "b.jpg;Drusen,\xa0both.;F;069Y;OU",
+        "c.jpg;Pale;male.;7.3E+01;",
         "a.jpg;Pale;M;7,5;L",
     )
     assert [
         (e.name, e.description, e.keywords, e.sex, e.age, e.eye) for e in read_captions(table).records
     ] == [
         ("b.jpg", "Drusen, both.", "", "female", 69, None),
+        ("c.jpg", "Pale", "", "male", 73, None),
         ("a.jpg", "Pale", "", "male", 7, "OS"),
     ]
 

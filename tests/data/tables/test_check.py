@@ -62,5 +62,27 @@ def test_problems_exit_with_status_2_and_nothing_is_written(clinic):
 
 def test_the_table_is_never_overwritten(clinic):
     table = clinic.save(clinic.header, "1,OD,2018-09-03,,0")
-    with pytest.raises(InputError, match="would overwrite"):
+    with pytest.raises(InputError, match="is the table being read"):
         check(table, table, options=TableOptions(skip_bad_rows=True))
+
+
+def test_the_list_of_skipped_rows_is_that_of_the_latest_check(clinic):
+    table = clinic.save(clinic.header, "1,OD,2018-09-03,,0", "2,OD,2018-09-03,,suspect")
+    out, skipped = clinic.folder / "clean.csv", clinic.folder / "clean.skipped.csv"
+    check(table, out, options=TableOptions(skip_bad_rows=True))
+    assert "table.csv, row 3" in skipped.read_text()
+    check(table, out, options=TableOptions(ungraded=("suspect",)))
+    assert not skipped.exists()
+    skipped.write_text("my own file")
+    check(table, out, options=TableOptions(ungraded=("suspect",)))
+    assert skipped.read_text() == "my own file"
+
+
+def test_markup_and_formulas_stay_text_on_the_screen_and_in_the_clean_table(clinic):
+    table = clinic.save(clinic.header + ",[red]x[/red],=A1", "<b>x</b>,OD,2018-09-03,,0,@cmd,3")
+    out = clinic.folder / "clean.csv"
+    assert "'[red]x[/red]'" in CliRunner().invoke(app, ["check", str(table), "--out", str(out)]).output
+    assert out.read_text().splitlines() == [
+        clinic.header + ",[red]x[/red],'=A1",
+        "<b>x</b>,OD,2018-09-03,,0,'@cmd,3",
+    ]

@@ -25,6 +25,28 @@ def test_encodings(clinic, encoding, patient):
     assert any("--encoding" in note for note in reading.notes) == (not encoding.startswith("utf"))
 
 
+@pytest.mark.parametrize(
+    ("encoding", "delimiter"),
+    [("utf-8-sig", ";"), ("utf-16", "\t"), ("cp1252", ";"), ("gb18030", ","), ("xlsx", "")],
+)
+def test_a_messy_copy_reads_as_the_clean_table(clinic, encoding, delimiter):
+    patient = "王小明" if encoding == "gb18030" else "Müller"
+    rows = [f"{patient},OD,2018-09-03,a.jpg,0,14.5", f"{patient},OD,2019-09-14,b.jpg,1,21"]
+    clean = clinic.read(*rows, header=clinic.header + ",iop").records
+    messy = [
+        ["Glaucoma clinic, all visits"],
+        [],
+        ["Patient ID", "Laterality", "Exam Date", "File", "Glaucoma", "iop"],
+        [patient, "right", "14/09/2019", "B.JPG", "yes", "21,0"],
+        [""] * 6,
+        [patient, "R", "03/09/2018", ".\\a.jpg", "FALSE", "14,5"],
+    ]
+    table = (
+        clinic.save_rows(messy, encoding, delimiter=delimiter) if delimiter else clinic.save_workbook(a=messy)
+    )
+    assert read_visits(table).records == clean
+
+
 def test_a_stated_encoding_is_used(clinic):
     table = clinic.save(clinic.header, "Иванов,OD,2018-09-03,a.jpg,1", encoding="cp1251")
     assert read_visits(table, TableOptions(encoding="cp1251")).records[0].patient_id == "Иванов"
@@ -52,6 +74,12 @@ def test_an_unguessable_header_gets_the_columns_and_the_flag(clinic):
 @pytest.mark.parametrize("header", ["MRN,Patient No,eye,date,image", "patient_id,patient_id,eye,date,image"])
 def test_rival_columns_are_not_chosen_between(clinic, header):
     assert "could be the patient_id" in clinic.refusal("1,2,OD,2018-09-03,a.jpg", header=header)
+
+
+def test_a_month_of_the_calendar_is_not_taken_for_time_since_the_first_visit(clinic):
+    row, header = "1,OD,2018,9,a.jpg", "patient_id,eye,Year,Month,image"
+    assert "'Month' looks like a month of the calendar" in clinic.refusal(row, header=header)
+    assert clinic.read(row, header=header, columns={"months": "Month"}).columns["months"] == "Month"
 
 
 def test_rows_are_numbered_as_in_a_spreadsheet(clinic):
@@ -102,7 +130,7 @@ def test_a_workbook_reads_as_it_is_shown(clinic):
 
 def test_two_sheets_of_visits_need_a_choice(clinic):
     table = clinic.save_workbook(north=[HEADER, ROW], south=[HEADER, ["2", *ROW[1:]]])
-    with pytest.raises(InputError, match="'north', 'south'. Choose with --sheet"):
+    with pytest.raises(InputError, match=r"'north', 'south'\. Choose with --sheet"):
         read_visits(table)
     assert read_visits(table, TableOptions(sheet="south")).records[0].patient_id == "2"
 
@@ -112,6 +140,7 @@ def test_two_sheets_of_visits_need_a_choice(clinic):
     [
         (b"", "is empty"),
         (",".join(HEADER).encode(), "no rows"),
+        (b"eye,image\nOD,a\0.jpg", "zero byte in line 2"),
         (b"%PDF-1.7", "not a table"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "old .xls"),
         (b"PK\x03\x04cut short", "damaged"),

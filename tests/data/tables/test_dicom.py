@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from retinacast.cli.main import app
 from retinacast.data.sources import read_visits
+from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 
 
@@ -57,4 +58,4 @@ def test_no_name_or_birth_date_reaches_any_output(clinic, export):
     written = result.output + out.read_text() + out.with_suffix(".skipped.csv").read_text()
     assert "undated.dcm" in written
     assert not any(secret in written.replace(str(clinic.folder), "") for secret in ("Secret", "1947"))
-    assert read_visits(out).records == read_visits(export).records
+    assert read_visits(out).records == read_visits(export, TableOptions(skip_bad_rows=True)).records

@@ -10,17 +10,28 @@ from retinacast.errors import InputError
 
 UNDER_CAPS = """
 import resource, sys
-from retinacast.data.sources import read_visits
+from retinacast.data.sources import read_captions, read_visits
 from retinacast.errors import InputError
 
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
 for path in sys.argv[1:]:
     try:
-        read_visits(path)
+        (read_captions if path.endswith("keywords.csv") else read_visits)(path)
     except InputError as error:
-        print(error)
+        print(*str(error).split())
 """
+
+
+def with_sheet(clinic, name, rows_xml):
+    """A workbook with these rows, written far faster than openpyxl could."""
+    with (
+        zipfile.ZipFile(clinic.save_workbook(visits=[["x"]])) as small,
+        zipfile.ZipFile(clinic.folder / name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as large,
+    ):
+        for member in small.namelist():
+            large.writestr(member, small.read(member).replace(b"</sheetData>", rows_xml + b"</sheetData>"))
+    return clinic.folder / name
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time are Linux's")
@@ -36,7 +47,13 @@ def test_oversized_tables_are_refused_under_a_cap_on_memory_and_time(clinic, mon
     ):
         for _ in range(limits.MAX_UNPACKED_WORKBOOK_MEGABYTES + 1):
             member.write(bytes(10**6))
+    visits = b"patient_id,eye,months,image\n" + b"".join(b"1,R,%.2f,\n" % (n / 100) for n in range(5000))
+    keywords = b"image,description,keywords\na.jpg,Pale,"
     expected = {
+        with_sheet(clinic, "long.xlsx", b"<row><c><v>1</v></c></row>" * 10**6): "limit of 500,000 rows",
+        clinic.save_bytes(visits, "one eye.csv"): "limit of 500 for one eye",
+        clinic.save_bytes(keywords + b"x " * 50_000, "keywords.csv"): "over the limit of 1,000",
+        clinic.save_bytes(keywords + b"x " * 400_000, "more keywords.csv"): "a cell is over the limit",
         huge: "limit of 200 MB for a table",
         packed: "unpacks to over the limit of 200 MB",
         clinic.save_bytes(header + b"1,R\n" * (limits.MAX_ROWS + 1), "long.csv"): "limit of 500,000 rows",

@@ -114,3 +114,19 @@ def test_every_problem_is_listed_at_once_or_skipped_with_its_reason(clinic):
 
 def test_skipping_every_row_is_still_an_error(clinic):
     assert "row 2: The eye" in clinic.refusal("1,OU,2018-09-03,,0", skip_bad_rows=True)
+
+
+def test_rows_with_the_same_fault_share_a_line(clinic):
+    message = clinic.refusal(*(f"{n},OD,2018-09-03,,{label}" for n, label in enumerate(["POAG", "OHT"] * 2)))
+    assert [line.split(" is not")[0] for line in message.splitlines()[1:]] == [
+        "  row 2, row 4: The label 'POAG'",
+        "  row 3, row 5: The label 'OHT'",
+    ]
+
+
+@pytest.mark.parametrize("cell", [">21", "(3.5)", "3.5-", "#DIV/0!"])
+def test_text_among_numbers_is_pointed_out(clinic, cell):
+    rows = ["1,OD,2018-09-03,,0,17,Canon", f"2,OD,2018-09-03,,0,{cell},Zeiss"]
+    reading = clinic.read(*rows, header=clinic.header + ",iop,camera")
+    assert reading.notes == (f"'iop' holds numbers, except in row 3 ('{cell}').",)
+    assert reading.records[1].visits[0].covariates == {}
