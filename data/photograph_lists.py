@@ -22,6 +22,8 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".j
 
 def list_photographs(sources: Sequence[Path], options: TableOptions) -> Reading[Photograph]:
     """Each readable photograph once, in the order named. One `InputError` lists a source's problems."""
+    if not sources:
+        raise InputError("Name at least one photograph, folder or table.")
     readings = [
         _from_table(source, options)
         if source.suffix.lower() in _TABLE_SUFFIXES and not source.is_dir()
@@ -39,9 +41,7 @@ def list_photographs(sources: Sequence[Path], options: TableOptions) -> Reading[
         problems += [row.reason for row in skipped]
     name = some(map(str, sources))
     if not photographs and not problems:
-        raise InputError(
-            f"There are no photographs in {name}." if sources else "Name at least one photograph."
-        )
+        raise InputError(f"There are no photographs in {name}.")
     return Reading(
         tuple(photographs),
         tuple(skipped),

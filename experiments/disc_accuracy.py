@@ -80,7 +80,7 @@ def disc_errors(photographs: Sequence[Photograph], changes: Sequence[str] = CHAN
         for change in changes:
             rng = np.random.default_rng(list(f"{photograph.path.name} {change}".encode()))
             pixels, disc = changed(original, np.array(photograph.disc), change, rng)
-            distance = np.linalg.norm(find_disc(pixels, find_field(pixels)) - disc)
+            distance = np.linalg.norm(find_disc(pixels, find_field(pixels))[:2] - disc)
             distances.append(float(distance) * _SIDE / max(original.shape))
         return distances
 

@@ -6,6 +6,7 @@ preferred direction or side.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -19,6 +20,8 @@ Pair = tuple[np.ndarray, np.ndarray]
 _SEARCH_SIZE = 128
 # Fitted on the tuning half of IDRiD and GRAPE (experiments/disc_accuracy.py), and rounded.
 _CUE_WEIGHTS = {"patch": 2.0, "light": 1.6, "edge": 1.8, "vessels": 0.7, "spokes": 0.7, "arcades": 1.6}
+# A lower peak than this, above the mean score, is as often wrong as right.
+_CLEAR_SCORE = 16
 # The neighbourhood is then drawn again with a disc's radius at 12 pixels, to centre on the disc's edge.
 _CLOSE_SIZE = 60
 _CLOSE_RADIUS = 12
@@ -26,19 +29,28 @@ _CLOSE_RADIUS = 12
 _PULL = 0.15
 
 
-def find_disc(pixels: np.ndarray, field: Field) -> tuple[float, float]:
-    """The disc's centre (x, y) in an RGB picture. A disc crop has it somewhere near the middle."""
-    x, y = (field.x, field.y) if field.is_crop else _search(pixels, field)
+class Disc(NamedTuple):
+    """The best guess at the disc's centre, and whether it stood out from the rest of the picture."""
+
+    x: float
+    y: float
+    is_clear: bool
+
+
+def find_disc(pixels: np.ndarray, field: Field) -> Disc:
+    """The disc in an RGB picture. A disc crop is trusted to have it somewhere near the middle."""
+    x, y, is_clear = (field.x, field.y, True) if field.is_crop else _search(pixels, field)
     x, y = _centre_on_edge(pixels, field, x, y)
     height, width = pixels.shape[:2]
-    return float(np.clip(x, 0, width - 1)), float(np.clip(y, 0, height - 1))
+    return Disc(float(np.clip(x, 0, width - 1)), float(np.clip(y, 0, height - 1)), is_clear)
 
 
-def _search(pixels: np.ndarray, field: Field) -> tuple[float, float]:
+def _search(pixels: np.ndarray, field: Field) -> Disc:
     window = Window(field.x, field.y, field.radius)
     cues, lit = _cues(*_log_channels(pixels, field, window, _SEARCH_SIZE))
-    score = sum(_CUE_WEIGHTS[name] * cue / (cue[lit].std() + 1e-9) for name, cue in cues.items())
-    return _peak(np.where(lit, score, -1e3), window)
+    score = np.sum([_CUE_WEIGHTS[name] * cue / (cue[lit].std() + 1e-9) for name, cue in cues.items()], axis=0)
+    is_clear = bool(score[lit].max() - score[lit].mean() >= _CLEAR_SCORE)
+    return Disc(*_peak(np.where(lit, score, -1e3), window), is_clear)
 
 
 def _log_channels(

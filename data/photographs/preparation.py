@@ -8,11 +8,11 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from retinacast.data.photographs.disc import find_disc
-from retinacast.data.photographs.field import Field, find_field
+from retinacast.data.photographs.field import find_field
 from retinacast.data.photographs.inspection import METHOD_VERSION, PREVIEW_SIDE
 from retinacast.data.photographs.limits import Unreadable
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.quality import NOT_A_FUNDUS, quality_flags
+from retinacast.data.photographs.quality import NO_CLEAR_DISC, NOT_A_FUNDUS, quality_flags
 from retinacast.data.photographs.reading import Decoded, decode, read_content
 from retinacast.data.photographs.views import Window, draw_polar, draw_square, project_back
 from retinacast.data.records import Photograph
@@ -107,11 +107,7 @@ def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | Non
     width, height = picture.width, picture.height
     if disc and not (-0.5 <= disc[0] <= width and -0.5 <= disc[1] <= height):
         raise Unreadable(f"has {width} x {height} pixels, so its disc can't be at ({disc[0]:g}, {disc[1]:g})")
-    field = find_field(picture.pixels)
-    flags = quality_flags(picture.pixels, field)
-    if view == "whole":
-        flags = tuple(flag for flag in flags if flag != NOT_A_FUNDUS)
-    window = _window(picture, field, view, disc)
+    window, flags = _frame(picture, view, disc)
 
     side_needed = math.ceil(max(width, height) * min(1, size / (2 * window.reach)))
     if max(picture.pixels.shape[:2]) < side_needed:
@@ -126,17 +122,21 @@ def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | Non
     }
 
 
-def _window(preview: Decoded, field: Field, view: View, disc: tuple[float, float] | None) -> Window:
-    """The part of the upright original that a view shows."""
+def _frame(preview: Decoded, view: View, disc: tuple[float, float] | None) -> tuple[Window, tuple[str, ...]]:
+    """The part of the upright original that a view shows, and the flags that matter to that view."""
     width, height = preview.width, preview.height
+    field = find_field(preview.pixels)
+    flags = quality_flags(preview.pixels, field)
     if view == "whole":
-        return Window((width - 1) / 2, (height - 1) / 2, max(width, height) / 2)
+        window = Window((width - 1) / 2, (height - 1) / 2, max(width, height) / 2)
+        return window, tuple(flag for flag in flags if flag != NOT_A_FUNDUS)
     rows, columns = preview.pixels.shape[:2]
     scale = width / columns, height / rows
     if view == "fundus":
         reach = (np.ptp(field.outline, axis=0).max() + 1) / 2 if field.is_crop else field.radius
-        return Window(field.x, field.y, float(reach)).scaled(*scale)
+        return Window(field.x, field.y, float(reach)).scaled(*scale), flags
     reach = REACH_IN_DISC_RADII * field.disc_radius
     if disc:
-        return Window(*disc, reach * max(scale))
-    return Window(*find_disc(preview.pixels, field), reach).scaled(*scale)
+        return Window(*disc, reach * max(scale)), flags
+    x, y, is_clear = find_disc(preview.pixels, field)
+    return Window(x, y, reach).scaled(*scale), flags or (() if is_clear else (NO_CLEAR_DISC,))

@@ -9,6 +9,7 @@ from retinacast.data.photographs.views import Window, draw_square
 BLACK_FRAME = "a black frame"
 BLANK_FRAME = "a blank frame"
 NOT_A_FUNDUS = "does not look like a fundus"
+NO_CLEAR_DISC = "no clear optic disc"
 
 _SIZE = 64
 # Each limit lies just beyond the range of the real fundus photographs in docs/photographs.md.

@@ -1,0 +1,68 @@
+"""Six-megapixel photographs prepared in a second: `python -m retinacast.experiments.benchmarks.photographs`.
+
+The photographs are simulated, enlarged, and given the sensor noise that makes a camera's JPEG slow to decode.
+"""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from retinacast.console import print_table
+from retinacast.data.photographs.preparation import prepare_photographs
+from retinacast.data.photographs.reading import read_photograph
+from retinacast.data.records import Photograph
+from retinacast.data.simulation import simulate
+
+_WIDTH, _HEIGHT = 3000, 2000
+_COUNT = 40
+_REPEATS = 3
+
+
+def write_photographs(folder: Path, count: int = _COUNT) -> list[Photograph]:
+    """Different JPEGs of 3000 x 2000 pixels, at quality 95, each a field on a black surround."""
+    simulate(folder / "cohort", eyes=max(4, count // 6 + 1), image_size=512)
+    noise = np.random.default_rng(0).normal(0, 2.5, (_HEIGHT, _HEIGHT, 3)).round().astype(np.int16)
+    margin = (_WIDTH - _HEIGHT) // 2
+    photographs = []
+    for source in sorted((folder / "cohort" / "images").iterdir())[:count]:
+        field = cv2.add(cv2.resize(read_photograph(source), (_HEIGHT, _HEIGHT)), noise, dtype=cv2.CV_8U)
+        frame = cv2.copyMakeBorder(field, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
+        Image.fromarray(frame).save(folder / source.name, quality=95)
+        photographs.append(Photograph(folder / source.name))
+    return photographs
+
+
+def _timed(photographs: list[Photograph]) -> tuple[float, float]:
+    """Seconds by the clock, and of CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    prepare_photographs(photographs, "polar", 224)
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def main() -> None:
+    timings: dict[str, list[tuple[float, float]]] = {"cold": [], "warm": []}
+    with tempfile.TemporaryDirectory() as scratch:
+        photographs = write_photographs(Path(scratch))
+        megabytes = np.mean([photograph.path.stat().st_size for photograph in photographs]) / 1e6
+        for repeat in range(_REPEATS):
+            with mock.patch.dict(os.environ, RETINACAST_CACHE=f"{scratch}/cache-{repeat}"):
+                for runs in timings.values():
+                    runs.append(_timed(photographs))
+    count = len(photographs)
+    best = {cache: np.min(runs, axis=0) for cache, runs in timings.items()}
+    print_table(
+        f"Polar views at 224 px of {count} simulated {_WIDTH} x {_HEIGHT} JPEGs of {megabytes:.1f} MB, "
+        f"best of {_REPEATS}",
+        ("cache", "photographs a second", "CPU ms each"),
+        [(cache, f"{count / wall:.0f}", f"{1000 * cpu / count:.0f}") for cache, (wall, cpu) in best.items()],
+    )
+
+
+if __name__ == "__main__":
+    main()
