@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,8 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
     if reading.problems:
         return Check(kind, reading, summary, None)
     if out is not None:
-        (write_visits if kind == "visits" else write_captions)(Path(out), reading.records)
+        write: Callable[[Path, Any], None] = write_visits if kind == "visits" else write_captions
+        write(Path(out), reading.records)
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
     return Check(kind, reading, summary, _splitting_obstacle(reading.records))

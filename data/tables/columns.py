@@ -110,7 +110,7 @@ def match_columns(
     ):
         faults.append(
             f"Beside a year, {quoted(found['months'])} looks like a month of the calendar. Join them in one "
-            f"date column, or pass --column months={quoted(found['months'])} if it is time since the first visit."
+            f"date column, or pass --column months={quoted(found['months'])} if it is elapsed time."
         )
     for pair in (("disc_x", "disc_y"), ("disc_y", "disc_x")):
         if pair[0] in found:

@@ -32,7 +32,7 @@ class RowReader:
     def text(self, row: Row, name: str) -> str:
         return row.cells.get(self.columns.get(name, ""), "")
 
-    def read(self, row: Row, name: str, parse: Callable[[str], Value]) -> Value | None:
+    def read(self, row: Row, name: str, parse: Callable[[str], Value | None]) -> Value | None:
         try:
             return parse(self.text(row, name))
         except CellError as error:

@@ -1,5 +1,6 @@
 """Frozen pretrained image encoders."""
 
+from collections.abc import Callable
 from functools import partial
 
 import keras
@@ -12,7 +13,7 @@ from retinacast.settings.common import PretrainedEncoder
 
 __all__ = ["build_image_encoder"]
 
-_BUILDERS = {
+_BUILDERS: dict[str, Callable[[int, str | None], keras.Model]] = {
     "resnet18": build_resnet18,
     "dinov2-small": build_dinov2_small,
     "vgg16": partial(build_vgg, "VGG16"),

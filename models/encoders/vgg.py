@@ -51,10 +51,8 @@ def _classifier(architecture: str, weights: str | None) -> keras.Model:
                 f"does: {str(error).strip().partition(chr(10))[0]}"
             ) from error
     try:
-        with (
-            _limited_patience(),
-            redirect_stdout(sys.stderr),
-        ):  # Keras draws its progress bar on standard output.
+        # Keras draws its progress bar on standard output.
+        with _limited_patience(), redirect_stdout(sys.stderr):
             return application(weights="imagenet")
     except MemoryError:
         raise

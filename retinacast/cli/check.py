@@ -1,5 +1,6 @@
 """`retinacast check`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -28,10 +29,8 @@ def check(
     reading = result.reading
     further = dict.fromkeys(reading.further_columns, "not used")
     if result.kind == "visits":
-        numeric = numeric_columns(reading.records)
-        further = {
-            name: "numbers, which can be a covariate" if name in numeric else "text" for name in further
-        }
+        further = dict.fromkeys(further, "text")
+        further |= dict.fromkeys(numeric_columns(reading.records), "numbers, which can be a covariate")
     print_table(
         f"Columns of {table}, a table of {result.kind}",
         ("column", "read as"),
@@ -41,13 +40,7 @@ def check(
     print_table(
         "In the rows that have no problem" if result.problems else "Understood",
         ("what", "number"),
-        [
-            (
-                name.replace("_months", ", in months").replace("_words", ", in words").replace("_", " "),
-                f"{value:,.2f}" if isinstance(value, float) else f"{value:,}",
-            )
-            for name, value in result.summary.items()
-        ],
+        [_summary_row(name, value) for name, value in result.summary.items()],
     )
     if reading.flagged:
         flags = [(path, "; ".join(reasons)) for path, reasons in reading.flagged.items()]
@@ -60,3 +53,8 @@ def check(
         say(f"`{command}` can use this table, but `train` can't. {result.training_obstacle}")
     if out:
         say(f"Wrote {out}.")
+
+
+def _summary_row(name: str, value: float) -> tuple[str, str]:
+    words = re.sub(r"_(months|words)$", r" (\1)", name).replace("_", " ")
+    return words, f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
