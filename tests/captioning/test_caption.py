@@ -1,0 +1,110 @@
+import csv
+import shutil
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from retinacast import InputError, TableOptions, caption, train
+from retinacast.captioning import Captioner
+from retinacast.cli.main import app
+from tests.caption_tables import TINY, write_caption_table
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    return write_caption_table(tmp_path_factory.mktemp("table"))
+
+
+@pytest.fixture(scope="module")
+def run(table):
+    longer = {"epochs": 10, "min_epoch_examples": 256, "learning_rate": 0.02}
+    return train(table, table.parent / "run", model="captioner", preset="small", **TINY | longer)
+
+
+def test_held_out_captions_draw_on_photograph_keywords_and_record(run, table, tmp_path):
+    result = CliRunner().invoke(
+        app, ["caption", str(run.folder), str(table), "--out", str(tmp_path / "c.csv")]
+    )
+    assert result.exit_code == 0, result.output
+    written, truth = (list(csv.DictReader(p.read_text().splitlines())) for p in (tmp_path / "c.csv", table))
+    assert [(row["image"], row["caption"]) for row in written[-4:]] == [
+        (row["image"], row["description"].replace(" today", "")) for row in truth[-4:]
+    ]
+    assert all(0.5 < float(row["confidence"]) <= 1 for row in written)
+
+
+def test_the_vocabulary_has_no_test_word_age_or_side(run):
+    words = {"red", "pale", "{eye}", "eye", "with", "drusen", "exudates", "at", "age", "{age}"}
+    assert set(Captioner.from_run(run).lexicon.words.words) == words
+
+
+def test_one_photograph_has_blanks_until_the_record_fills_them(run, table):
+    photograph = table.parent / "20.png"
+    (blank,) = caption(run, photograph, keywords="Exudates")
+    assert blank.text == "Red [side] eye with exudates at age [age]."
+    assert blank.flags == ("left blank: side, age",)
+    flags = ["--keywords", "exudates", "--age", "7", "--eye", "right"]
+    result = CliRunner().invoke(app, ["caption", str(run.folder), str(photograph), *flags])
+    assert result.stdout == "Red right eye with exudates at age 7.\n"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "flag"),
+    [
+        (None, "no keywords"),
+        (" ,; ", "no keywords"),
+        ("zebra, 青光眼 <unk>", "keywords not seen in training: zebra, 青光眼, unk"),
+        ("drusen " * 60, "only the first 50 tokens of the keywords were read"),
+    ],
+)
+def test_odd_keywords_still_give_a_caption_with_a_flag(run, table, keywords, flag):
+    (result,) = caption(run, table.parent / "22.png", keywords=keywords, age=50, eye="OS")
+    assert result.text in [f"Pale left eye with {finding} at age 50." for finding in ("drusen", "exudates")]
+    assert result.flags == (flag,)
+
+
+def test_a_black_frame_is_flagged_and_a_formula_stays_text(run, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "black", "PNG")
+    caption(run, tmp_path / "black", tmp_path / "c.csv", keywords="=1+1")
+    (row,) = csv.DictReader((tmp_path / "c.csv").read_text().splitlines())
+    assert row["keywords"] == "'=1+1"
+    assert "black frame" in row["flags"]
+
+
+def test_a_moved_run_captions_a_table_of_images_alone(run, table, tmp_path):
+    shutil.copytree(run.folder, tmp_path / "moved")
+    (tmp_path / "images.csv").write_text("image\n20.png\n23.png\n")
+    moved, original = (
+        caption(folder, tmp_path / "images.csv", options=TableOptions(image_folder=table.parent))
+        for folder in (tmp_path / "moved", run)
+    )
+    assert [result.text.split()[0] for result in moved] == ["Red", "Pale"]
+    assert [result.text for result in moved] == [result.text for result in original]
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "message"),
+    [
+        ("0.png", {"beams": 0}, "--beams takes a whole number"),
+        ("0.png", {"age": 200}, "--age takes years"),
+        ("0.png", {"sex": "yes"}, "--sex takes female or male"),
+        ("0.png", {"eye": "third"}, "--eye takes OD or OS"),
+        ("0.png", {"keywords": "x" * 1001}, "at most 1,000 characters"),
+        ("0.png", {"options": TableOptions(sheet="A")}, "do not apply"),
+        ("captions.csv", {"keywords": "drusen"}, "--keywords is for one photograph"),
+        ("absent.jpg", {"keywords": "drusen"}, "absent.jpg does not exist"),
+        ("empty.jpg", {}, "empty.jpg is empty"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(run, table, source, arguments, message, tmp_path):
+    (table.parent / "empty.jpg").touch()
+    with pytest.raises(InputError, match=message):
+        caption(run, table.parent / source, tmp_path / "c.csv", **arguments)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_input_is_never_overwritten(run, table):
+    for source in (table, table.parent / "0.png"):
+        with pytest.raises(InputError, match="being read"):
+            caption(run, source, source)
