@@ -10,6 +10,7 @@ from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
 
 from retinacast.data.photographs.depth import to_eight_bits
+from retinacast.data.photographs.jpeg import load_whole
 from retinacast.data.photographs.limits import Unreadable, check_size
 
 # pydicom's warnings about irregular tags quote their values.
@@ -18,10 +19,12 @@ warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 def decode_dicom(content: bytes) -> np.ndarray:
     """The first frame as uint8 RGB (rows, columns, 3)."""
-    dataset = pydicom.dcmread(io.BytesIO(content))
+    dataset = pydicom.dcmread(io.BytesIO(content), force=True)
     if "PixelData" not in dataset:
         raise Unreadable("is a DICOM file with no picture in it, or is truncated")
     check_size(dataset.Columns, dataset.Rows)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
     _check_compression(dataset)
 
     # pydicom turns YBR into RGB here, so it must not be converted again.
@@ -48,3 +51,6 @@ def _check_compression(dataset: pydicom.Dataset) -> None:
         frame = get_frame(dataset.PixelData, 0, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
         with Image.open(io.BytesIO(frame), formats=("JPEG", "JPEG2000")) as image:
             check_size(*image.size)
+            if image.format == "JPEG":
+                image.draft(None, (1, 1))
+                load_whole(image)

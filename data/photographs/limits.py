@@ -3,6 +3,7 @@
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 500_000_000
 TOO_MANY_PIXELS = f"is too large: the limit is {MAX_PIXELS // 10**6} megapixels"
+TRUNCATED = "is truncated or damaged"
 
 
 class Unreadable(Exception):

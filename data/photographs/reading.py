@@ -11,13 +11,21 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from retinacast.data.photographs.depth import to_eight_bits
-from retinacast.data.photographs.limits import MAX_FILE_BYTES, TOO_MANY_PIXELS, Unreadable, check_size
+from retinacast.data.photographs.jpeg import load_whole
+from retinacast.data.photographs.limits import (
+    MAX_FILE_BYTES,
+    TOO_MANY_PIXELS,
+    TRUNCATED,
+    Unreadable,
+    check_size,
+)
 from retinacast.errors import InputError
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"})
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-_TRUNCATED = "is truncated or damaged"
 _PNG_DEPTH_OFFSET = 24
+# Older exports have no preamble, and open with a tag of group 2 or 8.
+_BARE_DICOM = (b"\x02\x00", b"\x08\x00")
 
 # Pillow warns of oddities in metadata that do no harm, and of sizes that `check_size` refuses anyway.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -71,7 +79,7 @@ def read_content(path: Path) -> bytes:
 def decode(content: bytes, side_needed: int | None = None) -> Decoded:
     """Decode a file's bytes. A JPEG is decoded at 1/2, 1/4 or 1/8 if its longer side keeps `side_needed`."""
     try:
-        if content[128:132] == b"DICM":
+        if content[128:132] == b"DICM" or content.startswith(_BARE_DICOM):
             from retinacast.data.photographs.dicom import decode_dicom  # pydicom is slow to import.
 
             pixels = decode_dicom(content)
@@ -87,14 +95,14 @@ def decode(content: bytes, side_needed: int | None = None) -> Decoded:
     except MemoryError as error:
         raise Unreadable("is too large for the memory that is free") from error
     except Exception as error:  # Decoders report damage with errors of every type.
-        raise Unreadable(_TRUNCATED) from error
+        raise Unreadable(TRUNCATED) from error
 
 
 def _what_else(content: bytes) -> str:
     if content.startswith((b"\xff\xd8\xff", b"\x89PNG")):
-        return _TRUNCATED
+        return TRUNCATED
     if content.startswith((b"II*\0", b"MM\0*")):
-        return f"{_TRUNCATED}, or is a kind of TIFF that can't be read"
+        return f"{TRUNCATED}, or is a kind of TIFF that can't be read"
     if content.startswith(b"%PDF"):
         return "is a PDF, not an image"
     return "is not an image in a known format (JPEG, PNG, TIFF, BMP, WebP or DICOM)"
@@ -111,22 +119,13 @@ def _decode_image(image: Image.Image, content: bytes, side_needed: int | None) -
     if is_jpeg and side_needed:
         scale = side_needed / max(width, height)
         image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
+    if is_jpeg:
+        load_whole(image)
     image.load()
-    if is_jpeg and _ends_in_grey(image):
-        raise Unreadable(_TRUNCATED)
     if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
     ImageOps.exif_transpose(image, in_place=True)
     return Decoded(_to_rgb(image), *((width, height) if is_jpeg else image.size))
-
-
-def _ends_in_grey(image: Image.Image) -> bool:
-    """Whether a JPEG's data stopped early at an end marker: libjpeg then fills the rest with exactly 128."""
-    width, height = image.size
-    if image.mode not in ("L", "RGB"):
-        return False
-    first, last = (np.asarray(image.crop((0, row, width, row + 1))) for row in (0, height - 1))
-    return bool((last == 128).all() and not (first[:, 0] == 128).all())
 
 
 def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
@@ -141,7 +140,7 @@ def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
 def _decode_deep_colour(content: bytes) -> np.ndarray:
     samples = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if samples is None:
-        raise Unreadable(_TRUNCATED)
+        raise Unreadable(TRUNCATED)
     return to_eight_bits(samples[..., ::-1])
 
 
