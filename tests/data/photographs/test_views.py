@@ -48,7 +48,8 @@ def test_polar_columns_are_radius_and_rows_are_angle_clockwise_from_three_o_cloc
     )
     polar = draw_polar(picture, Window(110, 110, 100), 50)
     expected = 5 * (np.arange(50) + 0.5)
-    assert np.abs(polar[..., 0] - expected).max() <= 2
+    # Averaging blunts the tip of the cone, and the jump in angle from 360° to 0°.
+    assert np.abs(polar[:, 1:, 0] - expected[1:]).max() <= 2
     assert np.abs(polar[1:-1, 10:, 1] - expected[1:-1, None]).max() <= 2
 
 
