@@ -1,0 +1,45 @@
+# Every target sets up .venv first. `make help` lists them.
+
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+OUT ?= runs
+BIN := .venv/bin
+READY := .venv/.installed
+MODULE := $(BIN)/python -m retinacast.experiments
+
+# DATA names a data set's folder, or a table in it.
+table = $(if $(DATA),$(if $(wildcard $(DATA)/$1),$(DATA)/$1,$(DATA)),$(error Name the data set: make $@ DATA=path/to/folder))
+overrides = $(foreach setting,$(SET),--set $(setting))
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo test lint grape calibration discs caption-odir caption-medpix bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
+
+install: $(READY) ## Create .venv and install retinacast in it
+
+$(READY): pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+demo: $(READY) ## Simulate a cohort, then train, forecast, describe and report
+	@$(BIN)/retinacast demo --out $(OUT)/demo
+
+test: $(READY) ## Run the tests
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(READY) ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
+	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
+
+caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=file]
+	$(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
+
+caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
+	$(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
