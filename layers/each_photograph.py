@@ -31,7 +31,10 @@ class EachPhotograph(keras.layers.Layer):
         # The statistics of an empty batch are NaN, so a batch without photographs sends its first slot.
         stand_in = ops.logical_and(ops.arange(batch * visits) == 0, ops.logical_not(ops.any(real)))
         chosen = ops.cast(ops.nonzero(ops.logical_or(real, stand_in))[0], "int32")
-        features = self.encoder(ops.take(images, chosen, axis=0), training=training)
+        count = ops.shape(chosen)[0]
+        # oneDNN convolves a batch of one a hundred times slower than a batch of two.
+        fed = ops.concatenate([chosen, chosen[: ops.maximum(2 - count, 0)]])
+        features = self.encoder(ops.take(images, fed, axis=0), training=training)[:count]
         width = features.shape[-1]
         spread = ops.scatter(chosen[:, None], features, (batch * visits, width))
         return ops.reshape(ops.where(real[:, None], spread, 0.0), (batch, visits, width))

@@ -17,5 +17,10 @@ def graph_function(
     return lambda x: traced(tf.nest.map_structure(lambda v, s: tf.cast(v, s.dtype), x, signature)).numpy()
 
 
+def at_least_two(images: np.ndarray) -> np.ndarray:
+    """Repeat a lone image: oneDNN convolves a batch of one a hundred times slower than a batch of two."""
+    return np.repeat(images, 2, axis=0) if len(images) == 1 else images
+
+
 def input_specs(inputs: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.files import ArrayCache, digest_of
-from retinacast.models.graph import graph_function
+from retinacast.models.graph import at_least_two, graph_function
 
 _PIXELS_IN_A_BATCH = 8 * 224 * 224
 
@@ -30,7 +30,7 @@ def photograph_features(encoder: Any, prepared: Sequence[Prepared]) -> np.ndarra
         for start in track(range(0, len(missing), step), "Embedding photographs"):
             batch = missing[start : start + step]
             pixels = np.stack([distinct[key].pixels() for key in batch]).astype("float32")
-            for key, features in zip(batch, encode(pixels), strict=True):
+            for key, features in zip(batch, encode(at_least_two(pixels))[: len(batch)], strict=True):
                 cache.put(key, features=features)
                 found[key] = features
     return np.stack([found[key] for key in keys])
