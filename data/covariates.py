@@ -12,7 +12,7 @@ def covariate_values(eyes: Sequence[EyeHistory], names: Sequence[str]) -> np.nda
     """(visits, covariates), NaN where a cell is blank. A cell that is not a number is an error."""
     visits = [visit for eye in eyes for visit in eye.visits]
     problems = [
-        f"{visit.origin}: {name} is '{visit.columns[name]}', which is not a number. Leave it blank if unknown."
+        f"{visit.origin}: {name} is '{visit.columns[name]}', which is not a number. Blank means unknown."
         for visit in visits
         for name in names
         if name in visit.columns and name not in visit.covariates

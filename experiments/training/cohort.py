@@ -27,7 +27,7 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
     for name, some in zip(("training", "validation"), clips, strict=True):
         if not some:
             raise InputError(
-                f"The {name} patients have nothing to forecast: that takes a visit followed by a labelled visit."
+                f"The {name} patients have nothing to forecast: no visit is followed by a labelled visit."
             )
     labels = {target.label for clip in clips[0] for visit in clip.shown if (target := clip.target(visit))}
     if len(labels) < 2:

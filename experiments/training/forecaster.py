@@ -65,7 +65,8 @@ def train_forecaster(
     outcomes = {"validation": forecaster.backtest(validation), "test": forecaster.backtest(test)}
     facts["threshold"] = choose_threshold(*_columns(outcomes["validation"]))
     facts["threshold_negative_now"] = choose_threshold(*_columns(_negative_now(outcomes["validation"])))
-    facts["controls"] = fit_controls([*train, *validation], forecaster.features([*train, *validation]))
+    seen = [*train, *validation]
+    facts["controls"] = fit_controls(seen, forecaster.features(seen), settings.covariates or None)
     facts["scores"] = [score for split, some in outcomes.items() if some for score in _scores(split, some)]
     return Trained(model, history, facts)
 

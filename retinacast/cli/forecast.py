@@ -46,8 +46,7 @@ def forecast(
         forecasts.print_forecasts("Forecasts, highest risk first", ranked)
     else:
         forecasts.print_forecasts("Highest risks", ranked[:_ROWS_SHOWN])
-        say(
-            f"\nWrote {len(rows)} forecasts to {out}, {sum(bool(row.flags) for row in rows)} of them with flags."
-        )
+        flagged = sum(bool(row.flags) for row in rows)
+        say(f"\nWrote {len(rows)} forecasts to {out}, {flagged} of them with flags.")
     if report is not None:
         say(f"Pages for each eye: {report / 'index.html'}")

@@ -1,5 +1,6 @@
 """`retinacast train`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +48,6 @@ def train(
             for s in scores
         )
         print_table(title, ("split", "eyes", "forecasts", "positive", "AUC"), rows)
-    say(
-        f"\nThe run is in {run.folder}. For scores with intervals and controls: retinacast evaluate {run.folder}"
-    )
+    say(f"\nThe run is in {run.folder}.")
+    command = shlex.join(["retinacast", "evaluate", str(run.folder), "--out", f"{run.folder}-report"])
+    say(f"For scores with intervals and controls: {command}")

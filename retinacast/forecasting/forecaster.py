@@ -106,7 +106,7 @@ class Forecaster:
         return outcomes
 
     def forecast(self, eyes: Sequence[EyeHistory], months: Sequence[float] = ()) -> list[Forecast]:
-        """A forecast for each eye from all its visits: at its next visit, or for C-GLIM-Net at each of `months`."""
+        """Each eye's risk from all its visits: at the next one, or for C-GLIM-Net at each of `months`."""
         ahead: Sequence[float | None] = months if self.settings.conditional else [None]
         clips = [cut(eye, self.settings) for eye in eyes]
         usable = [clip for clip in clips if clip.shown]

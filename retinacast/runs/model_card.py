@@ -11,7 +11,7 @@ from retinacast.runs.run import Manifest
 
 _PURPOSES = {
     "glim": "GLIM-Net. It gives the risk that an eye's label is positive at its next visit.",
-    "c-glim": "C-GLIM-Net. It gives the risk that an eye's label is positive a chosen number of months ahead.",
+    "c-glim": "C-GLIM-Net. It gives the risk that an eye's label is positive at a chosen later date.",
     "captioner": "The keyword captioner. It drafts a description from a photograph and keywords.",
 }
 

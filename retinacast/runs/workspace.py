@@ -7,7 +7,7 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,7 @@ class Workspace:
         names = sorted(p.relative_to(self._staged).as_posix() for p in self._staged.rglob("*") if p.is_file())
         manifest = Manifest(
             format_version=FORMAT_VERSION,
-            versions={"retinacast": __version__, **{name: version(name) for name in ("keras", "numpy")}},
+            versions=_versions(),
             settings=self.settings.model_dump(mode="json"),
             data=self.data,
             facts=trained.facts,
@@ -147,6 +147,12 @@ def claim(folder: Path, settings: Settings, data: Provenance) -> Iterator[Worksp
         raise InputError(f"{folder} can't be used as a run folder: {error.strerror}.") from None
     with lock:
         yield Workspace(folder, settings, data)
+
+
+def _versions() -> dict[str, str]:
+    # By module, since TensorFlow is distributed under several names. Training has loaded all three.
+    libraries = {name: import_module(name).__version__ for name in ("tensorflow", "keras", "numpy")}
+    return {"retinacast": __version__, **libraries}
 
 
 def _refuse_other_contents(folder: Path) -> None:

@@ -16,7 +16,7 @@ MONTHS = np.array([[0, 0.03, 14.5, 170], [0, 30, 31, 0]], "float32")
 PRESENT = np.array([[1, 1, 1, 1], [1, 1, 1, 0]], "float32")
 
 
-def attention(layer, query, source, *, causal=True, timed=True, delta=96, divisor=math.sqrt(8)):
+def attention(layer, query, source, *, causal=True, timed=True, delta=96, divisor=8**0.5):
     """Eqs. 2-8, a visit and a head at a time."""
     w_q, w_k, w_v, w_o, *a_b = layer.get_weights()
     result = np.zeros(query.shape)
