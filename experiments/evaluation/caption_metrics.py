@@ -14,7 +14,13 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from retinacast.errors import InputError
-from retinacast.experiments.evaluation.intervals import RESAMPLES, Estimate, Resampling, summarise
+from retinacast.experiments.evaluation.intervals import (
+    RESAMPLES,
+    Estimate,
+    Resampling,
+    summarise,
+    summarise_share,
+)
 from retinacast.experiments.evaluation.meteor import MeteorUnavailableError, Pair, meteor_15, meteor_2005
 
 TITLES = {
@@ -105,6 +111,7 @@ def score_captions(
             undefined[name] = str(error)
             notes.append(f"{error}.")
     estimates = {name: summarise(draws[name], undefined.get(name, "")) for name in TITLES}
+    estimates["exact_match"] = summarise_share(draws["exact_match"], resampling.patients)
     return CaptionScores(**estimates, notes=tuple(notes), per_caption=per_caption, draws=draws)
 
 

@@ -10,7 +10,7 @@ from retinacast.data.records import CaptionExample
 from retinacast.data.tables.table import counted
 from retinacast.experiments.evaluation.caption_checks import Check, check_caption, check_rates
 from retinacast.experiments.evaluation.caption_metrics import TITLES, CaptionScores, score_captions
-from retinacast.experiments.evaluation.intervals import Resampling, summarise
+from retinacast.experiments.evaluation.intervals import Resampling, summarise, summarise_share
 from retinacast.experiments.evaluation.subgroups import by_value
 from retinacast.experiments.evaluation.verdict import FEWEST_PATIENTS, Rival, judge
 
@@ -91,7 +91,9 @@ def _groups(scores: CaptionScores, patients: Sequence[str], cells: Sequence[Any]
     groups = {}
     for name, mask in by_value(cells).items():
         resampling = Resampling([patients[row] for row in np.flatnonzero(mask)])
-        means = {key: summarise(resampling.means(scores.per_caption[key][mask])) for key in ROW_SCORES}
+        draws = {key: resampling.means(scores.per_caption[key][mask]) for key in ROW_SCORES}
+        means = {key: summarise(its, getattr(scores, key).note) for key, its in draws.items()}
+        means["exact_match"] = summarise_share(draws["exact_match"], resampling.patients)
         groups[name] = {
             "counts": {"captions": int(mask.sum()), "patients": resampling.patients},
             "scores": {key: mean.as_json() for key, mean in means.items()},

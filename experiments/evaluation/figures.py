@@ -1,11 +1,13 @@
 """The curves of the reports. Each function returns the address of an embedded image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_curve, roc_curve
 
@@ -22,13 +24,12 @@ from retinacast.experiments.evaluation.pages import (
     embed_figure,
 )
 
-_SIZE = (4.6, 3.2)
 # Dashes tell the lines apart on a printer without colour.
 _LINES: dict[str, dict[str, Any]] = {
     "model": {"label": "Model", "color": BLUE, "linewidth": 2.2, "zorder": 3},
-    "carried_forward": {"label": "Label carried forward", "color": MUTED, "dashes": (5, 2)},
-    "times": {"label": "Times", "color": GOLD, "dashes": (1, 1.2)},
-    "photograph": {"label": "Photograph", "color": GREEN, "dashes": (4, 1.2, 1, 1.2)},
+    "carried_forward": {"label": "Current label carried forward", "color": MUTED, "dashes": (5, 2)},
+    "times": {"label": "Times and visit count", "color": GOLD, "dashes": (1, 1.2)},
+    "photograph": {"label": "Latest photograph", "color": GREEN, "dashes": (4, 1.2, 1, 1.2)},
     "label_and_photograph": {"label": "Label and photograph", "color": PURPLE, "dashes": (2.5, 1.5)},
     "covariates": {"label": "Covariates", "color": ORANGE},
 }
@@ -43,24 +44,29 @@ class Risks(NamedTuple):
     patients: Sequence[str]
 
 
+def legend(risks: Risks) -> list[dict[str, Any]]:
+    """The lines that the curves share, for the page to name once."""
+    return [{"dashes": ()} | _line(name) for name in _varying(risks)]
+
+
 def roc(risks: Risks) -> str:
-    with chart(*_SIZE) as (figure, axes):
+    with _chart() as (figure, axes):
         axes.plot([0, 1], [0, 1], **_GUIDE)
         for name, values in _varying(risks).items():
             axes.plot(*roc_curve(risks.labels, values)[:2], **_line(name))
-        _finish(axes, "1 − specificity", "Sensitivity")
+        axes.set(xlabel="1 − specificity", ylabel="Sensitivity")
         return embed_figure(figure)
 
 
 def precision_recall(risks: Risks) -> str:
-    with chart(*_SIZE) as (figure, axes):
+    with _chart() as (figure, axes):
         axes.axhline(risks.labels.mean(), **_GUIDE)
         for name, values in _varying(risks).items():
             precision, recall, _ = precision_recall_curve(risks.labels, values)
             precision[-1] = precision[-2]  # scikit-learn ends on a point that no threshold gives.
             axes.step(recall, precision, where="post", **_line(name))
         axes.set_ylim(-0.03, 1.03)
-        _finish(axes, "Sensitivity (recall)", "Positive predictive value (precision)")
+        axes.set(xlabel="Sensitivity (recall)", ylabel="Positive predictive value")
         return embed_figure(figure)
 
 
@@ -69,7 +75,7 @@ def calibration(risks: Risks) -> str:
     risk, labels = risks.by_name["model"], risks.labels
     count = int(np.clip(min(len(risk) // 25, labels.sum() // 4), 2, 10))
     group = np.searchsorted(np.quantile(risk, np.arange(1, count) / count), risk)
-    with chart(*_SIZE) as (figure, axes):
+    with _chart() as (figure, axes):
         top = 0.0
         for rows in (np.flatnonzero(group == number) for number in np.unique(group)):
             resampling = Resampling([risks.patients[row] for row in rows])
@@ -88,14 +94,14 @@ def calibration(risks: Risks) -> str:
 def decision(risks: Risks) -> str:
     rate = float(risks.labels.mean())
     thresholds = np.linspace(0.005, min(0.9, max(0.3, 4 * rate)), 90)
-    with chart(*_SIZE) as (figure, axes):
+    with _chart() as (figure, axes):
         axes.axhline(0, **_GUIDE)
         everyone = net_benefit(risks.labels, np.ones(len(risks.labels)), thresholds)
-        axes.plot(thresholds, everyone, color="black", linewidth=0.8, label="Act on every eye")
+        axes.plot(thresholds, everyone, color="black", linewidth=0.8)
         for name, values in _varying(risks).items():
             axes.plot(thresholds, net_benefit(risks.labels, values, thresholds), **_line(name))
         axes.set(xlim=(0, thresholds[-1]), ylim=(-0.25 * rate, 1.05 * rate))
-        _finish(axes, "Risk at which one would act", "Net benefit")
+        axes.set(xlabel="Risk at which one would act", ylabel="Net benefit")
         return embed_figure(figure)
 
 
@@ -105,7 +111,7 @@ def training(
     """A line for each key (to its legend entry) and each history, or None if there is nothing to draw."""
     if all(entry.get(key) is None for history in histories for entry in history for key in keys):
         return None
-    with chart(*_SIZE) as (figure, axes):
+    with _chart() as (figure, axes):
         for history in histories:
             epochs = [entry["epoch"] for entry in history]
             for key, label in keys.items():
@@ -130,7 +136,11 @@ def training(
                 at = (entry["epoch"] - 0.5, 1)
                 axes.annotate(f" {number}", at, xycoords=("data", "axes fraction"), va="top", color=MUTED)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        _finish(axes, "Epoch", title)
+        axes.set(xlabel="Epoch", ylabel=title)
+        handles, labels = axes.get_legend_handles_labels()
+        once = dict(zip(labels, handles, strict=True))
+        figure.subplots_adjust(top=0.89)
+        figure.legend(once.values(), once, loc="upper right", ncols=4, columnspacing=1, borderaxespad=0)
         return embed_figure(figure)
 
 
@@ -143,16 +153,11 @@ def _varying(risks: Risks) -> dict[str, np.ndarray]:
     return {name: values for name, values in risks.by_name.items() if name == "model" or np.ptp(values) > 0}
 
 
-def _finish(axes: Axes, x_title: str, y_title: str) -> None:
-    axes.set(xlabel=x_title, ylabel=y_title)
-    handles, labels = axes.get_legend_handles_labels()
-    once = dict(zip(labels, handles, strict=True))
-    axes.legend(
-        once.values(),
-        once,
-        loc="lower left",
-        bbox_to_anchor=(-0.02, 1),
-        ncols=3,
-        fontsize=7.5,
-        columnspacing=1,
-    )
+@contextmanager
+def _chart() -> Iterator[tuple[Figure, Axes]]:
+    """Fixed margins line the axes up across figures, and spare each a second drawing."""
+    with chart(4.6, 2.8) as (figure, axes):
+        figure.set_layout_engine(None)
+        figure.subplots_adjust(left=0.13, right=0.97, bottom=0.165, top=0.97)
+        axes.locator_params(nbins=5)
+        yield figure, axes

@@ -66,7 +66,7 @@ def compare(
         },
         "verdict": overall,
     }
-    if overall["best_control"] in better_informed:
+    if overall["best_control"] in better_informed and overall["outcome"] != "undefined":
         result["verdict_on_equal_inputs"] = verdict(model, better_informed)
     risks = [row.risk_labels_withheld for row in rows if row.risk_labels_withheld is not None]
     if risks:

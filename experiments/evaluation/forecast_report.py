@@ -49,7 +49,7 @@ def report_forecasts(
     return metrics
 
 
-def _curves(rows: Sequence[Row], section: Mapping[str, Any]) -> dict[str, str]:
+def _curves(rows: Sequence[Row], section: Mapping[str, Any]) -> dict[str, Any]:
     labels = np.array([row.outcome.label for row in rows])
     if len(set(labels)) < 2:
         return {}
@@ -58,4 +58,4 @@ def _curves(rows: Sequence[Row], section: Mapping[str, Any]) -> dict[str, str]:
     }
     risks = figures.Risks(labels, by_name, [row.outcome.eye.patient_id for row in rows])
     drawings = (figures.roc, figures.precision_recall, figures.calibration, figures.decision)
-    return {draw.__name__: draw(risks) for draw in drawings}
+    return {draw.__name__: draw(risks) for draw in drawings} | {"legend": figures.legend(risks)}

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from retinacast.data.covariates import absent_covariates
+from retinacast.data.tables.table import counted
 from retinacast.experiments.evaluation import forecast_controls, subgroups
 from retinacast.experiments.evaluation.forecast_comparison import compare, count_rows, score_rows
 from retinacast.experiments.evaluation.forecast_rows import MODEL, Backtest, Row, exclusions
 from retinacast.experiments.evaluation.held_out import HeldOut
 from retinacast.experiments.evaluation.intervals import Resampling
 from retinacast.settings import ForecasterSettings
+
+_FEW_EVENTS = 10
 
 
 def negative_now(rows: Sequence[Row]) -> list[Row]:
@@ -87,6 +90,13 @@ def _by_seen(rows: Sequence[Row], seen: frozenset[str]) -> dict[str, Any]:
     return _by_value(rows, ["seen" if row.outcome.eye.patient_id in seen else "not seen" for row in rows])
 
 
+def _validation_conversions(backtests: Sequence[Backtest]) -> int:
+    """The fewest, in any fold, of the validation forecasts that were negative now and turned positive."""
+    scores = (score for backtest in backtests for score in backtest.facts.get("scores", ()))
+    counts = [s["positive"] for s in scores if (s["split"], s["eyes"]) == ("validation", "negative now")]
+    return min(counts, default=0)
+
+
 def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: ForecasterSettings) -> list[str]:
     warnings = []
     where = " in at least one fold" if len(backtests) > 1 else ""
@@ -100,6 +110,11 @@ def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: Foreca
         warnings.append(
             f"The validation data could not set a threshold for eyes negative now{where}, "
             "so they take the one for all eyes."
+        )
+    elif 0 < (events := _validation_conversions(backtests)) < _FEW_EVENTS:
+        warnings.append(
+            f"The threshold for eyes negative now rests on only {counted(events, 'positive outcome')} in "
+            f"the validation data{where}, so it may balance sensitivity and specificity badly."
         )
     if any(not backtest.facts.get("calibration") for backtest in backtests):
         warnings.append(f"Risks are not calibrated{where}: use them only to rank eyes.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from retinacast.console import print_table, say
 from retinacast.data.tables.table import counted
-from retinacast.experiments.evaluation.forecast_metrics import TITLES, WITHIN_FOLDS
+from retinacast.experiments.evaluation.forecast_metrics import WITHIN_FOLDS
 from retinacast.experiments.evaluation.intervals import Estimate
 from retinacast.experiments.evaluation.outputs import print_heading
 
@@ -28,7 +28,8 @@ def print_summary(metrics: Mapping[str, Any]) -> None:
         counts, scores = section["counts"], section["scores"]
         size = f"{counted(counts['forecasts'], 'forecast')} for {counted(counts['patients'], 'patient')}"
         say(f"\n{title}: {size}, {counts['events']} with a positive outcome.")
-        say("; ".join(f"{TITLES[n]} {Estimate(**scores[n])}" for n in ("sensitivity", "specificity")) + ".")
+        sensitivity, specificity = Estimate(**scores["sensitivity"]), Estimate(**scores["specificity"])
+        say(f"Sensitivity {sensitivity}, specificity {specificity}.")
         say(section["verdict"]["sentence"])
         if fair := section.get("verdict_on_equal_inputs"):
             say(f"Without the controls marked †: {fair['sentence']}")

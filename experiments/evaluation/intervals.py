@@ -13,6 +13,7 @@ import numpy as np
 
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 2_000_000
+_NO_INTERVAL = "too few patients for an interval"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Estimate:
         spec = spec or ".3f"
         if self.value is None:
             return "undefined"
-        if self.low is None or self.high is None:
+        if self.low is None or self.high is None or self.low == self.high:
             return format(self.value, spec)
         return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
@@ -81,7 +82,7 @@ def summarise(draws: np.ndarray, undefined: str = "") -> Estimate:
         return Estimate(None, note=undefined)
     value, defined = float(draws[0]), draws[1:][np.isfinite(draws[1:])]
     if len(defined) < 2:
-        return Estimate(value, note="too few patients for an interval")
+        return Estimate(value, note=_NO_INTERVAL)
     low, high = np.quantile(defined, [0.025, 0.975])
     shaky = len(defined) < 0.95 * (len(draws) - 1)
     note = "rests on very few patients, so the interval is too narrow" if shaky else ""
@@ -97,6 +98,8 @@ def summarise_share(draws: np.ndarray, patients: int, undefined: str = "") -> Es
     plain = summarise(draws, undefined)
     if plain.value is None or plain.low is None:
         return plain
+    if patients < 2:
+        return Estimate(plain.value, note=_NO_INTERVAL)
     share, variance = min(max(plain.value, 0.0), 1.0), float(np.nanvar(draws[1:], ddof=1))
     size = share * (1 - share) / variance if variance > 1e-18 else patients
     spread = 1.96**2 / size

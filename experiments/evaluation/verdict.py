@@ -37,7 +37,8 @@ def judge(metric: str, score: Estimate, rivals: Mapping[str, Rival], too_few: st
         reason = too_few or "the difference has no interval"
         sentence = f"The model is not shown to be better than its controls, as {reason}: {figures}."
     else:
-        figures += f", a difference of {best.lead:+.3f}"
+        lead = best.lead
+        figures += f", a difference of {lead.value:+.3f} (95% interval {lead.low:+.3f} to {lead.high:+.3f})"
         if not unbeaten:
             outcome, sentence = "better", f"The model is better than the best of its controls: {figures}."
         elif best.lead.high < 0:
@@ -46,5 +47,7 @@ def judge(metric: str, score: Estimate, rivals: Mapping[str, Rival], too_few: st
         else:
             outcome, sentence = "no_better", f"The model is no better than its controls: {figures}"
             other = unbeaten[0]
-            sentence += "." if best in unbeaten else f", but {other.lead:+.3f} from “{other.title}”."
+            if best not in unbeaten:
+                sentence += f", but its lead over “{other.title}” is {other.lead:+.3f}"
+            sentence += "."
     return {"outcome": outcome, "best_control": name, "difference": best.lead.as_json(), "sentence": sentence}

@@ -120,7 +120,13 @@ def test_a_model_trained_on_shuffled_labels_is_no_better_than_its_controls(clini
 def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
     page = browser.open_sound(scored.out / "report.html")
     assert page.images == 10
-    headings = ("Eyes that are negative now", "\nAll eyes\n", "The paper’s protocol", "By camera", *CAMERAS)
+    headings = (
+        "Eyes that are negative now",
+        "already positive",
+        "The paper’s protocol",
+        "By camera",
+        *CAMERAS,
+    )
     places = [page.text.index(heading) for heading in headings]
     assert places == sorted(places)
     assert {row["by_camera"] for row in scored.rows} == {"<b>x</b>", "'=1+1"}
