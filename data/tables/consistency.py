@@ -57,7 +57,10 @@ def check_entries(
         if len(ids := sorted({entry.patient_id or "" for entry in spellings})) > 1:
             table.notes.append(f"The ids {some(map(quoted, ids))} are taken to be different patients.")
     if flagged := [entry for entry in entries if entry.flags]:
-        listed = some(f"{entry.row.place} ({'; '.join(entry.flags)})" for entry in flagged)
+        listed = "; ".join(
+            f"{places([entry.row for entry in alike])} ({', '.join(alike[0].flags)})"
+            for alike in grouped(flagged, lambda entry: entry.flags)
+        )
         table.notes.append(f"Kept {counted(len(flagged), 'photograph')} that may be unusable: {listed}.")
     return {entry.photograph.path: entry.flags for entry in flagged if entry.photograph}
 

@@ -10,6 +10,9 @@ from retinacast.cli.table_options import with_table_options
 from retinacast.console import print_table, say
 from retinacast.data.tables.options import TableOptions
 
+# A set that is not retinal, such as MedPix, has thousands.
+_FLAGGED_SHOWN = 50
+
 
 @with_table_options
 def check(
@@ -44,7 +47,8 @@ def check(
     )
     if reading.flagged:
         flags = [(path, "; ".join(reasons)) for path, reasons in reading.flagged.items()]
-        print_table("Flagged photographs", ("photograph", "why"), flags)
+        part = f" (the first {_FLAGGED_SHOWN} of {len(flags):,})" if len(flags) > _FLAGGED_SHOWN else ""
+        print_table(f"Flagged photographs{part}", ("photograph", "why"), flags[:_FLAGGED_SHOWN])
     say()
     reading.require_no_problems(str(table))
     say("No problems in the rows that were kept." if reading.skipped else "No problems.")

@@ -32,6 +32,7 @@ def test_one_day_is_one_visit_with_the_first_usable_photograph(clinic, step):
     (visit,) = reading.records[0].visits
     assert (visit.photograph.path.name, visit.label, visit.covariates) == ("b.jpg", 1, {"iop": 17})
     assert reading.flagged[clinic.folder / "a.jpg"]
+    assert any(note.startswith("Kept 1 photograph that may be unusable: row") for note in reading.notes)
 
 
 def test_two_labels_on_one_day_are_refused_with_both_rows(clinic):
