@@ -47,7 +47,7 @@ def test_awkward_captions_are_scored_by_the_same_java():
 
 
 def test_the_2005_meteor_is_equation_15_with_synonyms():
-    score = score_captions(["big pale cup"], ["large pale cup seen"]).meteor_2005
+    score = score_captions(["pale macular blot"], ["pale macular spot seen"]).meteor_2005
     if score.value is None:
         pytest.skip(score.note)
     precision, recall = 1, 3 / 4
@@ -63,7 +63,8 @@ def test_without_java_or_wordnet_the_others_come_out(java, tmp_path, monkeypatch
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("WNSEARCHDIR", str(tmp_path))
     monkeypatch.setattr(nltk.data, "path", [])
-    monkeypatch.setattr(nltk.corpus, "wordnet", nltk.corpus.LazyCorpusLoader("wordnet", object))
+    unloaded = nltk.corpus.LazyCorpusLoader("wordnet", nltk.corpus.WordNetCorpusReader)
+    monkeypatch.setitem(vars(nltk.corpus), "wordnet", unloaded)
     scores = score_captions(["pale disc", "drusen"], ["pale disc", "exudates"])
     assert (scores.exact_match.value, scores.meteor.value, scores.meteor_2005.value) == (0.5, None, None)
     assert "default-jre" in scores.notes[0] and "wordnet-base" in scores.notes[1]
