@@ -14,10 +14,9 @@ import cv2
 import numpy as np
 
 from retinacast.console import print_table, remark
-from retinacast.data.photographs.disc import find_disc
-from retinacast.data.photographs.field import find_field
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.reading import read_photograph
+from retinacast.data.photographs.preparation import frame
+from retinacast.data.photographs.reading import Decoded, read_photograph
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
 
@@ -80,7 +79,8 @@ def disc_errors(photographs: Sequence[Photograph], changes: Sequence[str] = CHAN
         for change in changes:
             rng = np.random.default_rng(list(f"{photograph.path.name} {change}".encode()))
             pixels, disc = changed(original, np.array(photograph.disc), change, rng)
-            distance = np.linalg.norm(find_disc(pixels, find_field(pixels))[:2] - disc)
+            window, _ = frame(Decoded(pixels, pixels.shape[1], pixels.shape[0]), "polar", None)
+            distance = np.linalg.norm(disc - (window.x, window.y))
             distances.append(float(distance) * _SIDE / max(original.shape))
         return distances
 

@@ -13,7 +13,7 @@ from retinacast.data.photographs.reading import decode, read_content
 from retinacast.files import ArrayCache, digest_of
 
 # Raise this with any change to how photographs are read, flagged or drawn: it retires what was cached.
-METHOD_VERSION = 4
+METHOD_VERSION = 6
 # The field, the disc and the flags are found at this size or more, whatever view is asked for.
 PREVIEW_SIDE = 320
 
@@ -49,7 +49,7 @@ def _inspect(path: Path) -> Inspection:
         if entry := cache.get(key):
             width, height = entry["size"].tolist()
             return Inspection(digest, width, height, flags=tuple(entry["flags"].tolist()))
-        preview = decode(content, PREVIEW_SIDE)
+        preview = decode(content, PREVIEW_SIDE).preview(PREVIEW_SIDE)
     except Unreadable as problem:
         # Not cached: more memory or another decoder may mend it.
         return Inspection(digest, problem=str(problem))

@@ -22,6 +22,8 @@ from retinacast.settings.common import View
 
 REACH_IN_DISC_RADII = 2.08
 _CACHE = "views"
+# How many windows span a 3:2 frame that the field just fits. At that scale, most JPEGs are decoded once.
+_USUAL_ZOOM = {"polar": 5.6, "disc": 5.6, "fundus": 1.55, "whole": 1}
 
 
 @dataclass(frozen=True)
@@ -103,11 +105,11 @@ def _entry(photograph: Photograph, view: View, size: int) -> tuple[str, dict[str
 
 
 def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | None) -> dict[str, np.ndarray]:
-    picture = decode(content, PREVIEW_SIDE)
+    picture = decode(content, max(PREVIEW_SIDE, math.ceil(size * _USUAL_ZOOM[view])))
     width, height = picture.width, picture.height
     if disc and not (-0.5 <= disc[0] <= width and -0.5 <= disc[1] <= height):
         raise Unreadable(f"has {width} x {height} pixels, so its disc can't be at ({disc[0]:g}, {disc[1]:g})")
-    window, flags = _frame(picture, view, disc)
+    window, flags = frame(picture, view, disc)
 
     side_needed = math.ceil(max(width, height) * min(1, size / (2 * window.reach)))
     if max(picture.pixels.shape[:2]) < side_needed:
@@ -122,8 +124,9 @@ def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | Non
     }
 
 
-def _frame(preview: Decoded, view: View, disc: tuple[float, float] | None) -> tuple[Window, tuple[str, ...]]:
+def frame(picture: Decoded, view: View, disc: tuple[float, float] | None) -> tuple[Window, tuple[str, ...]]:
     """The part of the upright original that a view shows, and the flags that matter to that view."""
+    preview = picture.preview(PREVIEW_SIDE)
     width, height = preview.width, preview.height
     field = find_field(preview.pixels)
     flags = quality_flags(preview.pixels, field)

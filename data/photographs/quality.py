@@ -12,9 +12,9 @@ NOT_A_FUNDUS = "does not look like a fundus"
 NO_CLEAR_DISC = "no clear optic disc"
 
 _SIZE = 64
-# Each limit lies just beyond the range of the real fundus photographs in docs/photographs.md.
+# Each limit lies near the end of the range of the real fundus photographs in docs/photographs.md.
 _MIN_CONTRAST = 0.02
-_MAX_ROUGHNESS = 0.07
+_MAX_ROUGHNESS = 0.08
 _MAX_GREY_ROUGHNESS = 0.06
 _MIN_RED_SHARE = 0.8
 _MIN_SATURATION = 0.45
@@ -39,14 +39,11 @@ def quality_flags(pixels: np.ndarray, field: Field) -> tuple[str, ...]:
     roughness = np.percentile(np.abs(np.log(fine / coarse)), 75)
     colours = square[lit]
     saturation = np.ptp(colours, axis=1).mean() / level
-    if field.is_round:
-        # A fundus camera's circle vouches for any colour: red-free, or behind a cataract.
-        plausible = roughness <= _MAX_ROUGHNESS
-    elif saturation < 0.02:
+    if saturation < 0.02 and not field.is_round:
         plausible = roughness <= _MAX_GREY_ROUGHNESS
     else:
+        # A camera's circle or oval vouches for any colour, as behind a cataract. A rectangle must be red.
         red_share = np.mean(colours[:, 0] > 1.15 * colours[:, 2] + 2)
-        plausible = (
-            roughness <= _MAX_ROUGHNESS and red_share >= _MIN_RED_SHARE and saturation >= _MIN_SATURATION
-        )
+        is_red = red_share >= _MIN_RED_SHARE and saturation >= _MIN_SATURATION
+        plausible = roughness <= _MAX_ROUGHNESS and (is_red or not field.is_crop)
     return () if plausible else (NOT_A_FUNDUS,)

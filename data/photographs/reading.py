@@ -39,6 +39,13 @@ class Decoded:
     width: int
     height: int
 
+    def preview(self, side_needed: int) -> "Decoded":
+        """Halved as often as keeps `side_needed`, much as a JPEG's decoder would have done."""
+        pixels = self.pixels
+        while max(pixels.shape[:2]) >= 2 * side_needed and min(pixels.shape[:2]) >= 2:
+            pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return Decoded(pixels, self.width, self.height)
+
 
 def read_photograph(path: Path, max_side: int | None = None) -> np.ndarray:
     """The photograph as upright uint8 RGB (height, width, 3), reduced to `max_side` if it is larger."""

@@ -25,15 +25,15 @@ _REPEATS = 3
 
 
 def write_photographs(folder: Path, count: int = _COUNT) -> list[Photograph]:
-    """Different JPEGs of 3000 x 2000 pixels, at quality 95, each a field on a black surround."""
+    """Different JPEGs of 3000 x 2000 pixels, at quality 97, each a field on a black surround."""
     simulate(folder / "cohort", eyes=max(4, count // 6 + 1), image_size=512)
-    noise = np.random.default_rng(0).normal(0, 2.5, (_HEIGHT, _HEIGHT, 3)).round().astype(np.int16)
+    noise = np.random.default_rng(0).normal(0, 4, (_HEIGHT, _HEIGHT, 3)).round().astype(np.int16)
     margin = (_WIDTH - _HEIGHT) // 2
     photographs = []
     for source in sorted((folder / "cohort" / "images").iterdir())[:count]:
         field = cv2.add(cv2.resize(read_photograph(source), (_HEIGHT, _HEIGHT)), noise, dtype=cv2.CV_8U)
         frame = cv2.copyMakeBorder(field, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
-        Image.fromarray(frame).save(folder / source.name, quality=95)
+        Image.fromarray(frame).save(folder / source.name, quality=97, subsampling=1)
         photographs.append(Photograph(folder / source.name))
     return photographs
 

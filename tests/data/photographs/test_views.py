@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 from retinacast.data.photographs import preparation
 from retinacast.data.photographs.augmentation import augment
 from retinacast.data.photographs.preparation import prepare_photographs, to_original
+from retinacast.data.photographs.reading import reduced
 from retinacast.data.photographs.views import Window, draw_polar
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
@@ -32,9 +33,11 @@ def test_views_are_drawn_as_when_the_first_runs_were_saved(eye, save):
         save("crop.png", eye[160:280, 280:400]),
         save("large.jpg", large, quality=95),
     ]
-    drawn = np.array([[prepared(path, view, 48).pixels() for view in VIEWS] for path in paths])
+    drawn = [[prepared(path, view, 56).pixels() for view in VIEWS] for path in paths]
+    # At the usual size a large JPEG is decoded at another scale.
+    drawn.append([reduced(prepared(paths[2], view, 224).pixels(), 56) for view in VIEWS])
     pinned = np.array(Image.open(Path(__file__).with_name("views.png")))
-    errors = np.abs(pinned.reshape(3, 48, 4, 48, 3).swapaxes(1, 2).astype(int) - drawn)
+    errors = np.abs(pinned.reshape(4, 56, 4, 56, 3).swapaxes(1, 2).astype(int) - drawn)
     # Builds of OpenCV and libjpeg differ in their rounding.
     assert errors.mean(axis=(2, 3, 4)).max() < 0.5
     assert errors.max() <= 6
