@@ -90,7 +90,7 @@ def caption_results(
 def _groups(scores: CaptionScores, patients: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:
     groups = {}
     for name, mask in by_value(cells).items():
-        resampling = Resampling([patients[row] for row in np.flatnonzero(mask)])
+        resampling = Resampling([patients[row] for row in np.flatnonzero(mask).tolist()])
         draws = {key: resampling.means(scores.per_caption[key][mask]) for key in ROW_SCORES}
         means = {key: summarise(its, getattr(scores, key).note) for key, its in draws.items()}
         means["exact_match"] = summarise_share(draws["exact_match"], resampling.patients)

@@ -78,7 +78,7 @@ def calibration(risks: Risks) -> str:
     with _chart() as (figure, axes):
         top = 0.0
         for rows in (np.flatnonzero(group == number) for number in np.unique(group)):
-            resampling = Resampling([risks.patients[row] for row in rows])
+            resampling = Resampling([risks.patients[row] for row in rows.tolist()])
             rate = summarise_share(resampling.means(labels[rows]), resampling.patients)
             mean = float(risk[rows].mean())
             axes.plot([mean], [rate.value or 0], "o", color=BLUE, markersize=5, clip_on=False)

@@ -44,12 +44,8 @@ def compare(
     controls = {name: score_rows(rows, name, threshold, resampling) for name in names}
 
     def verdict(scores: ForecastScores, without: Collection[str] = ()) -> dict[str, Any]:
-        rivals = {
-            name: Rival(titles[name], its["auc"], scores.minus(its, "auc"))
-            for name, its in controls.items()
-            if name not in without
-        }
-        return judge("AUC", scores["auc"], rivals, _too_few(rows))
+        rivals = {name: (titles[name], its) for name, its in controls.items() if name not in without}
+        return judge_forecasts(scores, rivals, _too_few(rows))
 
     compared = [*TITLES, *([WITHIN_FOLDS] if folds else [])]
     overall = verdict(model)
@@ -76,6 +72,27 @@ def compare(
             "verdict": verdict(withheld, {*better_informed, *USE_LABELS}),
         }
     return result
+
+
+def judge_forecasts(
+    model: ForecastScores, controls: Mapping[str, tuple[str, ForecastScores]], too_few: str = ""
+) -> dict[str, Any]:
+    """The verdict on AUC, given each control's title and scores.
+
+    Pooling folds can make a difference by itself, so a pooled one stands only if it holds within folds too.
+    """
+
+    def on(metric: str, title: str) -> dict[str, Any]:
+        rivals = {
+            n: Rival(name, its[metric], model.minus(its, metric)) for n, (name, its) in controls.items()
+        }
+        return judge(title, model[metric], rivals, too_few)
+
+    pooled = on("auc", "AUC")
+    if WITHIN_FOLDS not in model.estimates or pooled["outcome"] not in ("better", "worse"):
+        return pooled
+    within = on(WITHIN_FOLDS, "AUC within folds")
+    return pooled if within["outcome"] == pooled["outcome"] else within
 
 
 def score_rows(rows: Sequence[Row], name: str, threshold: str, resampling: Resampling) -> ForecastScores:

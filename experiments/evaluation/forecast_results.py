@@ -43,6 +43,7 @@ def forecast_results(
     return {
         "kind": "forecaster",
         **held_out.as_json(),
+        "covariates": list(settings.covariates),
         "warnings": [*held_out.warnings, *_warnings(held_out, backtests, settings)],
         **everyone["scores"],
         "negative_now": section(negative_now(rows), "threshold_negative_now"),
@@ -72,7 +73,9 @@ def _groups(rows: Sequence[Row], groups: subgroups.Groups) -> dict[str, Any]:
         scores = score_rows(some, MODEL, threshold, Resampling(patients)).as_json() if some else {}
         return {"counts": count_rows(some), "scores": scores}
 
-    members = {name: [rows[index] for index in np.flatnonzero(mask)] for name, mask in groups.items()}
+    members = {
+        name: [rows[index] for index in np.flatnonzero(mask).tolist()] for name, mask in groups.items()
+    }
     return {
         name: {
             "negative_now": alone(negative_now(some), "threshold_negative_now"),

@@ -11,7 +11,7 @@ from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
 from retinacast.experiments.evaluation.pages import Provenance
 from retinacast.runs import Run
-from retinacast.runs.provenance import Record, fingerprint, is_simulated, read_for, split_key
+from retinacast.runs.provenance import Record, fingerprint, is_simulated, name_of, read_for, split_key
 from retinacast.settings import Settings
 
 
@@ -65,7 +65,7 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
         f"({some(sorted(seen))}). "
         "They are scored too. If they are the same people, the scores are too good."
     )
-    provenance = Provenance.of_run(run, _name_of(table), is_simulated(table))
+    provenance = Provenance.of_run(run, name_of(table), is_simulated(table))
     description = "Scored on the whole of a table other than the one trained on."
     return HeldOut(
         records, provenance, "other_table", description, seen, (warning,) if seen else (), None, reading
@@ -75,7 +75,7 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
 def whole_table(table: Path, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
     """Every record of a table, for cross-validation."""
     reading = read_for(settings, table, options)
-    provenance = Provenance.of(settings, _name_of(table), is_simulated(table))
+    provenance = Provenance.of(settings, name_of(table), is_simulated(table))
     return replace(for_folds(reading.records, provenance, folds), reading=reading)
 
 
@@ -90,7 +90,3 @@ def _test_split(run: Run, records: Sequence[Record]) -> HeldOut:
         raise InputError(f"The run {run.folder} has no test split. Name another table after the run folder.")
     description = "Scored on the run's test split, which took no part in training or in any choice."
     return HeldOut(test, Provenance.of_run(run), "test_split", description, own_table=records)
-
-
-def _name_of(table: Path) -> str:
-    return "/".join(table.resolve().parts[1:][-2:])

@@ -1,27 +1,19 @@
 """The folder that an evaluation writes."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from retinacast.console import remark, say
-from retinacast.errors import InputError
 from retinacast.experiments.evaluation.held_out import HeldOut
-from retinacast.files import refuse_to_replace, write_csv, write_json, write_text
+from retinacast.files import refuse_to_replace, require_writable_folder, write_csv, write_json, write_text
 
 METRICS, PREDICTIONS, REPORT, SKIPPED = "metrics.json", "predictions.csv", "report.html", "skipped.csv"
 
 
 def check_folder(out: Path, table: Path | None) -> None:
     """Raise InputError now, and not after the work, if the results could not be written."""
-    try:
-        nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file, and --out names a folder.")
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(f"{out} could not be written: {error.strerror}.") from None
+    require_writable_folder(out)
     for name in (METRICS, PREDICTIONS, REPORT, SKIPPED):
         refuse_to_replace(out / name, table or out)
 
@@ -45,7 +37,10 @@ def print_heading(metrics: Mapping[str, Any]) -> None:
     for warning in metrics["warnings"]:
         remark(f"Warning: {warning}")
     data = f"{metrics['data']}{' (simulated data)' if metrics['simulated'] else ''}"
-    say(f"\n{metrics['model']}, {metrics['preset']} preset, image encoder {metrics['encoder']}, on {data}.")
+    model = f"{metrics['model']}, {metrics['preset']} preset, image encoder {metrics['encoder']}"
+    if covariates := metrics.get("covariates"):
+        model += f", with {' and '.join(covariates)}"
+    say(f"\n{model}, on {data}.")
     say(metrics["description"])
     if metrics["sees_future"]:
         say("This model sees the future: it reads the photograph that it forecasts. These are not forecasts.")

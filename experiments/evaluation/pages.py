@@ -7,7 +7,7 @@ import base64
 import functools
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +77,11 @@ class Provenance:
 def render(template: str, **values: Any) -> str:
     """Fill in a template, named by its path under `templates/`."""
     return _environment().get_template(template).render(version=__version__, **values)
+
+
+def page_style() -> AbstractContextManager[None]:
+    """The pages' style, for a figure that is laid out by hand."""
+    return matplotlib.rc_context(_STYLE)
 
 
 @contextmanager

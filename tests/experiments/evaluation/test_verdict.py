@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 from retinacast.errors import InputError
 from retinacast.experiments.evaluation import subgroups
+from retinacast.experiments.evaluation.forecast_comparison import judge_forecasts
+from retinacast.experiments.evaluation.forecast_metrics import score_forecasts
 from retinacast.experiments.evaluation.intervals import Estimate
 from retinacast.experiments.evaluation.verdict import Rival, judge
 
@@ -34,6 +36,19 @@ def test_too_little_evidence_is_never_better():
     assert judge("AUC", Estimate(0.8), rivals, too_few="two patients convert")["outcome"] == "undefined"
     assert judge("AUC", Estimate(None, note="no events"), rivals)["outcome"] == "undefined"
     assert judge("AUC", Estimate(0.8), {})["outcome"] == "undefined"
+
+
+def test_a_lead_that_comes_only_from_pooling_folds_is_not_better():
+    labels, folds, patients = np.arange(200) % 2, np.arange(200) // 100, list(map(str, range(200)))
+    risks = 0.1 + 0.2 * labels + np.random.default_rng(0).uniform(0, 0.25, 200)
+
+    def outcome(folds_known):
+        model, shifted = (
+            score_forecasts(labels, its, patients, folds=folds_known) for its in (risks, risks + 0.4 * folds)
+        )
+        return judge_forecasts(model, {"shifted": ("The same ranking", shifted)})["outcome"]
+
+    assert (outcome(None), outcome(folds)) == ("better", "no_better")
 
 
 @given(
