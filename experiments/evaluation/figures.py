@@ -71,10 +71,12 @@ def precision_recall(risks: Risks) -> str:
 
 
 def calibration(risks: Risks) -> str:
-    """Observed rate against mean risk, in groups of equal size."""
+    """Observed rate against mean risk, in groups that are smaller at high risks, where the events are."""
     risk, labels = risks.by_name["model"], risks.labels
     count = int(np.clip(min(len(risk) // 25, labels.sum() // 4), 2, 10))
-    group = np.searchsorted(np.quantile(risk, np.arange(1, count) / count), risk)
+    weights = risk + max(risk.mean(), 1e-6)
+    cuts = np.quantile(risk, np.arange(1, count) / count, weights=weights, method="inverted_cdf")
+    group = np.searchsorted(cuts, risk)
     with _chart() as (figure, axes):
         top = 0.0
         for rows in (np.flatnonzero(group == number) for number in np.unique(group)):
