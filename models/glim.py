@@ -46,20 +46,25 @@ def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
     return model.get_layer("image_embedding").encoder
 
 
-def from_features(model: keras.Model) -> keras.Model:
-    """The rest of a forecaster, sharing its weights. It takes `features` in place of `images`."""
+def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
+    """The rest of a forecaster, sharing its weights. It takes `features` in place of `images`.
+
+    With `until`, it stops before the layer of that name, and gives that layer's arguments.
+    """
     embedding = model.get_layer("image_embedding")
     tensors = {**model.input, "images": embedding.output}
     inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in tensors.items()}
+    arguments = {}
 
     def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
+        arguments[layer.name] = list(args)
         return args[0] if layer is embedding else layer(*args, **kwargs)
 
     # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
     twin = keras.models.clone_model(model, dict(inputs), clone_function=lambda same: same, call_function=call)
     inputs["features"] = inputs.pop("images")
     inputs["features"].name = "features"
-    return keras.Model(inputs, twin.output)
+    return keras.Model(inputs, arguments[until] if until else twin.output)
 
 
 def _inputs(settings: ForecasterSettings) -> dict[str, Any]:
@@ -81,7 +86,9 @@ def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pre
     if settings.frozen_encoder:
         images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
         images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
-        images = keras.layers.Dense(width, name="feature_projection")(images)
+        # Near zero at first, so that a small cohort's model holds only what its gradients put there.
+        small = keras.initializers.RandomNormal(stddev=0.002)
+        images = keras.layers.Dense(width, kernel_initializer=small, name="feature_projection")(images)
     if settings.covariates:
         covariates = CovariateEmbedding(width, name="covariate_embedding")(inputs["covariates"])
         images = keras.layers.Add(name="images_and_covariates")([images, covariates])
@@ -127,10 +134,10 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
     for n in range(1, settings.decoder_layers + 1):
         decoded = DecoderBlock(**block, name=f"decoder_{n}")(decoded, encoded, months, present)
 
-    if settings.encoder_shortcut:
-        decoded = keras.layers.Concatenate(name="encoder_shortcut")([decoded, encoded])
     hidden = keras.layers.Dense(settings.head_width, activation="relu", name="head")(decoded)
     hidden = keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
+    if settings.visit_shortcut:
+        hidden = keras.layers.Concatenate(name="visit_shortcut")([hidden, images, labels])
     logits = keras.layers.Dense(1, name="logit")(hidden)
     return keras.layers.Activation("sigmoid", name="risk")(
         keras.layers.Reshape((-1,), name="per_visit")(logits)

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 
 def graph_function(
-    layer: keras.layers.Layer, inputs: tuple | Mapping[str, Any]
+    layer: Callable[..., Any], inputs: tuple | Mapping[str, Any]
 ) -> Callable[[Any], np.ndarray]:
     """`layer` as a function of NumPy arrays. `inputs` is one float shape, or a model's named inputs."""
     signature = tf.TensorSpec(inputs) if isinstance(inputs, tuple) else input_specs(inputs)

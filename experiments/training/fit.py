@@ -1,6 +1,6 @@
 """The one function that trains every model."""
 
-from collections.abc import Iterator
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +8,23 @@ import retinacast.backend  # noqa: F401
 
 # isort: split
 import keras
-import numpy as np
 import tensorflow as tf
 
 from retinacast.console import progress_bar
 from retinacast.data.examples import Examples
 from retinacast.experiments.training.checkpoint import Checkpoint
+from retinacast.experiments.training.feed import Feed
 from retinacast.experiments.training.optimizer import make_optimizer
 from retinacast.experiments.training.progress import ShowProgress
-from retinacast.experiments.training.schedules import ActiveConvergence, LearningRates
+from retinacast.experiments.training.schedules import (
+    ActiveConvergence,
+    LearningRates,
+    examples_in,
+    stages_from,
+)
 from retinacast.experiments.training.scoring import Scorer
 from retinacast.experiments.training.state import TrainingState
 from retinacast.experiments.training.validation import KeepBest, StopOnNaN
-from retinacast.models.graph import input_specs
 from retinacast.settings import Settings
 
 
@@ -43,9 +47,8 @@ def fit(
     model.compile(make_optimizer(model, settings), _Summed(loss), jit_compile=False)
     state = TrainingState(kept=list(range(len(train))))
     score = Scorer(model, loss, settings.batch_size)
-    feed = _Feed(train, state, settings)
 
-    callbacks: list[keras.callbacks.Callback] = [feed, LearningRates(settings), StopOnNaN()]
+    callbacks: list[keras.callbacks.Callback] = [LearningRates(settings), StopOnNaN()]
     if settings.schedule == "staged":
         callbacks.append(
             ActiveConvergence(settings, state, len(train), lambda kept: score(train, kept).losses)
@@ -55,17 +58,23 @@ def fit(
         callbacks.append(Checkpoint(checkpoint, state))
         callbacks[-1].restore(model)
 
-    if len(state.history) < settings.epochs and not state.out_of_patience(settings.patience):
-        dataset = feed.dataset(model)
-        # Left to itself, Keras traces the step again for each new pattern of batch shapes.
-        step = tf.function(model.train_step, input_signature=[dataset.element_spec], autograph=False)
-        model.train_function = lambda batches: step(next(batches))
-        with progress_bar() as bar:
+    feed = Feed(train, state, settings, model)
+    # Left to itself, Keras traces the step again for each new pattern of batch shapes.
+    step = tf.function(model.train_step, input_signature=[feed.signature], autograph=False)
+    model.train_function = lambda batches: step(feed.next_of(batches))
+    with progress_bar() as bar:
+        callbacks.append(ShowProgress(settings, state, bar))
+        for epochs in stages_from(len(state.history), settings):
+            if state.out_of_patience(settings.patience):
+                break
             model.fit(
-                dataset,
-                initial_epoch=len(state.history),
-                epochs=settings.epochs,
-                callbacks=[*callbacks, ShowProgress(settings, state, bar)],
+                feed.dataset(epochs),
+                initial_epoch=epochs.start,
+                epochs=epochs.stop,
+                steps_per_epoch=math.ceil(
+                    examples_in(epochs.start, len(train), settings) / settings.batch_size
+                ),
+                callbacks=callbacks,
                 shuffle=False,
                 verbose=0,
             )
@@ -82,32 +91,3 @@ class _Summed(keras.losses.Loss):
 
     def call(self, targets: Any, outputs: Any) -> Any:
         return self.terms.call(targets, outputs)
-
-
-class _Feed(keras.callbacks.Callback):
-    """Each epoch's batches. Order and augmentation depend only on the seed and the epoch."""
-
-    def __init__(self, examples: Examples, state: TrainingState, settings: Settings) -> None:
-        super().__init__()
-        self.examples, self.state, self.settings = examples, state, settings
-        self.failure: Exception | None = None
-
-    def dataset(self, model: keras.Model) -> tf.data.Dataset:
-        sample = self.examples.batch([0])
-        targets = tf.TensorSpec((None,) * sample.targets.ndim, sample.targets.dtype)
-        signature = (input_specs(model.input), targets, tf.TensorSpec(targets.shape))
-        return tf.data.Dataset.from_generator(self._batches, output_signature=signature).prefetch(2)
-
-    def _batches(self) -> Iterator[tuple]:
-        rng = np.random.default_rng([self.settings.seed, len(self.state.history)])
-        order, size = rng.permutation(self.state.kept).tolist(), self.settings.batch_size
-        try:
-            for start in range(0, len(order), size):
-                inputs, targets, weights = self.examples.batch(order[start : start + size], rng)
-                yield inputs, targets, weights / len(weights)
-        except Exception as error:  # tf.data would turn it into an error of its own.
-            self.failure = error
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.failure is not None:
-            raise self.failure

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,9 @@ from retinacast.forecasting.calibration import choose_threshold, fit_calibration
 from retinacast.models.registry import build_from
 from retinacast.runs import Trained
 from retinacast.settings import ForecasterSettings
+
+# A larger cohort streams from the cache on disk.
+_BYTES_OF_PIXELS_KEPT = 128 * 2**20
 
 
 class CrossEntropyTerms(keras.losses.Loss):
@@ -54,7 +58,8 @@ def train_forecaster(
         learner, images = forecaster.sequence_model, forecaster.images
     else:
         prepared, size = forecaster.prepared([*train, *validation]), settings.image_size
-        learner, images = model, ImageInput("images", (size, size, 3), lambda p: prepared[p].pixels())
+        load = lru_cache(_BYTES_OF_PIXELS_KEPT // (size * size * 3))(lambda p: prepared[p].pixels())
+        learner, images = model, ImageInput("images", (size, size, 3), load)
     if settings.use_labels and settings.hide_labels:
         # The model serves ungraded eyes too, so its best epoch is the best for both.
         validation_clips += [replace(clip, graded=False) for clip in validation_clips]

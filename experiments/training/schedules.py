@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 import keras
@@ -16,6 +17,19 @@ def stage_of(epoch: int, settings: Settings) -> int:
     if settings.schedule != "staged":
         return 0
     return min(epoch // settings.stage_epochs, len(settings.stage_learning_rates) - 1)
+
+
+def stages_from(first: int, settings: Settings) -> list[range]:
+    """The epochs from `first` to the end, stage by stage."""
+    stages = groupby(range(first, settings.epochs), lambda epoch: stage_of(epoch, settings))
+    return [range(epochs[0], epochs[-1] + 1) for epochs in (list(own) for _, own in stages)]
+
+
+def examples_in(epoch: int, total: int, settings: Settings) -> int:
+    """How many of the `total` training examples an epoch uses."""
+    if settings.schedule != "staged":
+        return total
+    return max(1, round(total * settings.stage_shares[stage_of(epoch, settings)]))
 
 
 def learning_rate_of(epoch: int, settings: Settings) -> float:
@@ -58,8 +72,7 @@ class ActiveConvergence(keras.callbacks.Callback):
         self.settings, self.state, self.total, self.losses_of = settings, state, total, losses_of
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        count = max(1, round(self.total * self.settings.stage_shares[stage_of(epoch, self.settings)]))
-        kept = self.state.kept
+        count, kept = examples_in(epoch, self.total, self.settings), self.state.kept
         if count < len(kept):
             hardest = np.argsort(-self.losses_of(kept), kind="stable")[:count]
             self.state.kept = sorted(kept[place] for place in hardest)

@@ -9,6 +9,7 @@ from retinacast.data.records import SPLITS
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.experiments.training.cohort import training_clips
+from retinacast.experiments.training.kernels import choose_kernels
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record, describe, read_for
 from retinacast.runs.workspace import claim
@@ -59,6 +60,7 @@ def train_with(
 
 
 def _train(records: Sequence[Record], settings: Settings, checkpoint: Path) -> Trained:
+    choose_kernels(settings)
     # These import TensorFlow, which a mistake in the table or the settings should not wait for.
     if isinstance(settings, CaptionerSettings):
         from retinacast.experiments.training.captioner import train_captioner

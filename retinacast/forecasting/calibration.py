@@ -1,14 +1,15 @@
 """Calibrating risks, and choosing a threshold, on validation data."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
 
-# Priors on the log of the slope and on the intercept. A clinic's validation set may hold a handful of
-# events, which an unpenalised fit would separate perfectly, or rank in reverse.
-_LOG_SLOPE_SD, _INTERCEPT_SD = 0.5, 2.0
+# The scale of Cauchy priors on the log of the slope and on the intercept. A clinic's validation set may
+# hold a handful of events: its noise is then ignored, while a real distortion is still corrected in full.
+_PRIOR_SCALE = 0.15
 
 
 def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> list[float] | None:
@@ -17,12 +18,17 @@ def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> list[float] | None
         return None
     logits, signs = _logits(risks), 2.0 * labels - 1
 
-    def cost(values: np.ndarray) -> float:
+    def cost(values: np.ndarray, scale: float) -> float:
         log_slope, intercept = values
-        prior = (log_slope / _LOG_SLOPE_SD) ** 2 + (intercept / _INTERCEPT_SD) ** 2
-        return prior / 2 - log_expit(signs * (np.exp(log_slope) * logits + intercept)).sum()
+        prior = np.log1p((values / scale) ** 2).sum()
+        return prior - log_expit(signs * (np.exp(log_slope) * logits + intercept)).sum()
 
-    log_slope, intercept = minimize(cost, np.zeros(2), bounds=[(-5, 5), (-50, 50)]).x
+    def fit(start: np.ndarray, scale: float) -> Any:
+        return minimize(cost, start, args=(scale,), bounds=[(-5, 5), (-50, 50)])
+
+    # The cost can have a minimum near no correction, and another near the full one.
+    starts = np.zeros(2), fit(np.zeros(2), 10 * _PRIOR_SCALE).x
+    log_slope, intercept = min((fit(start, _PRIOR_SCALE) for start in starts), key=lambda each: each.fun).x
     return [float(np.exp(log_slope)), float(intercept)]
 
 

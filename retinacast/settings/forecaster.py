@@ -32,7 +32,7 @@ class ForecasterSettings(Settings):
     delta_months: float = Field(96.0, gt=0)
     score_scale: Literal["model", "head"] = "model"
     label_embedding: Literal["constant", "learned"] = "constant"
-    encoder_shortcut: bool = False
+    visit_shortcut: bool = False
     sees_future: bool = False
 
     clip_visits: int = Field(6, ge=0)
@@ -80,8 +80,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **_SMALL_TRANSFORMER,
         "image_encoder": "dinov2-small",
+        "view": "disc",
         "label_embedding": "learned",
-        "encoder_shortcut": True,
+        "visit_shortcut": True,
         "score_scale": "head",
     },
     "paper": {
