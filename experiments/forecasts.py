@@ -44,6 +44,10 @@ def forecast(
     out = None if out is None else Path(out)
     if out:
         refuse_to_replace(out, Path(table))
+    if report is not None:
+        from retinacast.experiments.evaluation.eye_pages.folder import check_report_folder
+
+        check_report_folder(Path(report))
     reading = read_visits(table, options)
     eyes = reading.records
     if absent := absent_covariates(eyes, settings.covariates):
@@ -57,9 +61,9 @@ def forecast(
     if out:
         write_forecasts(out, forecasts)
     if report is not None:
-        from retinacast.experiments.evaluation.eye_pages import write_eye_pages
+        from retinacast.experiments.evaluation.eye_pages.writing import write_eye_pages
 
-        write_eye_pages(run, forecaster, eyes, forecasts, Path(report))
+        write_eye_pages(run, forecaster, Path(table), eyes, forecasts, Path(report))
     return forecasts
 
 

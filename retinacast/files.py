@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -42,6 +43,18 @@ def refuse_to_replace(out: Path, source: Path) -> None:
         raise InputError(f"{out} is a folder. Name a file to write.")
     if out.exists() and source.exists() and out.samefile(source):
         raise InputError(f"{out} is the table being read. Name another file to write.")
+    require_writable_folder(out.parent)
+
+
+def require_writable_folder(folder: Path) -> None:
+    """Raise InputError now, and not after the work, if files could not be written in `folder`."""
+    try:
+        nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, where a folder is needed.")
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"{folder} could not be written: {error.strerror}.") from None
 
 
 def write_text(path: Path, text: str) -> None:

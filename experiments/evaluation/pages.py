@@ -6,6 +6,7 @@ A template extends `base.html`, and is given `title` and a `Provenance` as `prov
 import base64
 import functools
 import io
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -92,12 +93,21 @@ def chart(width_inches: float = 4.2, height_inches: float = 3.3) -> Iterator[tup
         yield figure, figure.subplots()
 
 
-def embed_figure(figure: Figure) -> str:
-    """An SVG data address, for the `src` of an <img>."""
+def embed_figure(figure: Figure, *, photographs: bool = False) -> str:
+    """An SVG data address, for the `src` of an <img>. `photographs` in it are kept as JPEG, not PNG."""
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
         figure.savefig(buffer, format="svg", metadata={"Date": None}, transparent=True)
+    if photographs:
+        buffer = io.BytesIO(
+            re.sub(r'data:image/png;base64,([^"]+)', _as_jpeg, buffer.getvalue().decode()).encode()
+        )
     return _data_address("image/svg+xml", buffer)
+
+
+def _as_jpeg(png: re.Match[str]) -> str:
+    image = Image.open(io.BytesIO(base64.b64decode(png[1])))
+    return embed_image(np.asarray(image), max(image.size))
 
 
 def embed_image(pixels: np.ndarray, max_side: int = 320) -> str:

@@ -63,6 +63,17 @@ class Forecaster:
             self._features.update(zip(new, features, strict=True))
         return {photograph: self._features[photograph] for photograph in prepared}
 
+    def inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """One padded batch for `sequence_model`. The arguments are those of `risks`."""
+        self.features(clip.eye for clip in clips)
+        inputs = model_inputs(clips, self.images, self.settings)
+        if self.settings.conditional:
+            asked = np.full((*inputs["mask"].shape, horizons[0].shape[1]), -1, "float32")
+            for row, own in enumerate(horizons):
+                asked[row, : len(own)] = own
+            inputs["horizon_months"] = asked
+        return inputs
+
     def risks(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Calibrated risks for each clip's (shown visits, k) months ahead, in the same shape.
 
@@ -71,12 +82,7 @@ class Forecaster:
         self.features(clip.eye for clip in clips)
         results: dict[int, np.ndarray] = {}
         for batch in self._batches(clips, horizons):
-            inputs = model_inputs([clips[n] for n in batch], self.images, self.settings)
-            if self.settings.conditional:
-                asked = np.full((*inputs["mask"].shape, horizons[batch[0]].shape[1]), -1, "float32")
-                for row, n in enumerate(batch):
-                    asked[row, : len(horizons[n])] = horizons[n]
-                inputs["horizon_months"] = asked
+            inputs = self.inputs([clips[n] for n in batch], [horizons[n] for n in batch])
             raw = np.atleast_3d(self.sequence_model(inputs, training=False).numpy())
             fits = self.facts.get("calibration") or {}
             graded, ungraded = calibrated(raw, fits.get("graded")), calibrated(raw, fits.get("ungraded"))
@@ -110,10 +116,7 @@ class Forecaster:
         ahead: Sequence[float | None] = months if self.settings.conditional else [None]
         clips = [cut(eye, self.settings) for eye in eyes]
         usable = [clip for clip in clips if clip.shown]
-        horizons = [np.full((len(clip.shown), len(ahead)), -1.0) for clip in usable]
-        for asked in horizons:
-            asked[-1] = [horizon or 0.0 for horizon in ahead]
-        risks = iter(self.risks(usable, horizons))
+        risks = iter(self.risks(usable, [from_latest(clip, ahead) for clip in usable]))
         forecasts = []
         for clip in clips:
             latest = next(risks)[-1].tolist() if clip.shown else [None] * len(ahead)
@@ -154,6 +157,13 @@ class Forecaster:
             passes += own
         if batch:
             yield batch
+
+
+def from_latest(clip: Clip, months: Sequence[float | None]) -> np.ndarray:
+    """Horizons that ask for these months ahead of a clip's latest visit, and for nothing else."""
+    horizons = np.full((len(clip.shown), len(months)), -1.0)
+    horizons[-1] = [ahead or 0.0 for ahead in months]
+    return horizons
 
 
 def photographs_of(eyes: Iterable[EyeHistory]) -> list[Photograph]:

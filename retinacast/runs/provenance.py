@@ -41,12 +41,17 @@ def describe(
 ) -> Provenance:
     table = table.absolute()
     return Provenance(
-        name="/".join(table.resolve().parts[1:][-2:]),
+        name=name_of(table),
         paths=[os.path.relpath(table, folder), os.path.normpath(table)],
         options=TypeAdapter(TableOptions).dump_python(options or TableOptions(), mode="json"),
         fingerprint=fingerprint(records, settings),
         simulated=is_simulated(table),
     )
+
+
+def name_of(table: Path) -> str:
+    """A table's name in reports: its own and its folder's."""
+    return "/".join(table.resolve().parts[1:][-2:])
 
 
 def is_simulated(table: Path) -> bool:
