@@ -1,24 +1,40 @@
 """The `retinacast` program."""
 
-import importlib.util
 import sys
+from typing import Annotated
 
 import typer
 
-from retinacast.console import remark
+from retinacast.cli.caption import caption
+from retinacast.cli.check import check
+from retinacast.cli.demo import demo
+from retinacast.cli.evaluate import evaluate
+from retinacast.cli.forecast import forecast
+from retinacast.cli.prepare import prepare
+from retinacast.cli.summary import summary
+from retinacast.cli.train import train
+from retinacast.console import remark, say
 from retinacast.errors import InputError
+from retinacast.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for _command in (demo, check, prepare, train, forecast, caption, evaluate, summary):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"retinacast {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """Forecast glaucoma and describe retinal photographs. Research software, not a medical device."""
-
-
-for _name in ("demo", "check", "prepare", "train", "forecast", "caption", "evaluate", "summary"):
-    if importlib.util.find_spec(f"retinacast.cli.{_name}"):
-        app.command()(getattr(importlib.import_module(f"retinacast.cli.{_name}"), _name))
 
 
 def main() -> None:

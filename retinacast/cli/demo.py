@@ -1,0 +1,15 @@
+"""`retinacast demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for all that it makes.")] = Path("runs/demo"),
+) -> None:
+    """Simulate a cohort, then train, score, forecast and describe. It takes a few minutes."""
+    from retinacast.experiments import demo as experiment
+
+    experiment.demo(out)
