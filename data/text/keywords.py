@@ -45,5 +45,5 @@ class KeywordTokenizer:
         lengths = np.array([len(row) for row in rows])
         mask = np.arange(lengths.max()) < lengths[:, None]
         token_ids = np.zeros(mask.shape, "int32")
-        token_ids[mask] = np.concatenate(rows)
+        token_ids[mask] = [token for row in rows for token in row]
         return {"token_ids": token_ids, "mask": mask.astype("float32")}

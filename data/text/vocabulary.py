@@ -39,8 +39,8 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.spellings)
 
-    def __contains__(self, word: str) -> bool:
-        return word.lower() in self._ids
+    def __contains__(self, word: object) -> bool:
+        return str(word).lower() in self._ids
 
     def encode(self, words: Iterable[str]) -> list[int]:
         return [self._ids.get(word.lower(), UNKNOWN) for word in words]

@@ -90,7 +90,8 @@ def _untrained(train: Sequence[CaptionExample], settings: CaptionerSettings) -> 
             "Add rows, or lower min_word_count."
         )
     keywords = Vocabulary.count(keyword_words(e.keywords, settings.text) for e in train)
-    pieces, glove_vectors = keywords, None
+    pieces: Vocabulary | Tokenizer = keywords
+    glove_vectors = None
     if settings.pretrained_gpt2:
         pieces = Tokenizer.from_str(read_gpt2_tokenizer(settings.gpt2_weights))
     elif settings.keyword_encoder == "glove":
@@ -100,8 +101,23 @@ def _untrained(train: Sequence[CaptionExample], settings: CaptionerSettings) -> 
     keras.utils.set_random_seed(settings.seed)
     size = len(pieces) if isinstance(pieces, Vocabulary) else pieces.get_vocab_size()
     model = build_captioner(settings, len(words), size, glove_vectors)
+    if settings.pretrained_gpt2:
+        _check_gpt2_fits(model, size, settings)
     lexicon = Lexicon(words, keywords, None if settings.keyword_encoder == "none" else tokenizer)
     return Captioner(model, settings, lexicon)
+
+
+def _check_gpt2_fits(model: keras.Model, tokens: int, settings: CaptionerSettings) -> None:
+    embedding = model.get_layer("keyword_encoder").get_layer("gpt2").get_layer("embedding")
+    if tokens > embedding.vocabulary_size:
+        raise InputError(
+            f"The tokenizer of {settings.gpt2_weights} has {tokens} tokens, but its weights have vectors "
+            f"for {embedding.vocabulary_size}."
+        )
+    if settings.max_keyword_tokens >= embedding.positions:
+        raise InputError(
+            f"With {settings.gpt2_weights}, max_keyword_tokens must be under {embedding.positions}."
+        )
 
 
 def _glove(keywords: Vocabulary, settings: CaptionerSettings) -> tuple[Vocabulary, np.ndarray]:

@@ -80,7 +80,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **_ADVISED,
         "image_encoder": "dinov2-small",
-        "image_size": 224,
+        "image_size": 168,
         "standardize": True,
         "image_width": 128,
         "reinforcement": (256, 128),
@@ -88,7 +88,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "word_width": 128,
         "forward_units": 128,
         "backward_units": 32,
-        "image_dropout": 0.5,
+        "image_dropout": 0.7,
+        "weight_decay": 0.1,
         "dropout": 0.3,
         "epochs": 20,
         "patience": 5,

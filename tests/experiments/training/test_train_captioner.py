@@ -88,3 +88,9 @@ def test_a_table_that_teaches_nothing_is_refused(table, changes, overrides, mess
     examples = [replace(example, **changes) for example in read_captions(table).records]
     with pytest.raises(InputError, match=message):
         train_captioner(examples, resolve("captioner", "small", **overrides))
+
+
+def test_keywords_must_fit_gpt2s_positions(table, tmp_path):
+    overrides = {"image_encoder": "none", "gpt2_weights": write_tiny_gpt2(tmp_path), "max_keyword_tokens": 64}
+    with pytest.raises(InputError, match="max_keyword_tokens must be under 64"):
+        train_captioner(read_captions(table).records, resolve("captioner", **overrides))
