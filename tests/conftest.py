@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import retinacast.backend  # noqa: F401  (before any test imports Keras)
+import retinacast.backend  # Before any test imports Keras.
+from tests.cohorts import QUICK
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -41,3 +42,18 @@ def downloaded():
             pytest.skip(f"needs a download: {error}")
 
     return call
+
+
+@pytest.fixture(scope="session")
+def small_cohort(tmp_path_factory):
+    """The visit table of 16 simulated eyes, half of which convert."""
+    return retinacast.simulate(
+        tmp_path_factory.mktemp("cohort"), eyes=16, conversion_rate=0.5, image_size=96
+    ).visits
+
+
+@pytest.fixture(scope="session")
+def small_run(small_cohort, tmp_path_factory):
+    """C-GLIM-Net after two epochs on `small_cohort`. Copy its folder before changing it."""
+    folder = tmp_path_factory.mktemp("run") / "run"
+    return retinacast.train(small_cohort, folder, model="c-glim", **QUICK, epochs=2, covariates=["iop"])

@@ -84,6 +84,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "label_embedding": "learned",
         "visit_shortcut": True,
         "score_scale": "head",
+        "feature_dropout": 0.2,
+        "dropout": 0.5,
+        "learning_rate": 5e-4,
+        "epochs": 20,
     },
     "paper": {
         # SIGF's 300, 35 and 70 eyes, for a table that has no split of its own.

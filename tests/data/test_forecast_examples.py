@@ -1,0 +1,72 @@
+"""Clips, and the targets and weights of Eqs. 9 and 10."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from retinacast.data.clips import clips_with_targets
+from retinacast.data.forecast_examples import ForecastExamples, ImageInput
+from retinacast.experiments.training.forecaster import CrossEntropyTerms
+from retinacast.settings import resolve
+from tests.cohorts import eye_of
+
+FEATURES = ImageInput("features", (1,), lambda photograph: np.ones(1))
+
+
+def examples(eyes, model="glim", preset="paper", **overrides):
+    settings = resolve(model, preset, **overrides)
+    return ForecastExamples(clips_with_targets(eyes, settings, settings.clip_visits), FEATURES, settings)
+
+
+def loss(batch, risks):
+    return (np.asarray(CrossEntropyTerms().call(batch.targets, risks)) * batch.weights).sum()
+
+
+def cross_entropy(labels, risks):
+    return -np.mean(np.log(np.where(labels, risks, 1 - risks)))
+
+
+def test_the_papers_clips_are_every_run_of_six_visits():
+    clips = examples([eye_of([0] * 8), eye_of([0] * 3), eye_of([0])]).clips
+    assert [clip.shown for clip in clips] == [(0, 1, 2, 3, 4), (1, 2, 3, 4, 5), (2, 3, 4, 5, 6), (0, 1)]
+
+
+def test_eq_9_is_the_mean_cross_entropy_of_each_next_label():
+    batch, risks = (
+        examples([eye_of(labels := [0, 0, 0, 1, 1, 1])]).batch([0]),
+        np.linspace(0.1, 0.7, 5, dtype="float32"),
+    )
+    assert batch.inputs["labels"].tolist() == [labels[:5]]
+    assert loss(batch, risks[None]) == pytest.approx(cross_entropy(labels[1:], risks), rel=1e-5)
+
+
+def test_eq_10_adds_the_mean_cross_entropy_of_the_label_after_next():
+    labels, months = [0, 0, 0, 1, 1, 1], [0, 1, 3, 7, 15, 31]
+    batch = examples([eye_of(labels, months)], "c-glim").batch([0])
+    assert batch.inputs["horizon_months"].tolist() == [[[1, 3], [2, 6], [4, 12], [8, 24], [16, -1]]]
+    risks = np.linspace(0.1, 0.8, 10, dtype="float32").reshape(5, 2)
+    expected = cross_entropy(labels[1:], risks[:, 0]) + cross_entropy(labels[2:], risks[:4, 1])
+    assert loss(batch, risks[None]) == pytest.approx(expected, rel=1e-5)
+
+
+@given(st.lists(st.lists(st.sampled_from([0, 1, None]), min_size=1, max_size=9), max_size=5))
+def test_over_whole_histories_each_later_label_is_a_target_once_and_counts_the_same(histories):
+    histories = [[0, 1], *histories]
+    cohort = examples(map(eye_of, histories), preset="small")
+    batch = cohort.batch(range(len(cohort)))
+    later = [label for labels in histories for label in labels[1:] if label is not None]
+    assert batch.targets[batch.weights > 0].tolist() == later
+    np.testing.assert_allclose(batch.weights[batch.weights > 0], len(cohort) / len(later), rtol=1e-6)
+
+
+def test_labels_are_hidden_in_training_only_and_never_in_the_paper_preset():
+    eyes, rng = [eye_of([0, 0, 1, 1, 1, 1])] * 400, np.random.default_rng(0)
+    hiding = examples(eyes, preset="small", hide_labels=0.4)
+    taught, plain = hiding.batch(range(400), rng), hiding.batch(range(400))
+    hidden = taught.inputs["labels"] < 0
+    assert hidden.all(axis=1).mean() == pytest.approx(0.4, abs=0.06)
+    assert hidden[~hidden.all(axis=1)].mean() == pytest.approx(0.2, abs=0.04)
+    np.testing.assert_array_equal(taught.targets, plain.targets)
+    assert (plain.inputs["labels"] >= 0).all()
+    assert (examples(eyes).batch(range(400), rng).inputs["labels"] >= 0).all()

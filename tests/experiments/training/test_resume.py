@@ -1,0 +1,56 @@
+"""Real training processes, killed."""
+
+import json
+import subprocess
+import time
+
+import numpy as np
+
+import retinacast
+from tests.cohorts import QUICK, RETINACAST, flags, run_program
+
+STAGED = {
+    **QUICK,
+    "schedule": "staged",
+    "stage_epochs": 10,
+    "stage_learning_rates": "3e-3,1e-3,3e-4",
+    "stage_shares": "1,0.6,0.4",
+    "clip_visits": 6,
+    "epochs": 30,
+}
+
+
+def epochs_done(folder):
+    try:
+        with np.load(folder / "unfinished" / "checkpoint.npz") as saved:
+            return len(json.loads(saved["state"].tobytes())["history"])
+    except FileNotFoundError:
+        return 0
+
+
+def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_cohort, tmp_path):
+    def command(folder):
+        return ["train", small_cohort, "--out", folder, *flags(STAGED)]
+
+    broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    moments = {
+        "before the first epoch": lambda: (broken / "unfinished" / "plan.json").exists(),
+        "in the first stage": lambda: epochs_done(broken) >= 3,
+        "after clips were dropped": lambda: epochs_done(broken) >= 13,
+        "while saving": lambda: (broken / "unfinished" / "staged").exists(),
+    }
+    for name, reached in moments.items():
+        with subprocess.Popen([*RETINACAST, *command(broken)], stderr=subprocess.DEVNULL) as process:
+            while not reached():
+                assert process.poll() is None, f"training ended before it could be killed {name}"
+                time.sleep(0.005)
+            process.kill()
+    ending = run_program(*command(broken), check=True)
+    assert "Resuming after epoch 30" in ending.stderr or "already holds this run" in ending.stderr
+    run_program(*command(unbroken), check=True)
+
+    runs = [retinacast.Run.open(folder) for folder in (broken, unbroken)]
+    assert runs[0].history == runs[1].history
+    assert runs[0].history[-1]["examples"] < runs[0].history[0]["examples"]
+    assert retinacast.forecast(runs[0], small_cohort) == retinacast.forecast(runs[1], small_cohort)
+    assert not (broken / "unfinished").exists()

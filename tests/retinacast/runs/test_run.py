@@ -1,0 +1,89 @@
+"""Opening run folders."""
+
+import json
+import shutil
+import zipfile
+
+import keras
+import pytest
+
+import retinacast
+from retinacast import InputError, Run
+from retinacast.files import file_digest
+
+
+@pytest.fixture
+def copy(small_run, tmp_path):
+    return shutil.copytree(small_run.folder, tmp_path / "moved")
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "run.json").read_text())
+    change(manifest)
+    (folder / "run.json").write_text(json.dumps(manifest))
+
+
+def test_a_moved_run_gives_identical_forecasts(small_run, copy, small_cohort):
+    assert retinacast.forecast(copy, small_cohort) == retinacast.forecast(small_run, small_cohort)
+
+
+def test_a_run_holds_no_photograph_and_only_its_split_names_patients(small_run):
+    files = {path.name: path.read_bytes() for path in small_run.folder.iterdir()}
+    assert set(files) - {".lock"} == {"run.json", "model.keras", "history.json", "split.csv", "model-card.md"}
+    with zipfile.ZipFile(small_run.folder / "model.keras") as archive:
+        assert sorted(archive.namelist()) == ["config.json", "metadata.json", "model.weights.h5"]
+    assert [name for name, content in files.items() if b"SIM0" in content] == ["split.csv"]
+
+
+def test_the_model_card_gives_data_scores_limits_settings_and_versions(small_run):
+    card = (small_run.folder / "model-card.md").read_text()
+    for fact in (
+        "The data is simulated",
+        "| test | all |",
+        "not a medical device",
+        "epochs = 2",
+        keras.__version__,
+    ):
+        assert fact in card
+
+
+@pytest.mark.parametrize("name", ["run.json", "model.keras", "history.json", "split.csv"])
+@pytest.mark.parametrize("damage", ["cut short", "deleted"])
+def test_damage_is_named(copy, name, damage):
+    content = (copy / name).read_bytes()
+    (copy / name).unlink()
+    if damage == "cut short":
+        (copy / name).write_bytes(content[: len(content) // 2])
+    with pytest.raises(InputError, match=name):
+        run = Run.open(copy)
+        _ = run.history, run.patients, run.model
+
+
+def test_a_newer_format_asks_for_an_upgrade(copy):
+    edit_manifest(copy, lambda manifest: manifest.update(format_version=2, settings="new"))
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        Run.open(copy)
+
+
+def test_a_model_that_carries_code_is_refused_without_running_it(copy, tmp_path):
+    x, witness = keras.Input((1,)), str(tmp_path / "ran")
+    layer = keras.layers.Lambda(lambda x, path: (open(path, "w").close(), x)[1], arguments={"path": witness})  # noqa: PTH123
+    keras.Model(x, layer(x)).save(copy / "model.keras")
+    (tmp_path / "ran").unlink()
+    edit_manifest(copy, lambda m: m["files"].update({"model.keras": file_digest(copy / "model.keras")}))
+    with pytest.raises(InputError, match="load safely"):
+        _ = Run.open(copy).model
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_table_that_has_changed_or_gone_is_noticed(copy, small_cohort, tmp_path):
+    cohort = shutil.copytree(small_cohort.parent, tmp_path / "cohort")
+    edit_manifest(copy, lambda manifest: manifest["data"].update(paths=["../cohort/visits.csv"]))
+    assert len(Run.open(copy).training_records()) == 16
+    first = sorted((cohort / "images").iterdir())[0]
+    first.write_bytes(first.read_bytes() + b"\0")
+    with pytest.raises(InputError, match="have changed since"):
+        Run.open(copy).training_records()
+    shutil.rmtree(cohort)
+    with pytest.raises(InputError, match="no longer there"):
+        Run.open(copy).training_records()

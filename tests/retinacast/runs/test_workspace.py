@@ -1,0 +1,79 @@
+"""Training into a folder that already holds something."""
+
+import errno
+import os
+import shutil
+
+import pytest
+from filelock import FileLock
+
+import retinacast
+from retinacast import InputError, Run
+from tests.cohorts import QUICK, flags, rows_from, run_program, write_rows
+
+SETTINGS = {"model": "c-glim", **QUICK, "epochs": 2, "covariates": "iop"}
+
+
+@pytest.fixture
+def copy(small_run, tmp_path):
+    return shutil.copytree(small_run.folder, tmp_path / "run")
+
+
+def contents(folder):
+    return {
+        path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path.name != ".lock"
+    }
+
+
+def test_the_same_command_leaves_a_finished_run_alone(copy, small_cohort, capsys):
+    before = contents(copy)
+    retinacast.train(small_cohort, copy, **SETTINGS)
+    assert "already holds this run" in capsys.readouterr().err
+    assert contents(copy) == before
+
+
+def test_a_changed_setting_or_table_is_refused_by_name(copy, small_cohort, tmp_path):
+    before, rows = contents(copy), rows_from(small_cohort)
+    with pytest.raises(InputError, match=r"epochs was 2 and is now 3.*--overwrite"):
+        retinacast.train(small_cohort, copy, **{**SETTINGS, "epochs": 3})
+    rows[0]["iop"] = "33"
+    with pytest.raises(InputError, match="the table or its photographs are not the same"):
+        retinacast.train(write_rows(tmp_path / "visits.csv", rows), copy, **SETTINGS)
+    assert contents(copy) == before
+
+
+def test_a_folder_of_other_files_is_refused_even_with_overwrite(small_cohort, tmp_path):
+    (tmp_path / "thesis.txt").write_text("Chapter 1")
+    with pytest.raises(InputError, match="is not a run folder"):
+        retinacast.train(small_cohort, tmp_path, **SETTINGS, overwrite=True)
+    assert contents(tmp_path) == {"thesis.txt": b"Chapter 1"}
+
+
+def test_a_second_process_is_turned_away(copy, small_cohort):
+    with FileLock(copy / ".lock"):
+        second = run_program("train", small_cohort, "--out", copy, "--overwrite", *flags(SETTINGS))
+    assert second.returncode == 2
+    assert "Another process is training" in second.stderr
+
+
+def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, monkeypatch):
+    before, longer, syncs = contents(copy), {**SETTINGS, "epochs": 3}, []
+
+    def fill_up(descriptor):
+        if len(syncs) == 3:  # The plan and two checkpoints fitted.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        syncs.append(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fill_up)
+        with pytest.raises(InputError, match=r"checkpoint\.npz could not be written: No space left"):
+            retinacast.train(small_cohort, copy, **longer, overwrite=True)
+    assert contents(copy) == before
+    assert set(contents(copy / "unfinished")) == {"plan.json", "checkpoint.npz"}
+
+    unfinished = shutil.copytree(copy / "unfinished", tmp_path / "other" / "unfinished").parent
+    with pytest.raises(InputError, match="is unfinished"):
+        Run.open(unfinished)
+    with pytest.raises(InputError, match="an unfinished run that differs from this one: seed"):
+        retinacast.train(small_cohort, unfinished, **longer, seed=1)
+    assert len(retinacast.train(small_cohort, copy, **longer, overwrite=True).history) == 3
