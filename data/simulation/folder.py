@@ -22,7 +22,7 @@ from retinacast.errors import InputError
 
 Row = dict[str, object]
 
-_MARKER = "simulation.json"
+MARKER = "simulation.json"
 _COLUMNS = {
     "truth.csv": (
         *("patient_id", "eye", "date", "image", "label"),
@@ -75,7 +75,7 @@ def simulate(
     _clear(folder)
     arguments = {"eyes": int(eyes), "seed": int(seed), "image_size": int(image_size)}
     files.write_json(
-        folder / _MARKER,
+        folder / MARKER,
         {"simulated_by": "retinacast", "conversion_rate": float(conversion_rate), **arguments},
     )
 
@@ -109,7 +109,7 @@ def _drawing_threads() -> Iterator[ThreadPoolExecutor]:
 
 def _clear(folder: Path) -> None:
     """Remove an earlier simulated cohort, tables first. If anything else is there, remove nothing."""
-    marker, images = folder / _MARKER, folder / "images"
+    marker, images = folder / MARKER, folder / "images"
     try:
         if not folder.exists():
             return

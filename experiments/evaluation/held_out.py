@@ -65,7 +65,7 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
         f"({some(sorted(seen))}). "
         "They are scored too. If they are the same people, the scores are too good."
     )
-    provenance = Provenance.of_run(run, name_of(table), is_simulated(table))
+    provenance = Provenance.of_run(run, name_of(table), is_simulated(reading.records))
     description = "Scored on the whole of a table other than the one trained on."
     return HeldOut(
         records, provenance, "other_table", description, seen, (warning,) if seen else (), None, reading
@@ -75,7 +75,7 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
 def whole_table(table: Path, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
     """Every record of a table, for cross-validation."""
     reading = read_for(settings, table, options)
-    provenance = Provenance.of(settings, name_of(table), is_simulated(table))
+    provenance = Provenance.of(settings, name_of(table), is_simulated(reading.records))
     return replace(for_folds(reading.records, provenance, folds), reading=reading)
 
 

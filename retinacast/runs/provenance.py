@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import CaptionExample, EyeHistory, Photograph
+from retinacast.data.simulation.folder import MARKER
 from retinacast.data.sources import Reading, read_captions, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
@@ -45,7 +46,7 @@ def describe(
         paths=[os.path.relpath(table, folder), os.path.normpath(table)],
         options=TypeAdapter(TableOptions).dump_python(options or TableOptions(), mode="json"),
         fingerprint=fingerprint(records, settings),
-        simulated=is_simulated(table),
+        simulated=is_simulated(records),
     )
 
 
@@ -54,9 +55,10 @@ def name_of(table: Path) -> str:
     return "/".join(table.resolve().parts[1:][-2:])
 
 
-def is_simulated(table: Path) -> bool:
-    """Whether a table lies in a folder that the simulator wrote."""
-    return (table.parent / "simulation.json").is_file()
+def is_simulated(records: Sequence[Record]) -> bool:
+    """Whether any photograph lies in a folder that the simulator wrote, wherever the table itself is."""
+    folders = {photograph.path.parent for record in records for photograph in _photographs(record)}
+    return any((folder.resolve().parent / MARKER).is_file() for folder in folders)
 
 
 def fingerprint(records: Sequence[Record], settings: Settings) -> str:

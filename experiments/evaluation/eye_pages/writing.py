@@ -38,7 +38,7 @@ def write_eye_pages(
     clips = [clip for eye in eyes if (clip := cut(eye, forecaster.settings)).shown]
     names = {(c.eye.patient_id, c.eye.eye): page_name(number) for number, c in enumerate(clips, start=1)}
     shared = {
-        "provenance": Provenance.of_run(run, name_of(table), is_simulated(table)),
+        "provenance": Provenance.of_run(run, name_of(table), is_simulated(eyes)),
         "questions": [question(months) for months in horizons],
         "calibrated": bool(run.facts["calibration"]),
         "percent": percent,

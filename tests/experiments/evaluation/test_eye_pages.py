@@ -52,7 +52,7 @@ def test_a_page_is_self_contained_escaped_and_printable(report, browser):
     assert "script" not in page.tags
     assert (page.outside, page.broken_images, page.images_without_alt, page.overflows) == ([], 0, 0, False)
     assert f"Risk in 12 months\n{percent(forecasts[0].risk)}" in page.text
-    for fact in ("beyond the longest horizon", "also read 4 more", "2003-01-01", "Trained on simulated data"):
+    for fact in ("beyond the longest horizon", "also read 4 more", "2003-01-01", "Simulated data"):
         assert fact in page.text
     assert browser.printed_pages(folder / "eye-0001.html") <= 2
 
