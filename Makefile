@@ -9,12 +9,13 @@ MODULE := $(BIN)/python -m retinacast.experiments
 # DATA names a data set's folder, or a table in it.
 table = $(if $(DATA),$(if $(wildcard $(DATA)/$1),$(DATA)/$1,$(DATA)),$(error Name the data set: make $@ DATA=path/to/folder))
 overrides = $(foreach setting,$(SET),--set $(setting))
+compare_captions = $(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint grape calibration discs caption-odir caption-medpix bench
+.PHONY: help install demo test lint grape simulated-checks discs caption-odir caption-medpix bench
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
 
 install: $(READY) ## Create .venv and install retinacast in it
 
@@ -38,8 +39,18 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
 	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
 
+simulated-checks: $(READY) ## Measure calibration and Grad-CAM of the demo's forecaster, or of RUN=folder
+	$(MODULE).simulated_checks "$(or $(RUN),$(OUT)/demo/forecaster)"
+
+discs: $(READY) ## Score the disc finder: DATA="folder ...", each with a discs.csv
+	$(MODULE).disc_accuracy $(or $(DATA),$(error Name the data sets: make discs DATA="path/to/idrid path/to/grape"))
+
 caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=file]
-	$(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
+	$(compare_captions) $(overrides)
 
 caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
-	$(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
+	$(compare_captions) --set view=whole $(overrides)
+
+bench: $(READY) ## Time preparing photographs, and beam search with the demo's captioner or RUN=folder
+	$(MODULE).benchmarks.photographs
+	$(MODULE).benchmarks.beams "$(or $(RUN),$(OUT)/demo/captioner)"
