@@ -55,7 +55,9 @@ class PrefixBiLSTM(keras.layers.Layer):
 
     def build(self, context_shape: tuple, words_shape: tuple) -> None:
         gates = 4 * (self.forward_units + self.backward_units)
-        self.embedding = keras.layers.Embedding(self.vocabulary_size, self.word_width)
+        # Keras's usual ±0.05 is drowned by the context, and grammar then takes many times as long to learn.
+        unit_scale = keras.initializers.RandomNormal(stddev=1.0)
+        self.embedding = keras.layers.Embedding(self.vocabulary_size, self.word_width, unit_scale)
         self.word_gates = keras.layers.Dense(gates, use_bias=False)
         self.context_gates = keras.layers.Dense(gates)
         self.forward_pass = keras.layers.RNN(
