@@ -160,6 +160,6 @@ def _chart() -> Iterator[tuple[Figure, Axes]]:
     """Fixed margins line the axes up across figures, and spare each a second drawing."""
     with chart(4.6, 2.8) as (figure, axes):
         figure.set_layout_engine(None)
-        figure.subplots_adjust(left=0.13, right=0.97, bottom=0.165, top=0.97)
+        figure.subplots_adjust(left=0.15, right=0.97, bottom=0.165, top=0.97)
         axes.locator_params(nbins=5)
         yield figure, axes

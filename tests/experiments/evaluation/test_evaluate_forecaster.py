@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import retinacast
 from retinacast.cli.main import app
-from retinacast.experiments.evaluation import cross_validation
+from retinacast.experiments.evaluation import cross_validation, forecast_report
 
 TINY = {
     "image_encoder": "linear",
@@ -63,6 +63,12 @@ def scored(run, tmp_path_factory, tables):
     return SimpleNamespace(
         out=out, printed=done.stdout, metrics=metrics, rows=tables.read(out / "predictions.csv")
     )
+
+
+@pytest.fixture(autouse=True)
+def _no_further_curves(monkeypatch):
+    """Drawing takes most of an evaluation's time, and `scored`, which is set up earlier, has the curves."""
+    monkeypatch.setattr(forecast_report, "_curves", lambda *_: {})
 
 
 def column(rows, name):
