@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 EYES, CONVERSION_RATE = 240, 0.4
 _MONTHS = (12.0, 24.0, 48.0)
 _SHOWN = 3
-_CAPTIONER: dict[str, Any] = {}
+_CAPTIONER: dict[str, Any] = {"image_encoder": "resnet18", "image_size": 128, "epochs": 12}
 
 
 def demo(out: Path | str = "runs/demo") -> Path:

@@ -23,16 +23,21 @@ def _pairs(horizon_months: Any, present: Any) -> tuple[Any, Any]:
 
 @register
 class TimeCondition(ConfiguredLayer):
-    """Make a pass of each pair, with Δt(j,i) / `scale_months` joined to every image and label token.
+    """Make a pass of each pair, with the scaled Δt(j,i) joined to every image and label token.
+
+    `scale` "linear" gives Δt / 24 months. "log" gives 4·log((1 + Δt / 12 months) / 2), which is 0 at a year,
+    tells short horizons apart, and is large enough to be noticed as one feature among many.
 
     `images` and `labels` (batch, visits, d_model - 1), `months` and `present` (batch, visits) and
     `horizon_months` (batch, visits, horizons) -> images and labels (passes, visits, d_model), and months
     and present (passes, visits), in which the visits after the prefix are padding.
     """
 
-    def __init__(self, scale_months: float = 24.0, **kwargs: Any) -> None:
-        super().__init__({"scale_months": scale_months}, **kwargs)
-        self.scale_months = scale_months
+    def __init__(self, scale: str = "linear", **kwargs: Any) -> None:
+        if scale not in ("linear", "log"):
+            raise ValueError(f"scale must be 'linear' or 'log', but is {scale!r}.")
+        super().__init__({"scale": scale}, **kwargs)
+        self.scale = scale
 
     def call(self, images: Any, labels: Any, months: Any, present: Any, horizon_months: Any) -> tuple:
         pairs, _ = _pairs(horizon_months, present)
@@ -42,7 +47,9 @@ class TimeCondition(ConfiguredLayer):
         images, labels, months, present = (
             ops.take(x, eye, axis=0) for x in (images, labels, months, present)
         )
-        column = ops.ones_like(images[..., :1]) * condition[:, None, None] / self.scale_months
+        condition = ops.maximum(condition, 0.0)  # A stand-in pair's is negative.
+        scaled = condition / 24 if self.scale == "linear" else 4 * ops.log((1 + condition / 12) / 2)
+        column = ops.ones_like(images[..., :1]) * scaled[:, None, None]
         in_prefix = ops.cast(ops.arange(visits)[None, :] <= last[:, None], present.dtype)
         images, labels = ops.concatenate([images, column], -1), ops.concatenate([labels, column], -1)
         return images, labels, months, present * in_prefix

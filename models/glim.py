@@ -36,9 +36,13 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
     inputs = _inputs(settings)
     horizons = inputs["horizon_months"] = keras.Input((None, None), name="horizon_months")
     images, labels, months = _embed(inputs, settings, settings.d_model - 1, pretrained)
-    passes = TimeCondition(name="time_condition")(images, labels, months, inputs["mask"], horizons)
+    condition = TimeCondition(settings.horizon_scale, name="time_condition")
+    passes = condition(images, labels, months, inputs["mask"], horizons)
     risks = CollectPasses(name="risk_by_horizon")(_transformer(*passes, settings), inputs["mask"], horizons)
-    return _penalised(keras.Model(inputs, risks, name="c_glim_net"), settings)
+    model = keras.Model(inputs, risks, name="c_glim_net")
+    if settings.visit_shortcut:
+        _start_rising(model.get_layer("logit").kernel, settings.d_model)
+    return _penalised(model, settings)
 
 
 def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
@@ -142,6 +146,13 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
     return keras.layers.Activation("sigmoid", name="risk")(
         keras.layers.Reshape((-1,), name="per_visit")(logits)
     )
+
+
+def _start_rising(kernel: keras.Variable, d_model: int) -> None:
+    """Start the shortcut's two weights on the horizon above zero: a small cohort can't undo a wrong sign."""
+    values = kernel.numpy()
+    values[[-1, -1 - d_model]] = 0.1
+    kernel.assign(values)
 
 
 def _penalised(model: keras.Model, settings: ForecasterSettings) -> keras.Model:

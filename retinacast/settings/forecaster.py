@@ -31,6 +31,7 @@ class ForecasterSettings(Settings):
     initial_b: float = 2.0
     delta_months: float = Field(96.0, gt=0)
     score_scale: Literal["model", "head"] = "model"
+    horizon_scale: Literal["linear", "log"] = "linear"
     label_embedding: Literal["constant", "learned"] = "constant"
     visit_shortcut: bool = False
     sees_future: bool = False
@@ -74,6 +75,9 @@ _SMALL_TRANSFORMER = {
     "clip_visits": 0,
     "hide_labels": 0.3,
     "schedule": "cosine",
+    "score_scale": "head",
+    "horizon_scale": "log",
+    "horizon_visits": 3,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -83,7 +87,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "view": "disc",
         "label_embedding": "learned",
         "visit_shortcut": True,
-        "score_scale": "head",
         "feature_dropout": 0.2,
         "dropout": 0.5,
         "learning_rate": 5e-4,
@@ -106,7 +109,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "cnn_width": 8,
         "augment": True,
         "batch_size": 8,
-        "learning_rate": 2e-3,
-        "epochs": 20,
+        "d_model": 32,
+        "feed_forward": 64,
+        "initial_b": 0.0,
+        "learning_rate": 3e-3,
+        "epochs": 14,
     },
 }

@@ -26,7 +26,7 @@ CASES = {
     "labels": (lambda: LabelEmbedding(4, learned=True), [EACH, EACH]),
     "covariates": (lambda: CovariateEmbedding(4), [STATES]),
     "components": (lambda: PrincipalComponents(3), [STATES]),
-    "condition": (lambda: TimeCondition(3.0), [STATES, STATES, EACH, EACH, (None, 2)]),
+    "condition": (lambda: TimeCondition("log"), [STATES, STATES, EACH, EACH, (None, 2)]),
 }
 
 

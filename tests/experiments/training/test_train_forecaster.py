@@ -19,7 +19,7 @@ from tests.cohorts import QUICK
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learning")
     cohort = retinacast.simulate(folder / "cohort", eyes=90, conversion_rate=0.5, image_size=128)
-    return retinacast.train(cohort.visits, folder / "run", model="c-glim", **QUICK, epochs=25)
+    return retinacast.train(cohort.visits, folder / "run", model="c-glim", preset="small", image_size=32)
 
 
 @pytest.fixture(scope="module")
