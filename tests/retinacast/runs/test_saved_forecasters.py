@@ -1,0 +1,29 @@
+"""Runs saved by earlier releases, on simulated data. They must give what they gave then: never remake them."""
+
+from pathlib import Path
+
+import pytest
+
+import retinacast
+from tests.cohorts import read_rows
+
+SAVED = Path(__file__).parents[2] / "fixtures" / "format-1" / "forecasters"
+
+
+def assert_holds(path, expected):
+    for row, then in zip(read_rows(path), read_rows(expected), strict=True):
+        for column, cell in then.items():
+            if column.startswith(("risk", "control", "threshold")) and cell:
+                assert float(row[column]) == pytest.approx(float(cell), abs=2e-3), column
+            else:
+                assert row[column] == cell
+
+
+@pytest.mark.parametrize(("name", "months"), [("glim", None), ("c-glim", [6, 24])])
+def test_a_format_1_run_forecasts_and_evaluates_as_it_did(name, months, tmp_path):
+    run = retinacast.Run.open(SAVED / name)
+    assert len(run.history) == 6
+    retinacast.forecast(run, SAVED / "simulated" / "visits.csv", tmp_path / "forecasts.csv", months=months)
+    assert_holds(tmp_path / "forecasts.csv", SAVED / f"{name}-forecasts.csv")
+    retinacast.evaluate(run, out=tmp_path)
+    assert_holds(tmp_path / "predictions.csv", SAVED / f"{name}-predictions.csv")
