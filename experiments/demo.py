@@ -42,6 +42,7 @@ def demo(out: Path | str = "runs/demo") -> Path:
     held_out = [eye for eye in run.training_records() if eye.split == "test"]
     best = cohort.best_auc((eye.patient_id, eye.eye) for eye in held_out)
     say(f"The simulator's own truth reaches an AUC of {best:.3f} on the eyes negative now.")
+    say("The regressions on the photograph borrow the features that the model learned, so they come close.")
 
     say("\n4. Forecasting.")
     _forecast(run, cohort, held_out, out)
@@ -82,7 +83,8 @@ def _forecast(run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], out
     header = ("patient", "eye", "visits", *(f"risk in {months:g} months" for months in _MONTHS), "came true")
     print_table("Simulated held-out eyes, negative at every visit shown to the model", header, rows)
     write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, out / "eyes")
-    _draw(forecaster, eyes[0], f"Simulated eye {' '.join(rows[0][:2])}: {rows[0][-1]}", out / "risk.png")
+    title = f"Simulated eye {eyes[0].patient_id} {eyes[0].eye}. Its next visit, withheld, was {rows[0][-1]}."
+    _draw(forecaster, eyes[0], title, out / "risk.png")
 
 
 def _draw(forecaster: "Forecaster", eye: EyeHistory, title: str, path: Path) -> None:

@@ -53,7 +53,8 @@ class CovariateEmbedding(ConfiguredLayer):
         count = values_shape[-1]
         self.mean = self.add_weight(shape=(count,), initializer="zeros", trainable=False, name="mean")
         self.scale = self.add_weight(shape=(count,), initializer="ones", trainable=False, name="scale")
-        normal = keras.initializers.RandomNormal(stddev=1.0)
+        # Large, so that a telling measurement is learned before the many image features can overfit.
+        normal = keras.initializers.RandomNormal(stddev=3.0)
         self.kernel = self.add_weight(shape=(count, self.width), initializer=normal, name="kernel")
         self.absent = self.add_weight(shape=(count, self.width), initializer="zeros", name="absent")
 

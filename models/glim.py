@@ -90,9 +90,7 @@ def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pre
     if settings.frozen_encoder:
         images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
         images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
-        # Near zero at first, so that a small cohort's model holds only what its gradients put there.
-        small = keras.initializers.RandomNormal(stddev=0.002)
-        images = keras.layers.Dense(width, kernel_initializer=small, name="feature_projection")(images)
+        images = keras.layers.Dense(width, kernel_initializer=_near_zero(), name="feature_projection")(images)
     if settings.covariates:
         covariates = CovariateEmbedding(width, name="covariate_embedding")(inputs["covariates"])
         images = keras.layers.Add(name="images_and_covariates")([images, covariates])
@@ -142,10 +140,16 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
     hidden = keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
     if settings.visit_shortcut:
         hidden = keras.layers.Concatenate(name="visit_shortcut")([hidden, images, labels])
-    logits = keras.layers.Dense(1, name="logit")(hidden)
+    initializer = _near_zero() if settings.visit_shortcut else "glorot_uniform"
+    logits = keras.layers.Dense(1, kernel_initializer=initializer, name="logit")(hidden)
     return keras.layers.Activation("sigmoid", name="risk")(
         keras.layers.Reshape((-1,), name="per_visit")(logits)
     )
+
+
+def _near_zero() -> keras.initializers.Initializer:
+    """For weights that a small cohort would leave mostly as they start, and so mostly noise."""
+    return keras.initializers.RandomNormal(stddev=0.002)
 
 
 def _start_rising(kernel: keras.Variable, d_model: int) -> None:

@@ -25,9 +25,9 @@ def test_grad_cam_weighs_each_channel_by_its_effect_on_the_logit(small_cohort, e
     settings = resolve(model, preset, **overrides)
     forecaster = Forecaster(build_from(settings, pretrained=False), settings, {})
     clip = cut(read_visits(small_cohort).records[0], settings, end=3)
-    if settings.frozen_encoder:  # It starts near zero, where float32 would blur the differences.
-        projection = forecaster.model.get_layer("feature_projection").kernel
-        projection.assign(projection * 100)
+    if settings.frozen_encoder:  # These start near zero, where float32 would blur the differences.
+        for kernel in (forecaster.model.get_layer(name).kernel for name in ("feature_projection", "logit")):
+            kernel.assign(kernel * 100)
     inputs = forecaster.inputs([clip], [from_latest(clip, [12])])
     count = inputs["features"].shape[-1]
     step = 0.002 * np.abs(inputs["features"]).max()

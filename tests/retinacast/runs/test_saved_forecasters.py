@@ -1,4 +1,4 @@
-"""Runs saved by earlier releases, on simulated data. They must give what they gave then: never remake them."""
+"""Runs saved by earlier releases, on simulated data. Users hold such runs: never remake these."""
 
 from pathlib import Path
 
