@@ -2,24 +2,59 @@
 
 import io
 import warnings
+import zlib
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
 from PIL import Image
 from pydicom.encaps import get_frame
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
 
 from retinacast.data.photographs.depth import to_eight_bits
 from retinacast.data.photographs.jpeg import load_whole
-from retinacast.data.photographs.limits import Unreadable, check_size
+from retinacast.data.photographs.limits import MAX_FILE_BYTES, Unreadable, check_size
 
 # pydicom's warnings about irregular tags quote their values.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
 
+_PIECE_BYTES = 2**20
+
+
+def open_dicom(file: BinaryIO, **options: Any) -> pydicom.Dataset:
+    """`pydicom.dcmread`, which would inflate a deflated file whole before any limit could be checked."""
+    read_preamble(file, force=True)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
+        _check_inflated_size(file)
+    file.seek(0)
+    return pydicom.dcmread(file, force=True, **options)
+
+
+def _check_inflated_size(file: BinaryIO) -> None:
+    inflater, total = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (packed := inflater.unconsumed_tail or file.read(_PIECE_BYTES)):
+        piece = inflater.decompress(packed, _PIECE_BYTES)
+        if total == 0:
+            check_size(*_stated_size(piece))
+        total += len(piece)
+        if total > MAX_FILE_BYTES:
+            raise Unreadable(f"is too large: the limit is {MAX_FILE_BYTES // 10**6} MB, once inflated")
+
+
+def _stated_size(start: bytes) -> tuple[int, int]:
+    """Columns and rows, or zeros if the start of a data set does not reach them."""
+    with suppress(Exception):  # A data set cut short fails with errors of every type.
+        tags = read_dataset(io.BytesIO(start), False, True, stop_when=lambda tag, *_: tag.group > 0x28)
+        return int(tags.Columns), int(tags.Rows)
+    return 0, 0
+
 
 def decode_dicom(content: bytes) -> np.ndarray:
     """The first frame as uint8 RGB (rows, columns, 3)."""
-    dataset = pydicom.dcmread(io.BytesIO(content), force=True)
+    dataset = open_dicom(io.BytesIO(content))
     if "PixelData" not in dataset:
         raise Unreadable("is a DICOM file with no picture in it, or is truncated")
     check_size(dataset.Columns, dataset.Rows)

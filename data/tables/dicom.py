@@ -37,12 +37,12 @@ def is_dicom(path: Path) -> bool:
 
 def read_tags(path: Path) -> Tags | None:
     """None for a file that is too damaged to tell."""
-    import pydicom
+    from retinacast.data.photographs.dicom import open_dicom  # pydicom is slow to import.
 
     try:
         # pydicom's warnings and errors can quote a tag's value, so none is passed on.
-        with warnings.catch_warnings(action="ignore"):
-            data = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=_TAGS, force=True)
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            data = open_dicom(file, stop_before_pixels=True, specific_tags=_TAGS)
             text = {tag: tidy(str(data.get(tag) or "")) for tag in _TAGS}
     except Exception:
         return None

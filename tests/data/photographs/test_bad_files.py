@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.limits import MAX_FILE_BYTES
 from retinacast.data.photographs.preparation import prepare_photographs
+from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import Photograph
 from retinacast.data.sources import read_visits
 from retinacast.errors import InputError
@@ -57,6 +58,14 @@ def test_a_jpeg_is_never_read_partly_grey(eye, encoded, save, side):
     cuts = np.linspace(0.05, 0.95, 7) * len(jpeg)
     paths = [save(f"{cut}.jpg", jpeg[: int(cut)] + b"\xff\xd9") for cut in cuts]
     assert {seen.problem for seen in inspect_photographs(paths)} == {"is truncated or damaged"}
+
+
+def test_a_deflated_dicom_file_reads_as_the_plain_one(eye, dicom, save):
+    syntax = pydicom.uid.DeflatedExplicitVRLittleEndian
+    tags = {"PatientID": "7", "Laterality": "L", "StudyDate": "20200101"}
+    path = save("eye.dcm", dicom(eye.shape, eye.tobytes(), syntax=syntax, **tags))
+    np.testing.assert_array_equal(read_photograph(path), eye)
+    assert [(each.patient_id, each.eye) for each in read_visits(path.parent).records] == [("7", "OS")]
 
 
 def test_a_missing_file_and_a_folder_are_told_apart(tmp_path):
@@ -145,6 +154,16 @@ def test_a_photograph_past_a_limit_is_refused_before_it_is_decoded(eye, encoded,
         small = encoded(eye[:8, :8], "PNG")
         return small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
 
+    def deflated(shape, megabytes):
+        content = dicom(shape, bytes(64), syntax=pydicom.uid.DeflatedExplicitVRLittleEndian)
+        start = 144 + int.from_bytes(content[140:144], "little")
+        packer = zlib.compressobj(wbits=-15)
+        tags, zeros = (
+            packer.compress(part) + packer.flush(zlib.Z_FULL_FLUSH)
+            for part in (zlib.decompress(content[start:], -15), bytes(10**6))
+        )
+        return content[:start] + tags + zeros * megabytes + packer.flush()
+
     # Decoded, each of these would take at least 243 MB.
     jpeg = bytearray(encoded(eye[:8, :8], "JPEG"))
     size_at = jpeg.index(b"\xff\xc0") + 5
@@ -155,6 +174,8 @@ def test_a_photograph_past_a_limit_is_refused_before_it_is_decoded(eye, encoded,
         "over.jpg": bytes(jpeg),
         "over.dcm": dicom((9000, 9000, 3), bytes(64)),
         "understated.dcm": dicom((8, 8, 3), bytes(jpeg), syntax=pydicom.uid.JPEGBaseline8Bit),
+        "deflated.dcm": deflated((9000, 9000, 3), 243),
+        "understated-deflated.dcm": deflated((8, 8, 3), 501),
         "long.jpg": b"",
     }
     paths = [save(name, content) for name, content in contents.items()]
@@ -163,6 +184,6 @@ def test_a_photograph_past_a_limit_is_refused_before_it_is_decoded(eye, encoded,
     done = subprocess.run([sys.executable, "-c", UNDER_CAPS, *paths], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [line.split(",")[0] for line in done.stdout.splitlines()] == [
-        *["is too large: the limit is 80 megapixels"] * 5,
-        "is too large: the limit is 500 MB",
+        *["is too large: the limit is 80 megapixels"] * 6,
+        *["is too large: the limit is 500 MB"] * 2,
     ]
