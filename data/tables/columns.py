@@ -51,25 +51,27 @@ _MEANINGS = {
 }
 
 
-def _plain(header: str) -> str:
+def plain_header(header: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
 
 
 def _meaning(header: str) -> tuple[str, float] | None:
     """Our name for a header, and a rank that is lower the surer that is."""
-    if known := _MEANINGS.get(_plain(header)):
+    if known := _MEANINGS.get(plain_header(header)):
         return known[0], known[1] - (header == known[0]) / 2
     # "Exam date (dd/mm/yyyy)", "Glaucoma [0/1]"
-    known = _MEANINGS.get(_plain(re.split(r"[(\[（]", header)[0]))
+    known = _MEANINGS.get(plain_header(re.split(r"[(\[（]", header)[0]))
     return (known[0], known[1] + 0.5) if known else None
 
 
 def names_in(header: Iterable[str], options: TableOptions) -> set[str]:
     """Our names for the headers that can be recognised in a row."""
     cells = [cell for cell in header if 0 < len(cell) < 200]
-    plain = {_plain(cell) for cell in cells}
+    plain = {plain_header(cell) for cell in cells}
     guessed = {meaning[0] for cell in cells if (meaning := _meaning(cell))} - set(options.columns)
-    return guessed | {name for name, given in options.columns.items() if given and _plain(given) in plain}
+    return guessed | {
+        name for name, given in options.columns.items() if given and plain_header(given) in plain
+    }
 
 
 def match_columns(
@@ -77,15 +79,15 @@ def match_columns(
 ) -> dict[str, str]:
     """Our name -> the table's header. One name from each tuple of `required` must be found."""
     found, faults, mentioned = {}, [], set()
-    taken = {_plain(given) for given in options.columns.values() if given}
-    meanings = {header: _meaning(header) for header in table.header if _plain(header) not in taken}
+    taken = {plain_header(given) for given in options.columns.values() if given}
+    meanings = {header: _meaning(header) for header in table.header if plain_header(header) not in taken}
     for name in names:
         if name in options.columns:
             given = options.columns[name]
             if not given:
                 continue
             candidates = [header for header in table.header if header == given] or [
-                header for header in table.header if _plain(header) == _plain(given)
+                header for header in table.header if plain_header(header) == plain_header(given)
             ]
             if not candidates:
                 faults.append(f"--column {name}={quoted(given)} names a column that is not there.")
@@ -104,8 +106,8 @@ def match_columns(
         dated = any(row.cells.get(found["date"]) for row in table.rows)
         del found["months" if dated and "months" not in options.columns else "date"]
     if (
-        _plain(found.get("months", "")) == "month"
-        and "year" in map(_plain, meanings)
+        plain_header(found.get("months", "")) == "month"
+        and "year" in map(plain_header, meanings)
         and "months" not in options.columns
     ):
         faults.append(

@@ -2,13 +2,14 @@
 
 import functools
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
 from retinacast.data.tables import cells, limits
 from retinacast.data.tables.consistency import Entry, check_entries, grouped
 from retinacast.data.tables.dates import Dates
+from retinacast.data.tables.further import FurtherCells, spellings
 from retinacast.data.tables.options import VISIT_COLUMNS, TableOptions
 from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import RowReader
@@ -46,7 +47,8 @@ def visits_from(table: Table, options: TableOptions) -> Reading[EyeHistory]:
     if "label" not in reader.columns:
         others = " If there is one, name it with --column label=HEADER." if reader.further else ""
         table.notes.append(f"There is no label column, so every visit is ungraded.{others}")
-    eyes = [_history(table, own) for own in grouped(sound, _VisitEntry.eye_key)]
+    headers = spellings(reader.further)
+    eyes = [_history(table, own, headers) for own in grouped(sound, _VisitEntry.eye_key)]
     eyes.sort(key=lambda eye: (eye.patient_id, eye.eye))
     return conclude(table, eyes, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
 
@@ -142,12 +144,13 @@ def _precedence(entry: _VisitEntry) -> tuple[object, ...]:
     return photograph is None, bool(entry.flags), picture, sorted(entry.columns.items())
 
 
-def _history(table: Table, entries: Sequence[_VisitEntry]) -> EyeHistory:
+def _history(table: Table, entries: Sequence[_VisitEntry], headers: Mapping[str, str]) -> EyeHistory:
     days = {day[0].time or 0: sorted(day, key=_precedence) for day in grouped(entries, _VisitEntry.visit_key)}
     start, visits = min(days), []
     for time, day in sorted(days.items()):
         first = day[0]
         sources = ChainMap(*(dict.fromkeys(entry.columns, entry) for entry in day))
+        numbers = {name: by.covariates[name] for name, by in sources.items() if name in by.covariates}
         visits.append(
             Visit(
                 # Rounding takes off only the noise of the subtraction.
@@ -155,10 +158,8 @@ def _history(table: Table, entries: Sequence[_VisitEntry]) -> EyeHistory:
                 photograph=first.photograph,
                 label=next((entry.label for entry in day if entry.label is not None), None),
                 date=first.date,
-                covariates={
-                    name: by.covariates[name] for name, by in sources.items() if name in by.covariates
-                },
-                columns={name: by.columns[name] for name, by in sources.items()},
+                covariates=FurtherCells(numbers, headers),
+                columns=FurtherCells({name: by.columns[name] for name, by in sources.items()}, headers),
                 origin=table.origin(first.row),
             )
         )

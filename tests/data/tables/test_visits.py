@@ -2,8 +2,12 @@ import csv
 import shutil
 import unicodedata
 
+import numpy as np
 import pytest
 from PIL import Image
+
+from retinacast.data.covariates import covariate_values
+from retinacast.errors import InputError
 
 SPLIT_HEADER = "patient_id,eye,date,image,label,split"
 
@@ -131,3 +135,13 @@ def test_text_among_numbers_is_pointed_out(clinic, cell):
     reading = clinic.read(*rows, header=clinic.header + ",iop,camera")
     assert reading.notes == (f"'iop' holds numbers, except in row 3 ('{cell}').",)
     assert reading.records[1].visits[0].covariates == {}
+
+
+def test_a_covariate_is_found_in_any_case_unless_two_columns_fit(clinic):
+    header = f"{clinic.header},iop,Cup ratio,md,MD"
+    eyes = clinic.read("1,OD,2020-01-01,a.jpg,0,17,0.4,-3,", header=header).records
+    values = covariate_values(eyes, ["IOP", "cup_ratio", "md", "MD", "Md"])
+    np.testing.assert_array_equal(values, [[17, 0.4, -3, np.nan, np.nan]])
+    eyes = clinic.read("1,OD,2020-01-01,a.jpg,0,>21", header=header).records
+    with pytest.raises(InputError, match="row 2: IOP is '>21'"):
+        covariate_values(eyes, ["IOP"])
