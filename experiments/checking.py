@@ -49,7 +49,8 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise InputError(f"The clean table is CSV, so --out should end in .csv, unlike {out}.")
     if out is not None:
-        refuse_to_replace(Path(out), source_path(table))
+        for written in (Path(out), Path(out).with_suffix(".skipped.csv")):
+            refuse_to_replace(written, source_path(table))
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
@@ -57,6 +58,11 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
         reading = visits_from(opened, options)
         summary = _visit_summary(reading.records)
     else:
+        if names_in(opened.header, options) & {"date", "months"}:
+            opened.notes.append(
+                "Took this for a table of captions, so its times are not used. If it holds visits, name the "
+                "label with --column label=HEADER, or pass --column description= --column keywords="
+            )
         described = [header for header in opened.header if "description" in names_in([header], options)]
         for_training = any(row.cells.get(header) for header in described for row in opened.rows)
         reading = captions_from(opened, options, need_descriptions=for_training)

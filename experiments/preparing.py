@@ -72,6 +72,7 @@ def _check_destination(out: Path, sources: Sequence[Path]) -> None:
     table = out / "discs.csv"
     for source in sources:
         refuse_to_replace(table, source)
+        refuse_to_replace(out / "skipped.csv", source)
     if table.is_file():
         with table.open("rb") as file:
             if file.readline(200).strip() != ",".join(_COLUMNS).encode():

@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from retinacast.console import remark
 from retinacast.data.tables.cells import CellError
 from retinacast.data.tables.table import quoted, some
 
@@ -68,7 +69,7 @@ class ImageFinder:
 def files_under(folder: Path) -> list[Path]:
     """Every file at any depth, in order, without hidden ones and those that macOS adds to archives."""
     found, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_note_unopened, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
             folders.clear()
             continue
@@ -76,6 +77,11 @@ def files_under(folder: Path) -> list[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.is_file())
+
+
+def _note_unopened(error: OSError) -> None:
+    """Not an error, since the top of a drive has folders that only the system may open."""
+    remark(f"Note: Passed over the folder {error.filename}, which could not be opened: {error.strerror}.")
 
 
 def _folded(name: str) -> str:

@@ -1,12 +1,16 @@
 import csv
+import errno
+import os
 import subprocess
 import sys
 
 import pytest
 from typer.testing import CliRunner
 
+import retinacast
 from retinacast.cli.main import app
 from retinacast.data.sources import read_captions, read_visits
+from retinacast.data.tables.image_paths import files_under
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.experiments.checking import check
@@ -86,3 +90,34 @@ def test_markup_and_formulas_stay_text_on_the_screen_and_in_the_clean_table(clin
         clinic.header + ",[red]x[/red],'=A1",
         "<b>x</b>,OD,2018-09-03,,0,'@cmd,3",
     ]
+
+
+def test_a_mended_list_of_skipped_rows_is_not_deleted_by_reading_it(clinic):
+    content = f"row,reason,{clinic.header}\nrow 2,mended,1,OD,2020-01-01,a.jpg,0".encode()
+    for name, command, out in (
+        ("x.skipped.csv", retinacast.check, "x.csv"),
+        ("skipped.csv", retinacast.prepare, ""),
+    ):
+        with pytest.raises(InputError, match="is the table being read"):
+            command(table := clinic.save_bytes(content, name), clinic.folder / out)
+        assert table.read_bytes() == content
+
+
+def test_visits_that_look_like_captions_get_the_flags_that_settle_it(clinic):
+    table = clinic.save("MRN,Eye,Exam Date,File,Findings", "1,R,2020-01-01,a.jpg,Stable")
+    assert "--column description=" in " ".join(retinacast.check(table).reading.notes)
+    options = retinacast.TableOptions(columns={"description": "", "keywords": ""})
+    assert retinacast.check(table, options=options).kind == "visits"
+
+
+def test_a_folder_that_cannot_be_opened_is_named(clinic, monkeypatch, capsys):
+    locked, scandir = clinic.photograph("locked/g.jpg").parent, os.scandir
+
+    def guarded(path):
+        if path == str(locked):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert len(files_under(clinic.folder)) == 6
+    assert "locked, which could not be opened" in capsys.readouterr().err
