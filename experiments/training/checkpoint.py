@@ -41,6 +41,8 @@ class Checkpoint(keras.callbacks.Callback):
                 plain = json.loads(saved["state"].tobytes())
                 values = [saved[f"variable_{n}"].reshape(v.shape) for n, v in enumerate(variables)]
                 best = [saved[f"best_{n}"] for n in range(len(model.weights))]
+        except MemoryError:  # No damage, so the checkpoint must not be trained over.
+            raise
         except Exception:  # Damage surfaces as any of a dozen errors of zipfile and NumPy.
             remark(f"{self.path} is damaged, so training starts again from its first epoch.")
             return

@@ -53,7 +53,6 @@ def train_with(
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             return Run.open(folder)
         workspace.begin(overwrite)
-        workspace.skipped_rows.unlink(missing_ok=True)
         reading.announce(workspace.skipped_rows)
         remark(_plan(settings, records))
         return workspace.finish(_train(records, settings, workspace.checkpoint), records)

@@ -3,15 +3,16 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, field_validator
 
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import CaptionExample, EyeHistory, Photograph
 from retinacast.data.simulation.folder import MARKER
-from retinacast.data.sources import Reading, read_captions, read_visits
+from retinacast.data.sources import Reading, read_captions, read_visits, source_path
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.files import digest_of
@@ -24,10 +25,16 @@ class Provenance(BaseModel):
     """`paths` has the table's place relative to the run and in full, since either may move."""
 
     name: str
-    paths: list[str]
+    paths: list[str] = Field(min_length=1)
     options: dict[str, Any]
     fingerprint: str
     simulated: bool
+
+    @field_validator("options")
+    @classmethod
+    def _are_table_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        TypeAdapter(TableOptions).validate_python(options)
+        return options
 
 
 def read_for(settings: Settings, table: Path, options: TableOptions | None) -> Reading:
@@ -40,11 +47,13 @@ def read_for(settings: Settings, table: Path, options: TableOptions | None) -> R
 def describe(
     table: Path, options: TableOptions | None, records: Sequence[Record], folder: Path, settings: Settings
 ) -> Provenance:
-    table = table.absolute()
+    table, options = source_path(table).absolute(), options or TableOptions()
+    if options.image_folder is not None:
+        options = dataclasses.replace(options, image_folder=Path(options.image_folder).absolute())
     return Provenance(
         name=name_of(table),
         paths=[os.path.relpath(table, folder), os.path.normpath(table)],
-        options=TypeAdapter(TableOptions).dump_python(options or TableOptions(), mode="json"),
+        options=TypeAdapter(TableOptions).dump_python(options, mode="json"),
         fingerprint=fingerprint(records, settings),
         simulated=is_simulated(records),
     )
@@ -110,7 +119,7 @@ def read_again(
             "Name the table after the run folder."
         )
     for table in found:
-        records = read_for(settings, table, TypeAdapter(TableOptions).validate_python(data.options)).records
+        records = read_for(settings, table, _options_at(table, data)).records
         if fingerprint(records, settings) == data.fingerprint and all(
             split_key(r) in splits for r in records
         ):
@@ -119,6 +128,18 @@ def read_again(
         f"{found[0]} or its photographs have changed since the run {folder} was trained. "
         "To use the table as it is now, name it after the run folder."
     )
+
+
+def _options_at(table: Path, data: Provenance) -> TableOptions:
+    """The options of the training. An image folder that is gone may have moved along with the table."""
+    options = TypeAdapter(TableOptions).validate_python(data.options)
+    images = options.image_folder
+    if images is None or images.is_dir():
+        return options
+    with suppress(ValueError):  # On Windows, another drive.
+        moved = Path(os.path.normpath(table / os.path.relpath(images, data.paths[-1])))
+        images = moved if moved.is_dir() else images
+    return dataclasses.replace(options, image_folder=images)
 
 
 def _photographs(record: Record) -> list[Photograph]:

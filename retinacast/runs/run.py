@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, StringConstraints, ValidationError
 
 from retinacast.data.records import Split
 from retinacast.errors import InputError
@@ -18,6 +18,8 @@ from retinacast.settings import Settings, validate
 FORMAT_VERSION = 1
 MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
 UNFINISHED = "unfinished"
+# A bare name, so that no run.json can have a file outside its folder read or deleted.
+_FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     data: Provenance
     facts: dict[str, Any]
-    files: dict[str, str]
+    files: dict[_FileName, str]
 
 
 class Run:
@@ -59,12 +61,18 @@ class Run:
         folder = folder.folder if isinstance(folder, Run) else Path(folder)
         manifest = _read_manifest(folder)
         try:
-            return cls(folder, manifest)
+            run = cls(folder, manifest)
         except (InputError, KeyError, TypeError) as error:
             raise InputError(
                 f"{folder / MANIFEST} has settings that this release can't use. It is damaged, or needs "
                 f"retinacast {manifest.versions.get('retinacast')} or later. {error}"
             ) from None
+        needed = (
+            {"keyword_encoder"} if run.settings.model == "captioner" else {"calibration", "horizon_months"}
+        )
+        if missing := sorted(needed - run.facts.keys()):
+            raise InputError(f"The run {folder} is damaged: {MANIFEST} lacks {' and '.join(missing)}.")
+        return run
 
     def file(self, name: str) -> Path:
         """The path of one of the run's files, once its checksum has been verified."""
@@ -73,7 +81,11 @@ class Run:
             raise InputError(
                 f"The run {self.folder} is damaged: {name} is missing. Copy it again, or retrain."
             )
-        if file_digest(path) != self.manifest.files[name]:
+        try:
+            digest = file_digest(path)
+        except OSError as error:
+            raise InputError(f"{path} could not be read: {error.strerror}.") from None
+        if digest != self.manifest.files[name]:
             raise InputError(
                 f"The run {self.folder} is damaged: {name} has changed since it was saved. "
                 "Copy it again, or retrain."
@@ -125,7 +137,7 @@ def _read_manifest(folder: Path) -> Manifest:
         manifest = None if newer else Manifest.model_validate(values)
     except OSError as error:
         raise InputError(f"{path} could not be read: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, ValidationError):
+    except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
         raise InputError(f"The run {folder} is damaged: {MANIFEST} is cut short or altered.") from None
     if manifest is None:
         raise InputError(

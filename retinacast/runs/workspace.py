@@ -32,6 +32,7 @@ from retinacast.settings import Settings
 from retinacast.version import __version__
 
 _LOCK, _PLAN, _CARD, _SKIPPED = ".lock", "plan.json", "model-card.md", "skipped-rows.csv"
+_CHECKPOINT, _STAGED = "checkpoint.npz", "staged"
 
 
 class Workspace:
@@ -40,10 +41,12 @@ class Workspace:
     def __init__(self, folder: Path, settings: Settings, data: Provenance) -> None:
         self.folder, self.settings, self.data = folder, settings, data
         self._work = folder / UNFINISHED
-        self._staged = self._work / "staged"
+        self._staged = self._work / _STAGED
         self._plan = {"settings": settings.model_dump(mode="json"), "fingerprint": data.fingerprint}
-        self.checkpoint = self._work / "checkpoint.npz"
-        self.skipped_rows = folder / _SKIPPED
+        self.checkpoint = self._work / _CHECKPOINT
+        # A run that is being replaced keeps its own list until the new run is whole.
+        self._replacing = (folder / MANIFEST).exists()
+        self.skipped_rows = (self._work if self._replacing else folder) / _SKIPPED
 
     def already_finished(self) -> bool:
         """Whether the folder holds this very run. Raises InputError if it holds another."""
@@ -69,11 +72,14 @@ class Workspace:
         if saved != self._plan:
             self.checkpoint.unlink(missing_ok=True)
             write_json(self._work / _PLAN, self._plan)
+        # What a kill left half written can be as large as the model.
+        shutil.rmtree(self._staged, ignore_errors=True)
+        for path in (*self._work.glob(".*.partial*"), self.skipped_rows):
+            path.unlink(missing_ok=True)
 
     def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
-        shutil.rmtree(self._staged, ignore_errors=True)
         self._stage(trained, records)
-        names = sorted(p.relative_to(self._staged).as_posix() for p in self._staged.rglob("*") if p.is_file())
+        names = sorted([MODEL, HISTORY, SPLIT, *trained.files])
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             versions=_versions(),
@@ -85,11 +91,19 @@ class Workspace:
         # The card has no checksum, so that its owner may add to it.
         write_text(self._staged / _CARD, model_card(manifest, trained.history, records))
         write_json(self._staged / MANIFEST, manifest.model_dump(mode="json"))
-        self._remove_earlier_run()
-        for name in (*names, _CARD, MANIFEST):
-            (self.folder / name).parent.mkdir(exist_ok=True)
-            (self._staged / name).replace(self.folder / name)
-        shutil.rmtree(self._work)
+        try:
+            if self._replacing:
+                self._remove_earlier_run()
+                if self.skipped_rows.exists():
+                    self.skipped_rows.replace(self.folder / _SKIPPED)
+            for name in (*names, _CARD, MANIFEST):
+                (self._staged / name).replace(self.folder / name)
+        except OSError as error:
+            raise InputError(
+                f"The run could not be put in place: {error}. Mend that and repeat the command, which "
+                "resumes after the last epoch."
+            ) from None
+        shutil.rmtree(self._work, ignore_errors=True)
         return Run.open(self.folder)
 
     def _stage(self, trained: Trained, records: Sequence[Record]) -> None:
@@ -104,13 +118,11 @@ class Workspace:
                 temporary.write_bytes(content)
 
     def _remove_earlier_run(self) -> None:
-        earlier: list[Path] = []
+        names = [MANIFEST, _SKIPPED]
         with suppress(InputError):
-            earlier = [self.folder / name for name in Run.open(self.folder).manifest.files]
-        (self.folder / MANIFEST).unlink(missing_ok=True)
-        for path in earlier:
-            if path.resolve().is_relative_to(self.folder.resolve()):
-                path.unlink(missing_ok=True)
+            names += Run.open(self.folder).manifest.files
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
 
     def _saved_plan(self) -> dict[str, Any] | None:
         try:
@@ -156,7 +168,23 @@ def _versions() -> dict[str, str]:
 
 
 def _refuse_other_contents(folder: Path) -> None:
-    if folder.exists():
-        names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-        if names and MANIFEST not in names and not (folder / _LOCK).exists() and UNFINISHED not in names:
-            raise InputError(f"{folder} holds other files and is not a run folder. Choose another --out.")
+    """Other people have a run.json or an unfinished/ too, and ours would replace or delete theirs."""
+    names, work = _names_in(folder), folder / UNFINISHED
+    if work.is_symlink() or _names_in(work) - {_PLAN, _CHECKPOINT, _STAGED, _SKIPPED}:
+        raise InputError(f"{work} is a link or holds other files. Move it, or choose another --out.")
+    finished = MANIFEST in names and b'"format_version"' in (folder / MANIFEST).read_bytes()
+    if names and not (
+        finished
+        or {MODEL, HISTORY, _CARD} <= names
+        or (work / _PLAN).exists()
+        or names <= {UNFINISHED, _SKIPPED}
+    ):
+        raise InputError(f"{folder} holds other files and is not a run folder. Choose another --out.")
+
+
+def _names_in(folder: Path) -> set[str]:
+    return (
+        {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        if folder.exists()
+        else set()
+    )

@@ -3,13 +3,16 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import keras
 import pytest
 
 import retinacast
 from retinacast import InputError, Run
+from retinacast.data.sources import read_visits
 from retinacast.files import file_digest
+from retinacast.runs.provenance import describe
 
 
 @pytest.fixture
@@ -87,3 +90,36 @@ def test_a_table_that_has_changed_or_gone_is_noticed(copy, small_cohort, tmp_pat
     shutil.rmtree(cohort)
     with pytest.raises(InputError, match="no longer there"):
         Run.open(copy).training_records()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: manifest["files"].update({"../thesis.txt": ""}),
+        lambda manifest: manifest["files"].update({"unfinished/staged/model.keras": ""}),
+        lambda manifest: manifest["facts"].pop("horizon_months"),
+        lambda manifest: manifest["data"].update(paths=[]),
+        lambda manifest: manifest["data"]["options"].update(columns=3),
+    ],
+)
+def test_a_manifest_that_points_elsewhere_or_lacks_a_part_is_refused(copy, change):
+    edit_manifest(copy, change)
+    with pytest.raises(InputError, match=r"damaged: run\.json"):
+        Run.open(copy)
+
+
+def test_an_image_folder_is_found_from_any_directory_and_after_a_move(
+    small_run, small_cohort, tmp_path, monkeypatch
+):
+    project = tmp_path / "project"
+    shutil.copytree(small_cohort.parent, project / "camera")
+    shutil.copytree(small_run.folder, project / "run")
+    (project / "camera" / "visits.csv").rename(project / "visits.csv")
+    monkeypatch.chdir(project)
+    options = retinacast.TableOptions(image_folder=Path("camera"))
+    records = read_visits("visits.csv", options).records
+    data = describe(Path("visits.csv"), options, records, Path("run"), small_run.settings)
+    edit_manifest(project / "run", lambda manifest: manifest.update(data=data.model_dump(mode="json")))
+    monkeypatch.chdir(tmp_path)
+    assert len(Run.open(project / "run").training_records()) == 16
+    assert len(Run.open(project.rename(tmp_path / "elsewhere") / "run").training_records()) == 16

@@ -3,12 +3,15 @@
 import errno
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 import retinacast
 from retinacast import InputError, Run
+from retinacast.runs import Trained
+from retinacast.runs.workspace import claim
 from tests.cohorts import QUICK, flags, rows_from, run_program, write_rows
 
 SETTINGS = {"model": "c-glim", **QUICK, "epochs": 2, "covariates": "iop"}
@@ -42,11 +45,53 @@ def test_a_changed_setting_or_table_is_refused_by_name(copy, small_cohort, tmp_p
     assert contents(copy) == before
 
 
-def test_a_folder_of_other_files_is_refused_even_with_overwrite(small_cohort, tmp_path):
-    (tmp_path / "thesis.txt").write_text("Chapter 1")
-    with pytest.raises(InputError, match="is not a run folder"):
+@pytest.mark.parametrize("name", ["thesis.txt", "unfinished/thesis.txt", "run.json"])
+def test_a_folder_of_other_files_is_refused_even_with_overwrite(small_cohort, tmp_path, name):
+    (theirs := tmp_path / name).parent.mkdir(exist_ok=True)
+    theirs.write_text("Chapter 1")
+    with pytest.raises(InputError, match="holds other files"):
         retinacast.train(small_cohort, tmp_path, **SETTINGS, overwrite=True)
-    assert contents(tmp_path) == {"thesis.txt": b"Chapter 1"}
+    assert contents(theirs.parent) == {theirs.name: b"Chapter 1"}
+
+
+def test_nothing_is_written_or_deleted_through_a_link(copy, small_cohort, tmp_path):
+    (tmp_path / "outside" / "staged").mkdir(parents=True)
+    (copy / "unfinished").symlink_to(tmp_path / "outside")
+    with pytest.raises(InputError, match="is a link"):
+        retinacast.train(small_cohort, copy, **SETTINGS, overwrite=True)
+    assert [path.name for path in (tmp_path / "outside").iterdir()] == ["staged"]
+
+
+@pytest.mark.parametrize("name", ["skipped-rows.csv", "history.json", "model.keras", "run.json"])
+def test_a_replacement_stopped_in_its_last_moves_is_completed(copy, small_run, monkeypatch, name):
+    trained, records = (
+        Trained(small_run.model, small_run.history, small_run.facts),
+        small_run.training_records(),
+    )
+    (copy / "skipped-rows.csv").write_text("old")
+    replace = Path.replace
+
+    def fail(source, target):
+        if target == copy / name:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return replace(source, target)
+
+    def replace_run():
+        with claim(copy, small_run.settings, small_run.manifest.data) as workspace:
+            workspace.begin(overwrite=True)
+            workspace.skipped_rows.write_text("new")
+            workspace.finish(trained, records)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", fail)
+        with pytest.raises(InputError, match="could not be put in place"):
+            replace_run()
+    with pytest.raises(InputError, match="is unfinished"):
+        Run.open(copy)
+    replace_run()
+    assert Run.open(copy).history == small_run.history
+    assert contents(copy).keys() == {*contents(small_run.folder), "skipped-rows.csv"}
+    assert (copy / "skipped-rows.csv").read_text() == "new"
 
 
 def test_a_second_process_is_turned_away(copy, small_cohort):
@@ -57,6 +102,9 @@ def test_a_second_process_is_turned_away(copy, small_cohort):
 
 
 def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, monkeypatch):
+    (copy / "skipped-rows.csv").write_text("row,reason,patient_id")
+    (copy / "unfinished").mkdir()
+    (copy / "unfinished" / ".0123.partial.npz").write_text("Left by a kill")
     before, longer, syncs = contents(copy), {**SETTINGS, "epochs": 3}, []
 
     def fill_up(descriptor):
@@ -77,3 +125,4 @@ def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, mo
     with pytest.raises(InputError, match="an unfinished run that differs from this one: seed"):
         retinacast.train(small_cohort, unfinished, **longer, seed=1)
     assert len(retinacast.train(small_cohort, copy, **longer, overwrite=True).history) == 3
+    assert not (copy / "skipped-rows.csv").exists()
