@@ -13,7 +13,7 @@ from retinacast.experiments.evaluation.forecast_metrics import (
     score_forecasts,
 )
 from retinacast.experiments.evaluation.forecast_rows import MODEL, Row
-from retinacast.experiments.evaluation.intervals import Estimate, Resampling
+from retinacast.experiments.evaluation.intervals import Estimate, Resampling, summarise
 from retinacast.experiments.evaluation.verdict import FEWEST_PATIENTS, Rival, judge
 
 # Thresholds are chosen with the labels shown, so they don't suit the risks given without them.
@@ -32,7 +32,7 @@ def compare(
     if not rows:
         nothing = Estimate(None, note="there is no such forecast")
         scores = dict.fromkeys(
-            (*TITLES, "mean_risk", "observed_rate", "calibration_slope"), nothing.as_json()
+            (*TITLES, "mean_risk", "observed_rate", "excess_risk", "calibration_slope"), nothing.as_json()
         )
         return section | {"scores": scores, "controls": {}, "verdict": judge("AUC", nothing, {})}
 
@@ -40,6 +40,7 @@ def compare(
     labels, folds = [row.outcome.label for row in rows], _folds(rows)
     model = score_rows(rows, MODEL, threshold, resampling)
     slope = calibration_slope(labels, [row.outcome.risk for row in rows], resampling)
+    excess = summarise(model.draws["mean_risk"] - model.draws["observed_rate"])
     names = [name for name in titles if all(name in row.calls for row in rows)]
     controls = {name: score_rows(rows, name, threshold, resampling) for name in names}
 
@@ -50,7 +51,7 @@ def compare(
     compared = [*TITLES, *([WITHIN_FOLDS] if folds else [])]
     overall = verdict(model)
     result: dict[str, Any] = section | {
-        "scores": model.as_json() | {"calibration_slope": slope.as_json()},
+        "scores": model.as_json() | {"excess_risk": excess.as_json(), "calibration_slope": slope.as_json()},
         "controls": {
             name: {
                 "title": titles[name],
@@ -62,6 +63,8 @@ def compare(
         },
         "verdict": overall,
     }
+    if sentence := "" if _too_few(rows) else _miscalibration(model, excess):
+        result["miscalibration"] = sentence
     if overall["best_control"] in better_informed and overall["outcome"] != "undefined":
         result["verdict_on_equal_inputs"] = verdict(model, better_informed)
     risks = [row.risk_labels_withheld for row in rows if row.risk_labels_withheld is not None]
@@ -110,6 +113,16 @@ def count_rows(rows: Sequence[Row]) -> dict[str, int]:
         "forecasts": len(outcomes),
         "events": sum(outcome.label for outcome in outcomes),
     }
+
+
+def _miscalibration(model: ForecastScores, excess: Estimate) -> str:
+    """A sentence if the risks are clearly too high or too low on average, which no AUC shows."""
+    if excess.low is None or excess.high is None or excess.low <= 0 <= excess.high:
+        return ""
+    return (
+        f"The risks are too {'high' if excess.low > 0 else 'low'} here: they average "
+        f"{model['mean_risk'].value:.1%}, and {model['observed_rate'].value:.1%} of outcomes were positive."
+    )
 
 
 def _folds(rows: Sequence[Row]) -> list[int] | None:

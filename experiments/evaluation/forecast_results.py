@@ -15,6 +15,8 @@ from retinacast.experiments.evaluation.intervals import Resampling
 from retinacast.settings import ForecasterSettings
 
 _FEW_EVENTS = 10
+# The paper's protocol has no fitted controls, so a verdict there would flatter the model.
+_WITHOUT_JUDGEMENT = ("counts", "thresholds", "scores", "controls")
 
 
 def negative_now(rows: Sequence[Row]) -> list[Row]:
@@ -32,6 +34,7 @@ def forecast_results(
     )
     titles = forecast_controls.TITLES | {"covariates": f"Regression on {', '.join(covariates)}"}
     better_informed = {
+        *(() if settings.conditional else ("times",)),  # GLIM-Net is not told when the next visit falls.
         *(() if settings.use_labels else forecast_controls.USE_LABELS),
         *(() if set(covariates) <= set(settings.covariates) else ("covariates",)),
     }
@@ -40,6 +43,7 @@ def forecast_results(
         return compare(some, threshold, titles, better_informed)
 
     everyone = section(rows, "threshold")
+    paper = section([row for backtest in backtests for row in backtest.paper_rows], "threshold")
     return {
         "kind": "forecaster",
         **held_out.as_json(),
@@ -48,7 +52,7 @@ def forecast_results(
         **everyone["scores"],
         "negative_now": section(negative_now(rows), "threshold_negative_now"),
         "all": everyone,
-        "paper_protocol": section([row for b in backtests for row in b.paper_rows], "threshold"),
+        "paper_protocol": {key: paper[key] for key in _WITHOUT_JUDGEMENT},
         "unavailable_controls": unavailable,
         "cohort": {
             "patients": len({eye.patient_id for eye in held_out.records}),

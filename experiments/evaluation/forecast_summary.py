@@ -33,6 +33,8 @@ def print_summary(metrics: Mapping[str, Any]) -> None:
         say(section["verdict"]["sentence"])
         if fair := section.get("verdict_on_equal_inputs"):
             say(f"Without the controls marked †: {fair['sentence']}")
+        if "miscalibration" in section:
+            say(section["miscalibration"])
 
 
 def _print_scores(title: str, metric: str, sections: Mapping[str, Any]) -> None:

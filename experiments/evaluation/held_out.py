@@ -12,7 +12,7 @@ from retinacast.errors import InputError
 from retinacast.experiments.evaluation.pages import Provenance
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record, fingerprint, is_simulated, name_of, read_for, split_key
-from retinacast.settings import Settings
+from retinacast.settings import ForecasterSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,9 @@ def for_folds(records: Sequence[Record], provenance: Provenance, folds: int) -> 
 def _test_split(run: Run, records: Sequence[Record]) -> HeldOut:
     test = [record for record in records if record.split == "test"]
     if not test:
-        raise InputError(f"The run {run.folder} has no test split. Name another table after the run folder.")
+        folds = ", or cross-validate with --folds 5" if isinstance(run.settings, ForecasterSettings) else ""
+        raise InputError(
+            f"The run {run.folder} has no test split. Name another table after the run folder{folds}."
+        )
     description = "Scored on the run's test split, which took no part in training or in any choice."
     return HeldOut(test, Provenance.of_run(run), "test_split", description, own_table=records)

@@ -109,7 +109,14 @@ def test_each_test_forecast_counts_once_and_every_visit_is_accounted_for(scored,
 def test_a_model_that_learns_from_history_beats_its_controls(scored):
     verdict = scored.metrics["negative_now"]["verdict"]
     assert verdict["outcome"] == "better" and verdict["sentence"] in scored.printed
+    assert "miscalibration" not in scored.metrics["negative_now"]
     assert scored.printed.rstrip().endswith(str(scored.out / "report.html"))
+
+
+def test_controls_that_know_more_are_marked_and_the_papers_protocol_has_no_verdict(scored):
+    controls = scored.metrics["all"]["controls"]
+    assert {name for name, its in controls.items() if its["knows_more_than_model"]} == {"times", "covariates"}
+    assert "verdict" not in scored.metrics["paper_protocol"]
 
 
 def test_a_model_trained_on_shuffled_labels_is_no_better_than_its_controls(clinic, tables, tmp_path):
@@ -167,7 +174,21 @@ def test_with_no_event_the_report_says_what_is_undefined(run, clinic, tables, tm
     metrics = retinacast.evaluate(run, tables.write(clinic.with_name("one.csv"), rows), out=tmp_path)
     assert metrics["auc"]["value"] is None and "both a positive and a negative" in metrics["auc"]["note"]
     assert [metrics[key]["verdict"]["outcome"] for key in ("negative_now", "all")] == ["undefined"] * 2
-    assert "undefined" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "undefined" in page and "<small>no interval</small></td>" in page
+
+
+def test_risks_that_are_far_too_high_for_another_clinic_are_called_so(run, clinic, tables, tmp_path, capsys):
+    rows = [row | {"patient_id": f"new {row['patient_id']}"} for row in tables.read(clinic)]
+    for row in rows[41::3]:  # Only the first six conversions are left.
+        row["label"] = 0
+    metrics = retinacast.evaluate(run, tables.write(clinic.with_name("rare.csv"), rows), out=tmp_path)
+    now = [row for row in tables.read(tmp_path / "predictions.csv") if row["current_label"] == "0"]
+    mean = column(now, "risk").mean()
+    assert metrics["negative_now"]["scores"]["excess_risk"]["value"] == pytest.approx(mean - 0.06)
+    sentence = f"The risks are too high here: they average {mean:.1%}, and 6.0% of outcomes were positive."
+    assert sentence in capsys.readouterr().out
+    assert sentence in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tables, tmp_path):
