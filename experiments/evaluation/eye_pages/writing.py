@@ -46,10 +46,11 @@ def write_eye_pages(
     }
 
     def pages() -> Iterator[tuple[str, str]]:
-        explainer = Explainer(forecaster, horizons[0])
+        explainer, splits = Explainer(forecaster, horizons[0]), run.patients
         for course in track(courses(forecaster, clips, list(filter(None, horizons))), "Drawing each eye"):
             key = course.clip.eye.patient_id, course.clip.eye.eye
             title, contents = f"Patient {key[0]}, {_SIDES[key[1]]}", _contents(course, explainer)
+            contents["seen_in_training"] = splits.get(key[0], "test") != "test"
             yield names[key], render("eyes/eye.html", title=title, forecasts=rows[key], **contents, **shared)
 
     # An eye without a risk comes first, so that it is not overlooked.

@@ -26,6 +26,7 @@ def report(small_run, small_cohort, tmp_path_factory):
     others = [{**row, "patient_id": f"P{n}", "label": n // 4} for n, row in enumerate(rows[20:120:20])]
     others[0]["image"] = ""
     others[1] |= {"image": "", "label": "", "iop": ""}
+    others[4]["patient_id"] = next(name for name, split in small_run.patients.items() if split == "train")
     table = write_rows(folder / "visits.csv", [*long, *others])
     (folder / "eyes").mkdir()
     (folder / "eyes" / "eye-0099.html").write_text("<footer>retinacast 0.1")
@@ -55,6 +56,14 @@ def test_a_page_is_self_contained_escaped_and_printable(report, browser):
     for fact in ("beyond the longest horizon", "also read 4 more", "2003-01-01", "Simulated data"):
         assert fact in page.text
     assert browser.printed_pages(folder / "eye-0001.html") <= 2
+
+
+def test_a_page_says_if_its_patient_was_trained_on_or_its_eye_is_already_positive(report, small_run):
+    pages = [path.read_text(encoding="utf-8") for path in report[0].glob("eye-*.html")]
+    (seen,) = [page for page in pages if "Seen in training" in page]
+    (positive,) = [row for row in report[1][::2] if row.patient_id in small_run.patients]
+    assert f"Patient {positive.patient_id}," in seen and "already positive" in seen
+    assert sum("already positive" in page for page in pages) == sum(r.last_label == 1 for r in report[1][::2])
 
 
 def test_someone_elses_index_is_not_replaced(small_run, small_cohort, tmp_path):
