@@ -56,7 +56,7 @@ def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, 
         **held_out.as_json(),
         "keyword_encoder": run.facts["keyword_encoder"],
         "beams": beams,
-        "warnings": [*held_out.warnings, *results.scores.notes],
+        "warnings": [*held_out.warnings, *_without_patients(examples), *results.scores.notes],
         **results.metrics,
         "unavailable_controls": unavailable,
     }
@@ -87,6 +87,15 @@ def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, 
     _print_summary(metrics)
     say(f"\nReport: {out / REPORT}")
     return metrics
+
+
+def _without_patients(examples: Sequence[CaptionExample]) -> list[str]:
+    count = sum(not example.patient_id for example in examples)
+    warning = (
+        f"There is no patient_id for {counted(count, 'photograph')}, so each counts as a patient. If one person "
+        "has several, the intervals are too narrow, and the model may have seen that person in training."
+    )
+    return [warning] if count else []
 
 
 def _training_examples(run: Run, held_out: HeldOut) -> list[CaptionExample]:

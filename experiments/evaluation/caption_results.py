@@ -80,11 +80,16 @@ def caption_results(
             for name, its in scores.items()
         },
         "by_column": {
-            column: _groups(model, patients, [getattr(example, column) or None for example in examples])
+            column: _groups(model, patients, [_cell(example, column) for example in examples])
             for column in by
         },
     }
     return CaptionResults(metrics, model, checks[MODEL])
+
+
+def _cell(example: CaptionExample, column: str) -> Any:
+    value = getattr(example, column)
+    return None if value == "" else value
 
 
 def _groups(scores: CaptionScores, patients: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:

@@ -73,15 +73,20 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
 
 
 def test_one_caption_is_scored_without_the_training_table(run, table, tables, tmp_path):
-    other = tables.write(table.with_name("other.csv"), [tables.read(table)[0] | {"patient_id": "new"}])
+    other = tables.write(
+        table.with_name("other.csv"),
+        [{k: v for k, v in tables.read(table)[0].items() if k != "patient_id"} | {"age": 0}],
+    )
     hidden = table.rename(table.with_name("hidden.csv"))
     try:
-        metrics = retinacast.evaluate(run, other, out=tmp_path, beams=1)
+        metrics = retinacast.evaluate(run, other, out=tmp_path, by=["age"], beams=1)
     finally:
         hidden.rename(table)
     assert metrics["cider"]["value"] is None and metrics["rouge_l"]["value"] is not None
     assert set(metrics["unavailable_controls"]) == {"commonest", "nearest", "shuffled_images"}
     assert metrics["verdict"]["outcome"] == "undefined"
+    assert "no patient_id for 1 photograph" in metrics["warnings"][0]
+    assert list(metrics["by_column"]["age"]) == ["0"]
 
 
 def test_folds_are_for_forecasters(run, tmp_path):
