@@ -13,6 +13,7 @@ from retinacast.data.records import Split
 from retinacast.errors import InputError
 from retinacast.files import file_digest, unguard_formula
 from retinacast.runs.provenance import Provenance, Record, read_again
+from retinacast.runs.screening import screen_model
 from retinacast.settings import Settings, validate
 
 FORMAT_VERSION = 1
@@ -94,8 +95,9 @@ class Run:
 
     @cached_property
     def model(self) -> Any:
-        """The whole Keras model. Safe mode keeps any code in the file from running."""
+        """The whole Keras model. Screening and safe mode keep any code in the file from running."""
         path = self.file(MODEL)
+        screen_model(path)
         from retinacast.models.saving import load_model  # TensorFlow is slow to import.
 
         return load_model(path)

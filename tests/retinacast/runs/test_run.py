@@ -123,3 +123,19 @@ def test_an_image_folder_is_found_from_any_directory_and_after_a_move(
     monkeypatch.chdir(tmp_path)
     assert len(Run.open(project / "run").training_records()) == 16
     assert len(Run.open(project.rename(tmp_path / "elsewhere") / "run").training_records()) == 16
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"module": "keras.layers", "class_name": "Lambda", "config": {"function": "relu"}},
+        {"module": "keras.utils", "class_name": "function", "config": "set_random_seed"},
+        {"module": "keras", "class_name": "utils.set_random_seed", "config": {}},
+    ],
+)
+def test_a_model_that_calls_on_the_rest_of_keras_is_refused(copy, part):
+    with zipfile.ZipFile(copy / "model.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps({"layers": [part]}))
+    edit_manifest(copy, lambda m: m["files"].update({"model.keras": file_digest(copy / "model.keras")}))
+    with pytest.raises(InputError, match="load safely: it uses 'keras"):
+        _ = Run.open(copy).model
