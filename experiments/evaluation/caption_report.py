@@ -92,8 +92,9 @@ def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, 
 def _without_patients(examples: Sequence[CaptionExample]) -> list[str]:
     count = sum(not example.patient_id for example in examples)
     warning = (
-        f"There is no patient_id for {counted(count, 'photograph')}, so each counts as a patient. If one person "
-        "has several, the intervals are too narrow, and the model may have seen that person in training."
+        f"There is no patient_id for {counted(count, 'photograph')}, so each counts as a patient. "
+        "If one person has several, the intervals are too narrow, and the model may have seen that "
+        "person in training."
     )
     return [warning] if count else []
 
