@@ -83,7 +83,7 @@ def _draw_risks(axes: Axes, course: Course) -> None:
         chosen = np.array([visit.label == label for visit in course.visits])
         if chosen.any():
             axes.plot(years[chosen], course.risks[chosen], "o", mfc=face, mec=edge, label=name, clip_on=False)
-    end = years[-1]
+    end = max(years[-1], years[0] + 1)  # On a shorter axis, the margin would show negative years.
     if len(course.future_months):
         future = years[-1] + course.future_months / 12
         end, trained_until = future[-1], years[-1] + course.longest_trained_months / 12

@@ -6,10 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retinacast
+from retinacast.data.clips import Clip
 from retinacast.data.photographs.preparation import prepare_photographs
-from retinacast.data.records import Photograph
+from retinacast.data.records import EyeHistory, Photograph, Visit
+from retinacast.experiments.evaluation.eye_pages.course import Course
 from retinacast.experiments.evaluation.eye_pages.pictures import Picture
-from retinacast.experiments.evaluation.eye_pages.timeline import spread
+from retinacast.experiments.evaluation.eye_pages.timeline import spread, timeline
 from retinacast.experiments.evaluation.eye_pages.writing import percent
 from tests.cohorts import read_rows, rows_from, write_rows
 
@@ -82,6 +84,13 @@ def test_the_inner_columns_of_a_polar_map_colour_the_true_disc(small_cohort):
     distances = np.hypot(columns - float(truth["disc_x"]), rows - float(truth["disc_y"]))
     assert len(distances) > 20
     assert distances.max() < 1.3 * float(truth["disc_radius"])
+
+
+def test_two_visits_a_day_apart_are_not_drawn_among_negative_years():
+    clip = Clip(EyeHistory("1", "OD", (Visit(0), Visit(1 / 30))), (0, 1), 2)
+    halves, nothing = np.full(2, 0.5), np.zeros(0)
+    axes = timeline(Course(clip, None, halves, nothing, nothing, 12), {}, halves).axes[-1]
+    assert min(tick for tick in axes.get_xticks() if tick >= axes.get_xlim()[0]) == 0
 
 
 @given(st.lists(st.floats(0, 10), max_size=10).map(sorted))
