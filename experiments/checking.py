@@ -1,9 +1,11 @@
 """What a table holds and what is wrong with it, without training anything."""
 
+import csv
 import itertools
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.visits import visits_from
 from retinacast.data.tables.writing import write_captions, write_visits
 from retinacast.errors import InputError
-from retinacast.files import refuse_to_replace
+from retinacast.files import refuse_to_replace, skipped_rows_beside
 from retinacast.settings.common import Settings
 
 
@@ -49,7 +51,7 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise InputError(f"The clean table is CSV, so --out should end in .csv, unlike {out}.")
     if out is not None:
-        for written in (Path(out), Path(out).with_suffix(".skipped.csv")):
+        for written in (Path(out), skipped_rows_beside(Path(out))):
             refuse_to_replace(written, source_path(table))
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
@@ -67,15 +69,30 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
         for_training = any(row.cells.get(header) for header in described for row in opened.rows)
         reading = captions_from(opened, options, need_descriptions=for_training)
         summary = _caption_summary(reading.records)
-    reading.announce(Path(out).with_suffix(".skipped.csv") if out and not reading.problems else None)
+    reading.announce(skipped_rows_beside(Path(out)) if out and not reading.problems else None)
     if reading.problems:
         return Check(kind, reading, summary, None)
     if out is not None:
+        if kind == "visits":
+            _refuse_to_lose_labels(Path(out), reading.records)
         write: Callable[[Path, Any], None] = write_visits if kind == "visits" else write_captions
         write(Path(out), reading.records)
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
     return Check(kind, reading, summary, _splitting_obstacle(reading.records))
+
+
+def _refuse_to_lose_labels(out: Path, eyes: Sequence[Any]) -> None:
+    """A DICOM folder's table is written for its labels to be typed in, and a second `check` has none."""
+    if not out.is_file() or any(visit.label is not None for eye in eyes for visit in eye.visits):
+        return
+    with suppress(OSError, csv.Error), out.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        header = file.readline()
+        file.seek(0)
+        if any(row.get("label") for row in csv.DictReader(file, delimiter=max(",;\t", key=header.count))):
+            raise InputError(
+                f"{out} has labels, and the new table has none. Delete it, or choose another --out."
+            )
 
 
 def _splitting_obstacle(records: Sequence[Any]) -> str | None:

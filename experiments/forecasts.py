@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from retinacast.console import print_table, remark
 from retinacast.data.covariates import absent_covariates
 from retinacast.data.sources import read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.files import refuse_to_replace, write_csv
+from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
 
@@ -27,7 +29,7 @@ def forecast(
     table: Path | str,
     out: Path | str | None = None,
     *,
-    months: Sequence[float] | None = None,
+    months: Sequence[float] | float | None = None,
     report: Path | str | None = None,
     options: TableOptions | None = None,
 ) -> "list[Forecast]":
@@ -43,7 +45,7 @@ def forecast(
     horizons = _horizons(run, settings, months)
     out = None if out is None else Path(out)
     if out:
-        refuse_to_replace(out, Path(table))
+        run.check_output(out, Path(table))
     if report is not None:
         from retinacast.experiments.evaluation.eye_pages.folder import check_report_folder
 
@@ -52,7 +54,7 @@ def forecast(
     eyes = reading.records
     if absent := absent_covariates(eyes, settings.covariates):
         remark(f"The model uses {', '.join(absent)}, which no visit of {table} has. They count as missing.")
-    reading.announce(out and out.with_name(f"{out.stem}.skipped.csv"))
+    reading.announce(out and skipped_rows_beside(out))
 
     from retinacast.forecasting import Forecaster  # A mistake above should not wait for TensorFlow.
 
@@ -97,7 +99,7 @@ def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
     )
 
 
-def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | None) -> list[float]:
+def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | float | None) -> list[float]:
     if not settings.conditional:
         if months is not None:
             raise InputError(
@@ -105,7 +107,10 @@ def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | 
                 "For --months, train with --model c-glim."
             )
         return []
-    horizons = list(dict.fromkeys(map(float, DEFAULT_MONTHS if months is None else months)))
+    asked = np.ravel(DEFAULT_MONTHS if months is None else months)
+    if asked.dtype.kind not in "iuf":
+        raise InputError(f"--months takes numbers, but got {months!r}.")
+    horizons = list(dict.fromkeys(map(float, asked)))
     if not 0 < len(horizons) <= MAX_HORIZONS:
         raise InputError(f"--months takes 1 to {MAX_HORIZONS} numbers, but got {len(horizons)}.")
     for horizon in horizons:

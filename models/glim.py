@@ -37,8 +37,9 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
     horizons = inputs["horizon_months"] = keras.Input((None, None), name="horizon_months")
     images, labels, months = _embed(inputs, settings, settings.d_model - 1, pretrained)
     condition = TimeCondition(settings.horizon_scale, name="time_condition")
-    passes = condition(images, labels, months, inputs["mask"], horizons)
-    risks = CollectPasses(name="risk_by_horizon")(_transformer(*passes, settings), inputs["mask"], horizons)
+    images, labels, months, present = condition(images, labels, months, inputs["mask"], horizons)
+    passes = _transformer(images, labels, months, present, settings)
+    risks = CollectPasses(name="risk_by_horizon")(passes, inputs["mask"], horizons)
     model = keras.Model(inputs, risks, name="c_glim_net")
     if settings.visit_shortcut:
         _start_rising(model.get_layer("logit").kernel, settings.d_model)
@@ -111,7 +112,7 @@ def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -
 
 def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: ForecasterSettings) -> Any:
     """Figure 1 from the embeddings on: tokens (batch, visits, d_model) -> probabilities (batch, visits)."""
-    block = {
+    block: dict[str, Any] = {
         "d_model": settings.d_model,
         "heads": settings.heads,
         "feed_forward": settings.feed_forward,

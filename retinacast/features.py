@@ -39,5 +39,5 @@ def photograph_features(encoder: Any, prepared: Sequence[Prepared]) -> np.ndarra
 def _weights_digest(encoder: Any) -> str:
     digest = hashlib.sha256()
     for weight in encoder.weights:
-        digest.update(np.ascontiguousarray(weight.numpy()))
+        digest.update(weight.numpy().tobytes())
     return digest.hexdigest()

@@ -46,6 +46,10 @@ def refuse_to_replace(out: Path, source: Path) -> None:
     require_writable_folder(out.parent)
 
 
+def skipped_rows_beside(out: Path) -> Path:
+    return out.with_name(f"{out.stem}.skipped.csv")
+
+
 def require_writable_folder(folder: Path) -> None:
     """Raise InputError now, and not after the work, if files could not be written in `folder`."""
     try:

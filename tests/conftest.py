@@ -1,10 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import retinacast.backend  # Before any test imports Keras.
+from retinacast.cli.main import main
 from tests.cohorts import QUICK
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -57,3 +59,16 @@ def small_run(small_cohort, tmp_path_factory):
     """C-GLIM-Net after two epochs on `small_cohort`. Copy its folder before changing it."""
     folder = tmp_path_factory.mktemp("run") / "run"
     return retinacast.train(small_cohort, folder, model="c-glim", **QUICK, epochs=2, covariates=["iop"])
+
+
+@pytest.fixture
+def program(monkeypatch, capsys):
+    """Run a command in this process, and return its status with what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["retinacast", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run

@@ -27,7 +27,7 @@ class ShowProgress(keras.callbacks.Callback):
         last = self.state.history[-1]
         line = f"loss {last['loss']:.3f}, validation loss {last['val_loss']:.3f}"
         if last["val_auc"] is not None:
-            line += f", validation AUC {last['val_auc']:.3f}"
+            line += f", validation AUC over all targets {last['val_auc']:.3f}"
         self.bar.update(self.task, description=f"Training: {line}")
         if self.bar.disable and (epoch + 1) % math.ceil(self.settings.epochs / 10) == 0:
             remark(f"Epoch {epoch + 1}/{self.settings.epochs}: {line}")

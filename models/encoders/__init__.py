@@ -9,7 +9,7 @@ from retinacast.errors import unknown_name
 from retinacast.models.encoders.dinov2 import build_dinov2_small
 from retinacast.models.encoders.resnet import build_resnet18
 from retinacast.models.encoders.vgg import build_vgg
-from retinacast.settings.common import PretrainedEncoder
+from retinacast.settings.common import PretrainedEncoder, require_image_size
 
 __all__ = ["build_image_encoder"]
 
@@ -37,6 +37,7 @@ def build_image_encoder(name: PretrainedEncoder, size: int, weights: str | None 
     """
     if name not in _BUILDERS:
         raise unknown_name("image encoder", name, _BUILDERS)
+    require_image_size(name, size)
     encoder = _BUILDERS[name](size, weights)
     encoder.trainable = False
     return encoder

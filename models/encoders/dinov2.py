@@ -7,7 +7,6 @@ import cv2
 import keras
 import numpy as np
 
-from retinacast.errors import InputError
 from retinacast.layers.vit import NORM_EPSILON, PatchTokens, VisionTransformerBlock
 from retinacast.models.encoders.imagenet import standardise_colours
 from retinacast.models.hub import check_shapes, fetch_file, read_safetensors
@@ -23,13 +22,7 @@ _PROJECTIONS = tuple(f"attention.attention.{part}" for part in ("query", "key", 
 
 def build_dinov2_small(size: int, weights: str | None) -> keras.Model:
     """(batch, size, size, 3) -> (batch, 768): the class token, then the mean of the patch tokens."""
-    side, rest = divmod(size, _PATCH_PIXELS)
-    if side < 1 or rest:
-        below = max(side, 1) * _PATCH_PIXELS
-        raise InputError(
-            f"dinov2-small needs an image_size that is a multiple of {_PATCH_PIXELS}, and got {size}. "
-            f"Try {below} or {below + _PATCH_PIXELS}."
-        )
+    side = size // _PATCH_PIXELS
     path = None if weights is None else fetch_file(weights or _USUAL_WEIGHTS, "model.safetensors")
     initializer = "zeros" if path else "glorot_uniform"
 

@@ -6,7 +6,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from retinacast.errors import InputError
 from retinacast.models.encoders.imagenet import standardise_colours
 from retinacast.models.hub import check_shapes, fetch_file, read_safetensors
 
@@ -17,8 +16,6 @@ _NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 def build_resnet18(size: int, weights: str | None) -> keras.Model:
     """(batch, size, size, 3) -> (batch, 512), the mean of the last map."""
-    if size < 32:
-        raise InputError(f"resnet18 needs an image_size of 32 or more, and got {size}.")
     path = None if weights is None else fetch_file(weights or _USUAL_WEIGHTS, "model.safetensors")
     convolutions: dict[str, keras.layers.Conv2D] = {}
 

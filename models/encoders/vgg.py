@@ -11,14 +11,11 @@ import keras
 from retinacast.errors import DownloadError, InputError
 from retinacast.models import hub
 
-_SIZE = 224
 _RGB_MEANS = (123.68, 116.779, 103.939)
 
 
 def build_vgg(architecture: str, size: int, weights: str | None) -> keras.Model:
     """(batch, 224, 224, 3) -> (batch, 4096). `architecture` is "VGG16" or "VGG19"."""
-    if size != _SIZE:
-        raise InputError(f"{architecture.lower()} needs an image_size of {_SIZE}, and got {size}.")
     classifier = _classifier(architecture, weights)
     # The weights expect BGR. Reversing the first kernel saves reversing every image.
     first = classifier.get_layer("block1_conv1")

@@ -11,7 +11,6 @@ from retinacast.data.sources import read_captions
 from retinacast.data.tables import cells, limits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.files import refuse_to_replace
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
 
@@ -41,7 +40,7 @@ def caption(
     check_beams(beams)
     source, out = Path(source), None if out is None else Path(out)
     if out:
-        refuse_to_replace(out, source)
+        run.check_output(out, source)
     record = {"keywords": keywords, "age": age, "sex": sex, "eye": eye}
     given = {name: str(value).strip() for name, value in record.items() if value is not None}
 
@@ -56,7 +55,7 @@ def caption(
         )
     else:
         reading = read_captions(source, options, need_descriptions=False)
-        reading.announce(out and out.with_name(f"{out.stem}.skipped.csv"))
+        reading.announce(out and skipped_rows_beside(out))
         examples = list(reading.records)
 
     from retinacast.captioning.captioner import Captioner  # A mistake above should not wait for TensorFlow.

@@ -30,24 +30,14 @@ def train(
     settings = combine(model, preset, config, parse_assignments(assignments or ()))
 
     from retinacast.experiments.training.train import train_with
+    from retinacast.runs.model_card import score_table
 
     run = train_with(settings, table, out, options, overwrite)
     if scores := run.facts.get("scores"):
-        title = f"Next-visit forecasts on {run.data_name}"
-        title += " (simulated)" * run.simulated + " (SEES THE FUTURE)" * getattr(
+        marks = " (simulated)" * run.simulated + " (SEES THE FUTURE)" * getattr(
             settings, "sees_future", False
         )
-        rows = (
-            (
-                s["split"],
-                s["eyes"],
-                s["forecasts"],
-                s["positive"],
-                "undefined" if s["auc"] is None else f"{s['auc']:.3f}",
-            )
-            for s in scores
-        )
-        print_table(title, ("split", "eyes", "forecasts", "positive", "AUC"), rows)
+        print_table(f"Next-visit forecasts on {run.data_name}{marks}", *score_table(scores))
     say(f"\nThe run is in {run.folder}.")
     command = shlex.join(["retinacast", "evaluate", str(run.folder), "--out", f"{run.folder}-report"])
     say(f"For scores with intervals and controls: {command}")

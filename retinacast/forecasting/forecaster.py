@@ -136,8 +136,12 @@ class Forecaster:
         ]
         if not any(visit.photograph for visit in visits):
             flags.append("this eye has no photograph")
-        if horizon is not None and horizon > (longest := self.facts["horizon_months"][1]):
-            flags.append(f"beyond the longest horizon trained on ({longest:.1f} months)")
+        if horizon is not None:
+            shortest, longest = self.facts["horizon_months"]
+            if horizon > longest:
+                flags.append(f"beyond the longest horizon trained on ({longest:.1f} months)")
+            if horizon < shortest:
+                flags.append(f"below the shortest horizon trained on ({shortest:.1f} months)")
         if settings.use_labels and not settings.hide_labels and visits[-1].label is None:
             flags.append("the latest visit is ungraded, and this model was trained with its labels shown")
         if settings.sees_future:

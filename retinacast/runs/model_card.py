@@ -38,6 +38,13 @@ def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: S
     return "\n\n".join(sections) + "\n"
 
 
+def score_table(scores: Sequence[dict[str, Any]]) -> tuple[Sequence[str], list[list[object]]]:
+    """The header and rows of a forecaster's scores at the end of training."""
+    counted = ("split", "eyes", "forecasts", "positive")
+    aucs = ["undefined" if score["auc"] is None else f"{score['auc']:.3f}" for score in scores]
+    return (*counted, "AUC"), [[*map(s.get, counted), auc] for s, auc in zip(scores, aucs, strict=True)]
+
+
 def _code(text: str) -> str:
     """A user's text as a code span, in which nothing is markup."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
@@ -75,17 +82,7 @@ def _scores(facts: dict[str, Any], history: Sequence[dict[str, Any]]) -> list[st
         f"Epoch {best['epoch']} of {len(history)} was kept, with a validation loss of {best['val_loss']:.3f}."
     ]
     if scores := facts.get("scores"):
-        rows = (
-            (
-                s["split"],
-                s["eyes"],
-                s["forecasts"],
-                s["positive"],
-                "undefined" if s["auc"] is None else f"{s['auc']:.3f}",
-            )
-            for s in scores
-        )
-        parts.append(_table(("split", "eyes", "forecasts", "positive", "AUC"), rows))
+        parts.append(_table(*score_table(scores)))
     return [*parts, "`retinacast evaluate` scores the test split with intervals, beside controls."]
 
 

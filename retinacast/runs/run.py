@@ -11,7 +11,7 @@ from pydantic import BaseModel, StringConstraints, ValidationError
 
 from retinacast.data.records import Split
 from retinacast.errors import InputError
-from retinacast.files import file_digest, unguard_formula
+from retinacast.files import file_digest, refuse_to_replace, skipped_rows_beside, unguard_formula
 from retinacast.runs.provenance import Provenance, Record, read_again
 from retinacast.runs.screening import screen_model
 from retinacast.settings import Settings, validate
@@ -92,6 +92,13 @@ class Run:
                 "Copy it again, or retrain."
             )
         return path
+
+    def check_output(self, out: Path, source: Path) -> None:
+        """Raise InputError if writing the table `out` would replace its `source` or a part of this run."""
+        for path in (out, skipped_rows_beside(out)):
+            refuse_to_replace(path, source)
+        if out.resolve() in {(self.folder / name).resolve() for name in (MANIFEST, *self.manifest.files)}:
+            raise InputError(f"{out} is a part of the run. Name another file to write.")
 
     @cached_property
     def model(self) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, get_origin
 
 from pydantic import ValidationError
 
+from retinacast.console import remark
 from retinacast.errors import InputError, unknown_name
 from retinacast.settings import captioner, forecaster
 from retinacast.settings.captioner import CaptionerSettings
@@ -29,7 +30,14 @@ def resolve(model: str = "glim", preset: str = "default", /, **overrides: Any) -
     _, presets = _MODELS[model]
     if not isinstance(preset, str) or preset not in presets:
         raise unknown_name("preset", str(preset), presets)
-    return validate({**presets[preset], **overrides, "model": model, "preset": preset})
+    for name, chosen in (("model", model), ("preset", preset)):
+        if overrides.get(name, chosen) != chosen:
+            raise InputError(f"The {name} is given both as '{chosen}' and as '{overrides[name]}'.")
+    settings = validate({**presets[preset], **overrides, "model": model, "preset": preset})
+    for name, reason in settings.idle().items():
+        if name in overrides:
+            remark(f"Warning: the setting {name} has no effect, since {reason}.")
+    return settings
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
@@ -56,9 +64,13 @@ def combine(
     model: str | None, preset: str | None, config: Path | str | None, overrides: Mapping[str, Any]
 ) -> Settings:
     """Settings as `train` takes them: arguments win over the file, and the file over the preset."""
-    values = {**(_read_config(Path(config)) if config else {}), **overrides}
-    in_file = values.pop("model", "glim"), values.pop("preset", "default")
-    return resolve(model or in_file[0], preset or in_file[1], **values)
+    in_file = _read_config(Path(config)) if config else {}
+    otherwise = {
+        "model": in_file.pop("model", "glim"),
+        "preset": in_file.pop("preset", "default"),
+        **overrides,
+    }
+    return resolve(model or otherwise["model"], preset or otherwise["preset"], **{**in_file, **overrides})
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -84,5 +96,5 @@ def _read_config(path: Path) -> dict[str, Any]:
 def _explain(problem: Mapping[str, Any]) -> str:
     cause = problem["msg"].removeprefix("Value error, ")
     if not problem["loc"]:
-        return f"Settings: {cause}."
+        return f"Settings: {cause.rstrip('.')}."
     return f"Setting {problem['loc'][0]} = {problem['input']!r}: {cause[0].lower()}{cause[1:]}."

@@ -4,9 +4,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from retinacast.errors import InputError
+
 Share = Annotated[float, Field(ge=0, lt=1)]
 PretrainedEncoder = Literal["resnet18", "dinov2-small", "vgg16", "vgg19"]
 View = Literal["polar", "disc", "fundus", "whole"]
+
+
+def require_image_size(encoder: str, size: int) -> None:
+    """Raise InputError if a pretrained encoder can't take this size."""
+    if encoder == "resnet18" and size < 32:
+        raise InputError(f"resnet18 needs an image_size of 32 or more, and got {size}.")
+    if encoder == "dinov2-small" and (size < 14 or size % 14):
+        below = max(size // 14, 1) * 14
+        raise InputError(
+            f"dinov2-small needs an image_size that is a multiple of 14, and got {size}. "
+            f"Try {below} or {below + 14}."
+        )
+    if encoder.startswith("vgg") and size != 224:
+        raise InputError(f"{encoder} needs an image_size of 224, and got {size}.")
 
 
 class Settings(BaseModel):
@@ -41,8 +57,15 @@ class Settings(BaseModel):
     monitor: Literal["val_loss", "val_auc"] = "val_loss"
     patience: int = Field(0, ge=0)
 
+    def idle(self) -> dict[str, str]:
+        """The settings that the others leave without effect, each with the reason."""
+        stages = ("stage_epochs", "stage_learning_rates", "stage_shares")
+        unread = ("learning_rate",) if self.schedule == "staged" else stages
+        return dict.fromkeys(unread, f"the schedule is {self.schedule}")
+
     @model_validator(mode="after")
     def _usable(self) -> Self:
+        require_image_size(getattr(self, "image_encoder", ""), self.image_size)
         if self.validation_share + self.test_share >= 1:
             raise ValueError("validation_share and test_share must leave some patients to train on")
         if self.schedule == "staged":

@@ -52,8 +52,21 @@ class ForecasterSettings(Settings):
     def frozen_encoder(self) -> bool:
         return self.image_encoder not in ("multiscale", "linear")
 
+    def idle(self) -> dict[str, str]:
+        frozen_only = ("encoder_weights", "feature_components", "feature_dropout")
+        unread = ["augment"] if self.frozen_encoder else list(frozen_only)
+        unread += ["cnn_width"] * (self.image_encoder != "multiscale")
+        idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
+        if not self.conditional:
+            idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim is given a horizon")
+        if not self.time_attention:
+            idle |= dict.fromkeys(("initial_a", "initial_b", "delta_months"), "time_attention is false")
+        return idle
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if len({name.casefold() for name in self.covariates}) < len(self.covariates):
+            raise ValueError("covariates names a column twice")
         if self.d_model % self.heads:
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         if self.clip_visits == 1:

@@ -92,12 +92,14 @@ def test_a_padded_and_enlarged_photograph_gives_nearly_the_same_forecast(small_r
     assert risks[1] == pytest.approx(risks[0], abs=0.03)
 
 
-@pytest.mark.parametrize("months", [[], [0], [-3], [float("nan")], [1e9]])
+@pytest.mark.parametrize("months", [[], [0], [-3], [float("nan")], [1e9], "12"])
 def test_an_impossible_horizon_is_refused(small_run, small_cohort, months):
     with pytest.raises(InputError, match="--months"):
         retinacast.forecast(small_run, small_cohort, months=months)
 
 
-def test_the_table_is_never_overwritten(small_run, small_cohort):
-    with pytest.raises(InputError, match="is the table being read"):
-        retinacast.forecast(small_run, small_cohort, small_cohort)
+def test_neither_the_table_nor_the_run_is_ever_overwritten(small_run, one_eye, tmp_path):
+    table = write_rows(tmp_path / "risks.skipped.csv", one_eye)
+    for out in (table, tmp_path / "risks.csv", small_run.folder / "split.csv"):
+        with pytest.raises(InputError, match="Name another file"):
+            retinacast.forecast(small_run, table, out)

@@ -5,21 +5,7 @@ import sys
 
 import pytest
 
-from retinacast.cli.main import main
 from tests.cohorts import read_rows, rows_from, run_program, write_rows
-
-
-@pytest.fixture
-def program(monkeypatch, capsys):
-    """Run a command in this process, and return its status with what it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["retinacast", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,9 @@ def test_arguments_win_over_the_file_and_the_file_over_the_preset(tmp_path):
         ("glim", "default", {"epoch": 3}, "setting 'epoch'. Did you mean 'epochs'"),
         ("glim", "default", {"epochs": "many"}, "epochs = 'many'"),
         ("glim", "default", {"learning_rate": "nan"}, "learning_rate = 'nan'"),
+        ("glim", "default", {"model": "c-glim"}, "model is given both as 'glim' and as 'c-glim'"),
+        ("glim", "default", {"image_size": 50}, "multiple of 14, and got 50. Try 42 or 56"),
+        ("glim", "default", {"covariates": "iop,IOP"}, "a column twice"),
         ("glim", "paper", {"heads": 7}, r"d_model \(512\) must be a multiple of heads \(7\)"),
         ("glim", "paper", {"stage_shares": "1,0.5"}, "as many stage_shares as stage_learning_rates"),
     ],
@@ -43,6 +46,15 @@ def test_a_wrong_setting_is_named(model, preset, overrides, message):
 def test_saved_settings_read_back_the_same(model, preset):
     settings = resolve(model, preset)
     assert validate(settings.model_dump(mode="json")) == settings
+
+
+def test_a_setting_that_can_have_no_effect_brings_a_warning(capsys):
+    resolve("glim", "paper", learning_rate=0.1, augment=True)
+    resolve("glim", "default", learning_rate=0.1, augment=True)
+    assert capsys.readouterr().err.splitlines() == [
+        "Warning: the setting learning_rate has no effect, since the schedule is staged.",
+        "Warning: the setting augment has no effect, since the image encoder is dinov2-small.",
+    ]
 
 
 def test_every_setting_is_in_the_manual():

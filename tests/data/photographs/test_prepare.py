@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 
 import retinacast
-from retinacast.cli.main import main
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
@@ -23,19 +22,6 @@ def small(eye):
     return eye[::4, ::4]
 
 
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Run the program, and return its exit status and all that it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["retinacast", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
-
-
 def rows(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
@@ -47,7 +33,7 @@ def test_the_command_writes_what_a_model_sees_with_discs_flags_and_a_sheet(
     path = save("clinic/2020/a.png", eye)
     save("clinic/z.jpg", np.zeros_like(eye))
     notes = save("clinic/notes.doc", b"text")
-    status, printed = command("prepare", notes.parent, path, "--out", out)
+    status, printed = program("prepare", notes.parent, path, "--out", out)
     assert status == 0
     assert "notes.doc" in printed
     assert "2 polar images (1 flagged)" in printed
@@ -90,14 +76,14 @@ def test_photographs_with_like_names_are_kept_apart(small, save, out):
     assert brightness == sorted(set(brightness), reverse=True)
 
 
-def test_bad_files_stop_all_work_unless_they_are_to_be_skipped(small, save, out, command):
+def test_bad_files_stop_all_work_unless_they_are_to_be_skipped(small, save, out, program):
     folder = save("in/a.jpg", small).parent
     save("in/b.jpg", b""), save("in/c.jpg", b"%PDF-1.4")
-    status, printed = command("prepare", folder, "--out", out)
+    status, printed = program("prepare", folder, "--out", out)
     assert status == 2
     assert all(words in printed for words in ("b.jpg is empty", "c.jpg is a PDF", "--skip-bad-rows"))
     assert not out.exists()
-    assert command("prepare", folder, "--out", out, "--skip-bad-rows")[0] == 0
+    assert program("prepare", folder, "--out", out, "--skip-bad-rows")[0] == 0
     assert [len(rows(out / name)) for name in ("discs.csv", "skipped.csv")] == [1, 2]
 
 
@@ -134,14 +120,14 @@ def test_a_file_s_name_stays_text(small, save, out):
 
 
 def test_no_name_or_birth_date_from_dicom_tags_reaches_any_output(
-    small, dicom, save, out, command, monkeypatch, tmp_path
+    small, dicom, save, out, program, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("RETINACAST_CACHE", str(out / "cache"))
     tags = {"PatientName": "Zzyzx^Quorra", "PatientBirthDate": "19470311", "PatientID": "7"}
     content = dicom(small.shape, small.tobytes(), **tags)
     save("export/IM0001", content), save("export/IM0002", content[:2000])
-    refused, refusal = command("prepare", tmp_path / "export", "--out", out)
-    status, printed = command("prepare", tmp_path / "export", "--out", out, "--skip-bad-rows")
+    refused, refusal = program("prepare", tmp_path / "export", "--out", out)
+    status, printed = program("prepare", tmp_path / "export", "--out", out, "--skip-bad-rows")
     assert (refused, status) == (2, 0)
     assert (out / "IM0001.polar.png").exists()
     everything = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())

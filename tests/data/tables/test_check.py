@@ -14,6 +14,7 @@ from retinacast.data.tables.image_paths import files_under
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.experiments.checking import check
+from tests.cohorts import rows_from, write_rows
 
 
 def test_summary(clinic):
@@ -121,3 +122,14 @@ def test_a_folder_that_cannot_be_opened_is_named(clinic, monkeypatch, capsys):
     monkeypatch.setattr(os, "scandir", guarded)
     assert len(files_under(clinic.folder)) == 6
     assert "locked, which could not be opened" in capsys.readouterr().err
+
+
+def test_labels_typed_into_the_clean_table_are_not_lost_to_a_second_check(small_cohort, tmp_path):
+    rows = rows_from(small_cohort)
+    ungraded = write_rows(tmp_path / "export.csv", [{**row, "label": ""} for row in rows])
+    for _ in range(2):
+        retinacast.check(ungraded, clean := tmp_path / "clean.csv")
+    typed = write_rows(clean, rows).read_bytes()
+    with pytest.raises(retinacast.InputError, match="has labels, and the new table has none"):
+        retinacast.check(ungraded, clean)
+    assert clean.read_bytes() == typed

@@ -12,7 +12,6 @@ from retinacast.data.splits import assign_splits
 from retinacast.experiments.training.forecaster import train_forecaster
 from retinacast.forecasting import Forecaster
 from retinacast.settings import resolve
-from tests.cohorts import QUICK
 
 
 @pytest.fixture(scope="module")
@@ -44,18 +43,19 @@ def test_one_model_serves_graded_and_ungraded_eyes(run, held_out):
 
 
 def test_a_and_b_are_learned_in_every_attention_layer(run):
-    for name, initial in (("A", 0.9), ("B", 2.0)):
+    for name, initial in (("A", run.settings.initial_a), ("B", run.settings.initial_b)):
         values = [float(weight.numpy()) for weight in run.model.weights if weight.name == name]
         assert len(set(values)) == 3
         assert all(abs(value - initial) > 1e-3 for value in values)
 
 
-def test_nothing_in_a_run_but_its_test_scores_depends_on_the_test_patients(small_cohort):
+def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(small_cohort, downloaded):
     eyes = assign_splits(read_visits(small_cohort).records, 0.3, 0.3, 0)
-    overrides = {name: value for name, value in QUICK.items() if name != "preset"}
-    settings = resolve("glim", "small", **overrides, epochs=2, covariates=["iop"])
-    with_test, without = (
-        train_forecaster(some, settings) for some in (eyes, [e for e in eyes if e.split != "test"])
+    settings = resolve(
+        "glim", "default", image_encoder="resnet18", image_size=32, epochs=2, covariates=["iop"]
     )
+    with_test = downloaded(train_forecaster, eyes, settings)
+    without = train_forecaster([eye for eye in eyes if eye.split != "test"], settings)
     np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())
     assert {**with_test.facts, "scores": None} == {**without.facts, "scores": None}
+    assert with_test.history[1]["loss"] < with_test.history[0]["loss"]
