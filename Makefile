@@ -39,8 +39,8 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
 	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
 
-simulated-checks: $(READY) ## Measure calibration and Grad-CAM of the demo's forecaster, or of RUN=folder
-	$(MODULE).simulated_checks "$(or $(RUN),$(OUT)/demo/forecaster)"
+simulated-checks: $(READY) ## Measure calibration and Grad-CAM on a large simulated cohort
+	TF_ENABLE_ONEDNN_OPTS=0 $(MODULE).simulated_checks --out $(OUT)/$@ $(overrides)
 
 discs: $(READY) ## Score the disc finder: DATA="folder ...", each with a discs.csv
 	$(MODULE).disc_accuracy $(or $(DATA),$(error Name the data sets: make discs DATA="path/to/idrid path/to/grape"))

@@ -1,16 +1,14 @@
 """Two things that only a simulated cohort can settle: are the risks calibrated, and is Grad-CAM on the disc?
 
-    python -m retinacast.experiments.simulated_checks RUN
-
-RUN is a forecaster trained on a cohort like the demo's. It is tested on a new, larger one.
+It trains the demo's model on a cohort whose validation and test splits are large enough to tell.
 """
 
 import argparse
 import csv
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +17,17 @@ from retinacast.data.clips import cut
 from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import simulate
-from retinacast.data.sources import read_visits
 from retinacast.errors import InputError
 from retinacast.experiments.demo import CONVERSION_RATE
 from retinacast.experiments.evaluation.forecast_metrics import calibration_slope
 from retinacast.experiments.evaluation.intervals import Resampling
+from retinacast.experiments.training.train import train
 from retinacast.forecasting import Forecaster, Outcome
 from retinacast.forecasting.explanation import Explainer
-from retinacast.runs import Run
-from retinacast.settings import ForecasterSettings
+from retinacast.settings import parse_assignments
 
-_SEED, _MAPPED_EYES = 1, 300
+_EYES, _SEED, _MAPPED_EYES = 1200, 2, 300
+_SETTINGS = {"model": "c-glim", "preset": "small", "validation_share": 0.25, "test_share": 0.55}
 
 
 def calibration_row(outcomes: Sequence[Outcome]) -> list[object]:
@@ -60,12 +58,14 @@ def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Pa
     return np.array(shares)
 
 
-def report(run: Run, eye_count: int, folder: Path) -> None:
-    if not (isinstance(run.settings, ForecasterSettings) and run.simulated):
-        raise InputError(f"{run.folder} is not a forecaster that was trained on simulated data.")
-    cohort = simulate(folder, eyes=eye_count, conversion_rate=CONVERSION_RATE, seed=_SEED)
-    eyes, forecaster = read_visits(cohort.visits).records, Forecaster.from_run(run)
-    about = f"{run.settings.model}, {run.settings.preset} preset, on {eye_count} new simulated eyes"
+def report(out: Path, overrides: Mapping[str, Any]) -> None:
+    cohort = simulate(out / "simulated", eyes=_EYES, conversion_rate=CONVERSION_RATE, seed=_SEED)
+    run = train(cohort.visits, out / "run", overwrite=True, **{**_SETTINGS, **overrides})
+    eyes, forecaster = (
+        [eye for eye in run.training_records() if eye.split == "test"],
+        Forecaster.from_run(run),
+    )
+    about = f"{run.settings.model}, {run.settings.preset} preset, on {len(eyes)} simulated test eyes"
 
     rows = []
     for name, calibration in (("raw", None), ("calibrated", run.facts["calibration"])):
@@ -81,7 +81,7 @@ def report(run: Run, eye_count: int, folder: Path) -> None:
         f"Calibration: {about}", ("risks", "eyes", "forecasts", "slope", "mean risk", "observed"), rows
     )
 
-    shares = shares_on_disc(forecaster, eyes[:_MAPPED_EYES], folder / "truth.csv")
+    shares = shares_on_disc(forecaster, eyes[:_MAPPED_EYES], cohort.visits.with_name("truth.csv"))
     positive = np.array([eye.visits[-1].label == 1 for eye in eyes[:_MAPPED_EYES]])
     rows = [
         [name, len(some), np.isnan(some[:, 0]).sum(), *(f"{share:.0%}" for share in np.nanmean(some, axis=0))]
@@ -96,12 +96,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description="Measure calibration and Grad-CAM on a new simulated cohort."
     )
-    parser.add_argument("run", type=Path, help="A forecaster trained on simulated data, such as the demo's.")
-    parser.add_argument("--eyes", type=int, default=1000)
+    parser.add_argument("--out", type=Path, required=True, help="The folder for the cohort and the run.")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
     given = parser.parse_args()
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            report(Run.open(given.run), given.eyes, Path(folder))
+        report(given.out, parse_assignments(given.set))
     except InputError as error:
         remark(f"Error: {error}")
         sys.exit(2)

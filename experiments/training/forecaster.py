@@ -88,10 +88,11 @@ def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> list[
 
 
 def _calibration(forecaster: Forecaster, validation: Sequence[EyeHistory]) -> dict[str, Any] | None:
-    """One fit for forecasts that know the current label, and one for those that don't."""
+    """A fit for forecasts that know the current label, one for those that know it is 0, and one for the rest."""
     graded = [outcome for outcome in forecaster.backtest(validation) if outcome.current_label is not None]
     fits = {
         "graded": fit_calibration(*_columns(graded)),
+        "negative": fit_calibration(*_columns(_negative_now(graded))),
         "ungraded": fit_calibration(*_columns(forecaster.backtest(validation, graded=False))),
     }
     return fits if any(fits.values()) else None

@@ -75,6 +75,6 @@ def _plan(settings: Settings, records: Sequence[Record]) -> str:
     counts = [sum(record.split == split for record in records) for split in SPLITS]
     unit = "eyes" if isinstance(settings, ForecasterSettings) else "photographs"
     return (
-        f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {unit}; "
-        f"{counts[1]} are for validation and {counts[2]} are held out for testing."
+        f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {unit}, "
+        f"with {counts[1]} for validation and {counts[2]} held out for testing."
     )

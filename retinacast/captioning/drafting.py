@@ -11,6 +11,7 @@ from retinacast.data.sources import read_captions
 from retinacast.data.tables import cells, limits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
+from retinacast.files import skipped_rows_beside
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
 

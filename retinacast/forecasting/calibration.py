@@ -1,6 +1,6 @@
 """Calibrating risks, and choosing a threshold, on validation data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,15 @@ def calibrated(risks: np.ndarray, calibration: Sequence[float] | None) -> np.nda
         return risks.astype("float64")
     slope, intercept = calibration
     return expit(slope * _logits(risks) + intercept)
+
+
+def calibrated_by_label(risks: np.ndarray, labels: np.ndarray, fits: Mapping[str, Any] | None) -> np.ndarray:
+    """Apply the fit for each forecast's current label (0, 1 or -1). A missing one yields to a broader one."""
+    fits = fits or {}
+    ungraded = fits.get("ungraded")
+    graded = fits.get("graded") or ungraded
+    chosen = [calibrated(risks, fit) for fit in (fits.get("negative") or graded, graded)]
+    return np.select([labels == 0, labels == 1], chosen, calibrated(risks, ungraded))
 
 
 def choose_threshold(risks: np.ndarray, labels: np.ndarray) -> float | None:

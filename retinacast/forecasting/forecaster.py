@@ -11,7 +11,7 @@ from retinacast.data.forecast_examples import ImageInput, model_inputs
 from retinacast.data.photographs.preparation import Prepared, prepare_photographs
 from retinacast.data.records import EyeHistory, Photograph
 from retinacast.features import photograph_features
-from retinacast.forecasting.calibration import calibrated
+from retinacast.forecasting.calibration import calibrated_by_label
 from retinacast.forecasting.results import Forecast, Outcome
 from retinacast.models.glim import from_features, image_encoder_of
 from retinacast.runs import Run
@@ -84,9 +84,7 @@ class Forecaster:
         for batch in self._batches(clips, horizons):
             inputs = self.inputs([clips[n] for n in batch], [horizons[n] for n in batch])
             raw = np.atleast_3d(self.sequence_model(inputs, training=False).numpy())
-            fits = self.facts.get("calibration") or {}
-            graded, ungraded = calibrated(raw, fits.get("graded")), calibrated(raw, fits.get("ungraded"))
-            risks = np.where(inputs["labels"][..., None] >= 0, graded, ungraded)
+            risks = calibrated_by_label(raw, inputs["labels"][..., None], self.facts.get("calibration"))
             results.update({n: risks[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
         return [results[n] for n in range(len(clips))]
 

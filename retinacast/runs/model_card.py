@@ -83,7 +83,7 @@ def _scores(facts: dict[str, Any], history: Sequence[dict[str, Any]]) -> list[st
     ]
     if scores := facts.get("scores"):
         parts.append(_table(*score_table(scores)))
-    return [*parts, "`retinacast evaluate` scores the test split with intervals, beside controls."]
+    return [*parts, "`retinacast evaluate` gives scores with intervals, beside controls."]
 
 
 def _limits(manifest: Manifest) -> list[str]:

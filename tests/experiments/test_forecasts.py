@@ -44,15 +44,19 @@ def test_a_scored_forecast_is_the_one_that_the_visits_until_then_give(small_run)
         assert outcome.risk == pytest.approx(then.risk, abs=1e-5)
 
 
-def test_the_stored_calibration_is_applied(small_run):
+def test_the_stored_calibration_for_the_current_label_is_applied(small_run):
     eye = small_run.training_records()[0]
-    eyes = [eye, replace(eye, visits=tuple(replace(visit, label=None) for visit in eye.visits))]
-    raw, mended = (
-        [row.risk for row in Forecaster(small_run.model, small_run.settings, facts).forecast(eyes, [12])]
-        for fits in (None, {"graded": [2, 1], "ungraded": [0.5, -1]})
-        for facts in [{**small_run.facts, "calibration": fits}]
+    eyes = [replace(eye, visits=(replace(eye.visits[0], label=label),)) for label in (0, 1, None)]
+
+    def risks(fits):
+        forecaster = Forecaster(small_run.model, small_run.settings, {**small_run.facts, "calibration": fits})
+        return [row.risk for row in forecaster.forecast(eyes, [12])]
+
+    raw, fits = logit(risks(None)), {"negative": [3, 0], "graded": [2, 1], "ungraded": [0.5, -1]}
+    np.testing.assert_allclose(risks(fits), expit(raw * [3, 2, 0.5] + [0, 1, -1]), rtol=1e-5)
+    np.testing.assert_allclose(
+        risks(fits | {"negative": None}), expit(raw * [2, 2, 0.5] + [1, 1, -1]), rtol=1e-5
     )
-    np.testing.assert_allclose(mended, expit(logit(raw) * [2, 0.5] + [1, -1]), rtol=1e-5)
 
 
 def test_a_table_needs_no_labels_and_a_missing_covariate_is_announced(small_run, one_eye, tmp_path, capsys):

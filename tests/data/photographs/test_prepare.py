@@ -28,7 +28,7 @@ def rows(path):
 
 
 def test_the_command_writes_what_a_model_sees_with_discs_flags_and_a_sheet(
-    eye, true_disc, save, out, command
+    eye, true_disc, save, out, program
 ):
     path = save("clinic/2020/a.png", eye)
     save("clinic/z.jpg", np.zeros_like(eye))
