@@ -49,7 +49,7 @@ caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=f
 	$(compare_captions) $(overrides)
 
 caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
-	$(compare_captions) --set view=whole $(overrides)
+	$(compare_captions) --set view=whole --set max_words=50 --set epochs=12 $(overrides)
 
 bench: $(READY) ## Time preparing photographs, and beam search with the demo's captioner or RUN=folder
 	$(MODULE).benchmarks.photographs

@@ -88,7 +88,7 @@ def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> list[
 
 
 def _calibration(forecaster: Forecaster, validation: Sequence[EyeHistory]) -> dict[str, Any] | None:
-    """A fit for forecasts that know the current label, one for those that know it is 0, and one for the rest."""
+    """A fit each for forecasts that know the current label, that know it is 0, and that lack it."""
     graded = [outcome for outcome in forecaster.backtest(validation) if outcome.current_label is not None]
     fits = {
         "graded": fit_calibration(*_columns(graded)),
