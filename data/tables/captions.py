@@ -24,13 +24,17 @@ class _CaptionEntry(Entry):
 
 
 def captions_from(table: Table, options: TableOptions, need_descriptions: bool) -> Reading[CaptionExample]:
-    """Examples in row order, from the rows that have no problem."""
+    """Examples in row order, from the rows that have no problem.
+
+    Duplicates are merged for training and scoring. In captioning, each row gets its own answer.
+    """
     required = [("image",), ("description",)] if need_descriptions else [("image",)]
     reader = RowReader(table, CAPTION_COLUMNS, required, options)
     entries = [_entry(reader, row, need_descriptions) for row in reader.rows]
     flagged = check_entries(reader, entries, options)
     refused = reader.refused()
-    examples: dict[CaptionExample, None] = {}
+    examples: list[CaptionExample] = []
+    seen = set()
     repeats = []
     for entry in entries:
         if entry.photograph and entry.row not in refused:
@@ -45,18 +49,18 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
                 eye=entry.eye,
                 name=reader.text(entry.row, "image"),
             )
-            if example in examples:
+            if need_descriptions and example in seen:
                 repeats.append(entry.row)
-            examples.setdefault(example)
+            else:
+                examples.append(example)
+                seen.add(example)
     if repeats:
         table.notes.append(f"Merged {counted(len(repeats), 'duplicate row')}: {places(repeats)}.")
     if "keywords" not in reader.columns and reader.further:
         table.notes.append(
             "There is no keywords column. If there is one, name it with --column keywords=HEADER."
         )
-    return conclude(
-        table, list(examples), reader.columns, list(reader.further), flagged, options.skip_bad_rows
-    )
+    return conclude(table, examples, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
 
 
 def _entry(reader: RowReader, row: Row, need_description: bool) -> _CaptionEntry:

@@ -1,6 +1,7 @@
 """Age, sex and side as slots: taken out of training text, and filled in from the record alone.
 
-The model never learns a word for any of them, so it can't invent one. The patterns are for English.
+The model never learns the words that these patterns match, so it can't invent them. They cover the common
+English forms, and no other language.
 """
 
 import re
@@ -17,6 +18,11 @@ _YEARS = r"(?:years?|yrs?)"
 _PERSON = r"(?:wom[ae]n|m[ae]n|lady|gentleman|girl|boy)"
 _CHILD = r"(?:child|infant|baby|toddler|newborn|neonate|teenager|adolescent)"
 _EYE_PART = r"(?:eyes?|fundus|fundi|retina|retinal|macula|macular|fovea|optic|dis[ck]|ocular|globe|lens)"
+# "A 3-week-old haemorrhage" gives no patient's age.
+_LESION_FOLLOWS = (
+    r" (?!(?:with|who|has|had|and|after)\b)(?:\w+ ){0,2}?"
+    r"(?:ha?emorrhage|ha?ematoma|bleed|scar|lesion|detachment|occlusion|infarct|injury|fracture)"
+)
 _SIDE = r"(?:left|right|lt|rt|(?-i:[LR]))"
 _AFTER_OBJECT = r"(?:$|[.,;:!?)]| (?:to|for|with|in|on|at|from|a|an|the|and|that|as|by)\b)"
 
@@ -32,21 +38,26 @@ _MARKS = [
             rf"{_NUMBER}[- ]*(?:years|yrs|months|weeks|days)[- ]+(?:old|of age)\b(?=$|[.,;)])",
             "{age} years old",
         ),
-        (rf"{_NUMBER}[- ]*(?:{_YEARS}|y|months?|mo|weeks?|wk|days?)\.?[- ]*olds?\b", "{age}-year-old"),
+        (rf"{_NUMBER}[- ]*(?:{_YEARS}|y)\.?[- ]*olds?\b", "{age}-year-old"),
+        (
+            rf"{_NUMBER}[- ]*(?:months?|mo|weeks?|wk|days?)\.?[- ]*olds?\b(?!{_LESION_FOLLOWS})",
+            "{age}-year-old",
+        ),
         (rf"{_NUMBER}[- ]*(?:y/o|yo|y\.o)\b\.?(?= )|{_NUMBER}[- ]*(?:y/o|yo|y\.o)\b", "{age}-year-old"),
         (rf"{_NUMBER}[- ]*(?:{_YEARS}|y)[- ](?=(?:{_PERSON}|(?:fe)?male|patient)\b)", "{age}-year-old "),
         (rf"{_NUMBER} (?:{_YEARS}|months?|weeks?|days?) of age\b", "{age} years of age"),
         (rf"\b(aged?(?: of| is| was|:)?) ?{_NUMBER}(?: (?:{_YEARS}|months?|weeks?))?\b", r"\1 {age}"),
         (rf"\bin (?:his|her|their) {_DECADE}\b", "aged {age}"),
         (
-            r"(?<![-\w])(?:young|old|older|elderly|middle[- ]aged|teenaged?)"
+            r"(?<![-\w])(?<!year )(?<!years )(?:young|old|older|elderly|middle[- ]aged|teenaged?)"
             rf"(?= (?:\w+ )?(?:{_PERSON}|{_CHILD}|(?:fe)?male|patient|adult)\b)",
             "{age}-year-old",
         ),
         (rf"\b(?:{_CHILD} )?{_PERSON}\b", "{person}"),
         (rf"\b{_CHILD}\b", "patient"),
         (r"\b(?:fe)?male\b", "{sex}"),
-        (r"(?<=-year-old )(?-i:[WB]?[MF])\b", "{sex}"),
+        (r"(?:(?<=-year-old )|(?<=-year-old, ))(?-i:[WB]?[MF])\b", "{sex}"),
+        (r"\b((?:sex|gender): ?)[MF]\b", r"\1{sex}"),
         (r"\b(?-i:[Ss]he|[Hh]e|SHE)\b", "{they}"),
         (r"\b(?:him|her)self\b", "{themself}"),
         (rf"\bhim\b|\bher(?={_AFTER_OBJECT})", "{them}"),
@@ -54,13 +65,15 @@ _MARKS = [
     ]
 ]
 _EYE_SIDE = re.compile(rf"\b{_SIDE}\b(?=[- ]{_EYE_PART}\b)", re.IGNORECASE)
-# "IS/OS" is a layer of the retina, and a lower-case "os" can be a bone or an opening.
+# "IS/OS" is a layer of the retina, and a lower-case "os" can be a bone or an opening. "OD" can be
+# the optic disc.
 _EYE_CODE = re.compile(
-    r"(?<![\w/])(?<!IS-)(?<!is-)(?:O\.?[DS]|[RL]E|od|(?<!al )os(?! \w+(?:um|ale|are|is)\b))(?![\w/])"
+    r"(?<![\w/])(?<!IS-)(?<!is-)(?:O\.?[DS]|[RL]/?E|od|(?<!al )os(?! \w+(?:um|ale|are|is)\b))(?![\w/])"
+    r"(?!(?<=OD) (?:margins?|cup|cupping|pallor)\b)"
 )
 _ANY_SIDE = re.compile(
-    r"\b(?:left|right)(?:ward)?\b(?![- ](?:angle[ds]?|untreated|alone|behind|in place)\b)"
-    r"|\b[lr]t\b|(?<![\w/-])(?-i:[LR])(?= [a-z]{3})",
+    r"\b(?:left|right)(?:ward)?\b(?![- ](?:angle[ds]?|untreated|alone|behind|in place|by|next)\b)"
+    r"|\b[lr]t\b|(?<![\w/-])(?-i:[LR])(?=\.? [a-z]{3})|(?<=\()(?-i:[LR])(?=\))",
     re.IGNORECASE,
 )
 _BLANKS = {

@@ -11,11 +11,13 @@ PUNCTUATION = (*SENTENCE_ENDS, ",", ";", ":")
 
 _SLOT = r"\{[a-z_]+\}"
 _PART = rf"(?:{_SLOT}|\d+(?:[.,:]\d+)+[^\W_]*|[^\W_]+)"
+_ABBREVIATION = r"\b(?:e\.g|i\.e|vs)\."
 _WORD = {
     "letters": re.compile(rf"{_SLOT}|[^\W\d_]+"),
     # The signs stay with their number, as "-6.5" and "<0.3" mean something else without them.
     "clinical": re.compile(
-        rf"(?:(?<![\w%])[-+](?=\.?\d))?(?:(?<![\w.])\.(?=\d))?{_PART}(?:[-/']{_PART})*[%+°]?|[.?!,;:<>≤≥=±×&]"
+        rf"{_ABBREVIATION}|\?(?<!\S\?)(?=[^\W\d_]){_PART}"  # "?CNV" is a doubt, and "CNV" a finding.
+        rf"|(?:(?<![\w%])[-+](?=\.?\d))?(?:(?<![\w.])\.(?=\d))?{_PART}(?:[-/']{_PART})*[%+°]?|[.?!,;:<>≤≥=±×&]"
     ),
 }
 _PLAIN = str.maketrans({"。": ".", "、": ",", "’": "'", "‐": "-", "–": "-", "−": "-", "⁄": "/"})
@@ -24,6 +26,7 @@ _PLAIN = str.maketrans({"。": ".", "、": ",", "’": "'", "‐": "-", "–": "
 def tidy(text: str) -> str:
     """One form for full-width and typographic signs. Braces go, since they mark slots."""
     text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text)  # or 1½ would become 11/2
+    text = text.replace("+/-", "±")
     return " ".join(re.sub(r"[{}]", " ", unicodedata.normalize("NFKC", text).translate(_PLAIN)).split())
 
 
@@ -46,6 +49,11 @@ def join_words(words: Sequence[str]) -> str:
 
 def as_sentence(text: str) -> str:
     """Give the text capitals where its sentences begin, and a full stop."""
-    text = re.sub(r"([.?!,;:])[.?!,;:]+", r"\1", text).lstrip("?!,;: ").removeprefix(". ").rstrip(".,;: ")
-    text = re.sub(r"(^|[.?!] )([a-z])(?![A-Z])", lambda found: found[1] + found[2].upper(), text)
+    text = re.sub(r"([.?!,;:])[.?!,;:]+", r"\1", text)
+    text = re.sub(r"^(?:[!,;: ]|\?(?!\w))+", "", text).removeprefix(". ").rstrip(".,;: ")
+    text = re.sub(
+        r"(^|(?<!e\.g)(?<!i\.e)(?<!\bvs)[.?!] )([a-z])(?![A-Z])",
+        lambda found: found[1] + found[2].upper(),
+        text,
+    )
     return text if text.endswith(SENTENCE_ENDS) else f"{text}."

@@ -38,12 +38,10 @@ def nearest_descriptions(
     training_features: np.ndarray,
     examples: Sequence[CaptionExample],
     features: np.ndarray,
-    *,
-    use_keywords: bool = True,
 ) -> list[str]:
     """For each example, the description of the training photograph nearest by cosine distance.
 
-    Features are (examples, ...), and are centred on the training mean. With `use_keywords`, the search is
+    Features are (examples, ...), and are centred on the training mean. The search is
     among the training examples that share the most keyword words (Jaccard index).
     """
     groups = _rows_by_keywords(training)
@@ -53,7 +51,7 @@ def nearest_descriptions(
     words = {key: _words(key) for key in groups}
     questions = defaultdict(list)
     for row, example in enumerate(examples):
-        questions[_words(phrases(example.keywords)) if use_keywords else frozenset()].append(row)
+        questions[_words(phrases(example.keywords))].append(row)
 
     answers = [""] * len(examples)
     for wanted, rows in questions.items():

@@ -80,9 +80,13 @@ def _is_photograph(path: Path) -> bool:
 def _example(path: Path, given: dict[str, str]) -> CaptionExample:
     if problem := inspect_photographs([path])[0].problem:
         raise InputError(f"{path} {problem}.")
-    keywords = given.get("keywords", "")
-    if len(keywords) > limits.MAX_KEYWORD_CHARACTERS:
-        raise InputError(f"--keywords takes at most {limits.MAX_KEYWORD_CHARACTERS:,} characters.")
+    try:
+        keywords = cells.prose(given.get("keywords", ""), "keywords", limits.MAX_KEYWORD_CHARACTERS)
+        keywords.encode()
+    except cells.CellError:
+        raise InputError(f"--keywords takes at most {limits.MAX_KEYWORD_CHARACTERS:,} characters.") from None
+    except UnicodeEncodeError:
+        raise InputError("--keywords is not UTF-8 text. Check the terminal's encoding.") from None
     readers = {
         "age": (cells.age, "years, from 0 to 125"),
         "sex": (cells.sex, "female or male"),

@@ -94,11 +94,13 @@ class Run:
         return path
 
     def check_output(self, out: Path, source: Path) -> None:
-        """Raise InputError if writing the table `out` would replace its `source` or a part of this run."""
+        """Raise InputError unless `out` is a CSV file that replaces neither `source` nor a part of this run."""
         for path in (out, skipped_rows_beside(out)):
             refuse_to_replace(path, source)
         if out.resolve() in {(self.folder / name).resolve() for name in (MANIFEST, *self.manifest.files)}:
             raise InputError(f"{out} is a part of the run. Name another file to write.")
+        if out.suffix.lower() != ".csv":
+            raise InputError(f"The results are CSV, so --out should end in .csv, unlike {out}.")
 
     @cached_property
     def model(self) -> Any:

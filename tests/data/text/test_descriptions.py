@@ -43,6 +43,11 @@ def test_the_paper_keeps_letters_and_the_default_keeps_numbers():
         ("Right eye worse than left eye", GIRL, "Left eye worse than right eye."),
         ("Mass in the right kidney", GIRL, "Mass in the [side] kidney."),
         ("IS/OS loss 2 months after laser", GIRL, "IS/OS loss 2 months after laser."),
+        ("A 3-week-old vitreous haemorrhage", GIRL, "A 3-week-old vitreous haemorrhage."),
+        ("A 3-week-old with a scar", GIRL, "An 8-year-old with a scar."),
+        ("Scar left by laser at the OD margin", GIRL, "Scar left by laser at the OD margin."),
+        ("Sex: M. Drusen R/E, cyst (R)", GIRL, "Sex: female. Drusen OS, cyst [side]."),
+        ("?CNV +/- fluid; ?tear, e.g. soft", GIRL, "?CNV ± fluid; ?tear, e.g. soft."),
         ("drusen，myopia {age}", GIRL, "Drusen, myopia age."),
     ],
 )
@@ -56,6 +61,7 @@ def test_the_fellow_eye_stays_the_fellow_eye():
 
 def test_the_paper_preset_has_slots_too():
     assert rewritten("A 19 year old girl.", {"age": 70, "sex": "male"}, PAPER) == "A 70 year old man."
+    assert rewritten("A 67-year-old patient", {"age": 45}, PAPER) == "A 45 year old patient."
 
 
 @given(

@@ -54,7 +54,6 @@ def test_the_commonest_description_gets_its_known_share_of_odir(shared):
 def test_the_nearest_photograph_is_sought_among_the_closest_keywords():
     known, asked, features = np.eye(6), [example("diabetes")], np.array([[0.5, 0, 0, 0, 0, 1]])
     assert nearest_descriptions(TRAINING, known, asked, features) == ["mild retinopathy"]
-    assert nearest_descriptions(TRAINING, known, asked, features, use_keywords=False) == ["normal fundus"]
 
 
 @pytest.mark.parametrize("count", [2, 3, 10])
