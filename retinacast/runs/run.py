@@ -94,7 +94,7 @@ class Run:
         return path
 
     def check_output(self, out: Path, source: Path) -> None:
-        """Raise InputError unless `out` is a CSV file that replaces neither `source` nor a part of this run."""
+        """Raise InputError unless `out` is a CSV file that replaces neither `source` nor part of the run."""
         for path in (out, skipped_rows_beside(out)):
             refuse_to_replace(path, source)
         if out.resolve() in {(self.folder / name).resolve() for name in (MANIFEST, *self.manifest.files)}:
