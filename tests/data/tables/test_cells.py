@@ -111,4 +111,6 @@ def test_descriptions_are_needed_only_for_training(clinic):
     with pytest.raises(InputError, match="row 2: The description is missing"):
         read_captions(table)
     examples = read_captions(table, need_descriptions=False).records
-    assert [example.description for example in examples] == ["", "Pale", "Cupped"]
+    assert [example.description for example in examples] == ["", "Pale", "Pale", "Cupped"]
+    twice = clinic.save("image,description", "b.jpg,Pale", "b.jpg,Pale")
+    assert len(read_captions(twice).records) == 1

@@ -67,6 +67,7 @@ def test_any_cohort_in_any_dialect_reads_back_and_so_does_its_clean_copy(lasting
         table = clinic.save_workbook(visits=rows)
 
     clean = clinic.folder / "elsewhere" / "clean.csv"
+    clean.unlink(missing_ok=True)
     result = check(table, clean, options=TableOptions(date_order=DATE_FORMS[form]))
     assert result.reading.records == histories(cohort, clinic.folder)
     assert read_visits(clean).records == result.reading.records
