@@ -137,9 +137,9 @@ class Forecaster:
         if horizon is not None:
             shortest, longest = self.facts["horizon_months"]
             if horizon > longest:
-                flags.append(f"beyond the longest horizon trained on ({longest:.1f} months)")
+                flags.append(f"{horizon:g} months is beyond the longest horizon trained on ({longest:.1f})")
             if horizon < shortest:
-                flags.append(f"below the shortest horizon trained on ({shortest:.1f} months)")
+                flags.append(f"{horizon:g} months is below the shortest horizon trained on ({shortest:.1f})")
         if settings.use_labels and not settings.hide_labels and visits[-1].label is None:
             flags.append("the latest visit is ungraded, and this model was trained with its labels shown")
         if settings.sees_future:
