@@ -4,12 +4,11 @@ python -m retinacast.experiments.caption_comparison TABLE --out DIR [--glove FIL
 """
 
 import argparse
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from retinacast.console import print_table, remark, say
+from retinacast.console import exit_on_mistake, print_table, remark, say
 from retinacast.data.records import CaptionExample
 from retinacast.data.text.glove import WHERE_TO_GET
 from retinacast.errors import InputError
@@ -184,12 +183,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--preset")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
     given = parser.parse_args(arguments)
-    try:
+    with exit_on_mistake():
         overrides = parse_assignments(given.set)
         print_comparison(compare_captioners(given.table, given.out, given.glove, given.preset, overrides))
-    except InputError as error:
-        remark(f"Error: {error}")
-        sys.exit(2)
     say(f"\nEvery score, with its interval: {given.out / 'comparison.json'}")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from retinacast.console import print_table, remark
+from retinacast.console import exit_on_mistake, print_table
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.preparation import frame
 from retinacast.data.photographs.reading import Decoded, read_photograph
@@ -103,10 +103,7 @@ def report(folders: Sequence[Path]) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_mistake():
         if len(sys.argv) < 2:
             raise InputError("Name at least one folder that has photographs and a discs.csv.")
         report([Path(argument) for argument in sys.argv[1:]])
-    except InputError as error:
-        remark(f"Error: {error}")
-        sys.exit(2)

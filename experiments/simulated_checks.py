@@ -5,14 +5,13 @@ It trains the demo's model on a cohort whose validation and test splits are larg
 
 import argparse
 import csv
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from retinacast.console import print_table, remark
+from retinacast.console import exit_on_mistake, print_table
 from retinacast.data.clips import cut
 from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import EyeHistory
@@ -99,11 +98,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="The folder for the cohort and the run.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
     given = parser.parse_args()
-    try:
+    with exit_on_mistake():
         report(given.out, parse_assignments(given.set))
-    except InputError as error:
-        remark(f"Error: {error}")
-        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """The terminal. Results go to standard output; progress and remarks go to standard error."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
+
+from retinacast.errors import InputError
 
 T = TypeVar("T")
 
@@ -23,6 +27,16 @@ def say(message: str = "") -> None:
 def remark(message: str) -> None:
     """Print a warning or a word on progress."""
     stderr.print(message, soft_wrap=True)
+
+
+@contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """End a program on a user's mistake with its message and status 2, and no traceback."""
+    try:
+        yield
+    except InputError as error:
+        remark(f"Error: {error}")
+        sys.exit(2)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

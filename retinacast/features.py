@@ -16,8 +16,6 @@ _PIXELS_IN_A_BATCH = 8 * 224 * 224
 
 def photograph_features(encoder: Any, prepared: Sequence[Prepared]) -> np.ndarray:
     """The encoder's output for each photograph: (photographs, features)."""
-    if not prepared:
-        return np.zeros((0, encoder.compute_output_shape((None, None, None, 3))[-1]), "float32")
     cache, weights = ArrayCache("features"), _weights_digest(encoder)
     keys = [digest_of(weights, photograph.key) for photograph in prepared]
     distinct = dict(zip(keys, prepared, strict=True))

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from retinacast.console import print_table, remark, say
+from retinacast.console import exit_on_mistake, print_table, say
 from retinacast.errors import InputError
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
@@ -64,11 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("run", type=Path, help="A captioner's run folder.")
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args(arguments)
-    try:
+    with exit_on_mistake():
         ratio = benchmark(Run.open(given.run), given.repeats)
-    except InputError as error:
-        remark(f"Error: {error}")
-        sys.exit(2)
     sys.exit(0 if ratio <= MOST_TIMES else 1)
 
 

@@ -6,12 +6,11 @@
 """
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from retinacast.console import remark
+from retinacast.console import exit_on_mistake, remark
 from retinacast.data.splits import cross_validation_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
@@ -90,12 +89,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
     parser.add_argument("--by", action="append", default=[], metavar="COLUMN", help="Repeatable.")
     given = parser.parse_args(arguments)
-    try:
+    with exit_on_mistake():
         settings = combine(given.model, given.preset, given.config, parse_assignments(given.set))
         cross_validate(given.table, settings, given.folds, given.out, by=given.by)
-    except InputError as error:
-        remark(f"Error: {error}")
-        sys.exit(2)
 
 
 if __name__ == "__main__":

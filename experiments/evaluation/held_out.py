@@ -11,7 +11,14 @@ from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
 from retinacast.experiments.evaluation.pages import Provenance
 from retinacast.runs import Run
-from retinacast.runs.provenance import Record, fingerprint, is_simulated, name_of, read_for, split_key
+from retinacast.runs.provenance import (
+    Record,
+    is_simulated,
+    name_of,
+    read_for,
+    split_key,
+    with_saved_splits,
+)
 from retinacast.settings import ForecasterSettings, Settings
 
 
@@ -52,9 +59,8 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
         return _test_split(run, run.training_records())
     reading = read_for(run.settings, table, options)
     records, splits = reading.records, run._splits
-    known = all(split_key(record) in splits for record in records)
-    if known and fingerprint(records, run.settings) == run.manifest.data.fingerprint:
-        held_out = _test_split(run, [replace(record, split=splits[split_key(record)]) for record in records])
+    if own := with_saved_splits(records, run.manifest.data, run.settings, splits):
+        held_out = _test_split(run, own)
         warning = "This is the run's own table, so the patients seen in training are left out."
         return replace(held_out, reading=reading, warnings=(warning,))
 

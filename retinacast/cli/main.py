@@ -1,6 +1,5 @@
 """The `retinacast` program."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -13,8 +12,7 @@ from retinacast.cli.forecast import forecast
 from retinacast.cli.prepare import prepare
 from retinacast.cli.summary import summary
 from retinacast.cli.train import train
-from retinacast.console import remark, say
-from retinacast.errors import InputError
+from retinacast.console import exit_on_mistake, say
 from retinacast.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -38,8 +36,5 @@ def _root(
 
 
 def main() -> None:
-    try:
+    with exit_on_mistake():
         app(prog_name="retinacast")
-    except InputError as error:
-        remark(f"Error: {error}")
-        sys.exit(2)

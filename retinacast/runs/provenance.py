@@ -108,6 +108,15 @@ def split_key(record: Record) -> tuple[str, str]:
     return (record.patient_id, "") if record.patient_id else ("", record.name)
 
 
+def with_saved_splits(
+    records: Sequence[Record], data: Provenance, settings: Settings, splits: Mapping[tuple[str, str], Any]
+) -> list[Record] | None:
+    """The records with the splits that training gave them, or None if they are not those trained on."""
+    if all(split_key(r) in splits for r in records) and fingerprint(records, settings) == data.fingerprint:
+        return [dataclasses.replace(record, split=splits[split_key(record)]) for record in records]
+    return None
+
+
 def read_again(
     data: Provenance, folder: Path, settings: Settings, splits: Mapping[tuple[str, str], Any]
 ) -> list[Record]:
@@ -120,10 +129,8 @@ def read_again(
         )
     for table in found:
         records = read_for(settings, table, _options_at(table, data)).records
-        if fingerprint(records, settings) == data.fingerprint and all(
-            split_key(r) in splits for r in records
-        ):
-            return [dataclasses.replace(record, split=splits[split_key(record)]) for record in records]
+        if own := with_saved_splits(records, data, settings, splits):
+            return own
     raise InputError(
         f"{found[0]} or its photographs have changed since the run {folder} was trained. "
         "To use the table as it is now, name it after the run folder."

@@ -1,27 +1,6 @@
-import csv
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from PIL import Image
-
-
-@pytest.fixture(scope="session")
-def tables():
-    """Reading and writing CSV files as lists of dictionaries."""
-
-    def read(path):
-        with path.open(encoding="utf-8", newline="") as file:
-            return list(csv.DictReader(file))
-
-    def write(path, rows):
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, rows[0])
-            writer.writeheader()
-            writer.writerows(rows)
-        return path
-
-    return SimpleNamespace(read=read, write=write)
 
 
 @pytest.fixture(scope="session")

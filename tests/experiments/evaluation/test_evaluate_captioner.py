@@ -8,6 +8,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 import retinacast
 from retinacast.experiments.evaluation import caption_metrics
 from retinacast.experiments.evaluation.caption_metrics import normalise
+from tests.cohorts import read_rows, write_rows
 
 DESCRIPTIONS = {"<b>x</b>": "<script>alert(1)</script> pale disc", "=1+1": "=2+2 drusen at the macula"}
 TINY = {"keyword_encoder": "bag-of-words", "view": "whole", "image_size": 16, "cnn_width": 2, "epochs": 1}
@@ -25,7 +26,7 @@ def _without_meteor():
 
 
 @pytest.fixture(scope="module")
-def table(tmp_path_factory, tables, draw):
+def table(tmp_path_factory, draw):
     folder, rng = tmp_path_factory.mktemp("captions"), np.random.default_rng(0)
     rows = [
         {
@@ -36,7 +37,7 @@ def table(tmp_path_factory, tables, draw):
         }
         for number, (keywords, description) in enumerate(list(DESCRIPTIONS.items()) * 30)
     ]
-    return tables.write(folder / "captions.csv", rows)
+    return write_rows(folder / "captions.csv", rows)
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +46,10 @@ def run(table):
 
 
 @pytest.fixture(scope="module")
-def scored(run, tmp_path_factory, tables):
+def scored(run, tmp_path_factory):
     out = tmp_path_factory.mktemp("scored")
     metrics = retinacast.evaluate(run, out=out, by=["keywords"], beams=1)
-    return SimpleNamespace(out=out, metrics=metrics, rows=tables.read(out / "predictions.csv"))
+    return SimpleNamespace(out=out, metrics=metrics, rows=read_rows(out / "predictions.csv"))
 
 
 def test_the_test_split_is_scored_as_written(scored, run):
@@ -72,10 +73,10 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
     assert 2 <= browser.printed_pages(scored.out / "report.html") <= 4
 
 
-def test_one_caption_is_scored_without_the_training_table(run, table, tables, tmp_path):
-    other = tables.write(
+def test_one_caption_is_scored_without_the_training_table(run, table, tmp_path):
+    other = write_rows(
         table.with_name("other.csv"),
-        [{k: v for k, v in tables.read(table)[0].items() if k != "patient_id"} | {"age": 0}],
+        [{k: v for k, v in read_rows(table)[0].items() if k != "patient_id"} | {"age": 0}],
     )
     hidden = table.rename(table.with_name("hidden.csv"))
     try:

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import retinacast
 from retinacast.cli.main import app
 from retinacast.experiments.evaluation import cross_validation, forecast_report
+from tests.cohorts import read_rows, write_rows
 
 TINY = {
     "image_encoder": "linear",
@@ -25,7 +26,7 @@ CAMERAS = ("<b>x</b>", "=1+1")
 
 
 @pytest.fixture(scope="module")
-def clinic(tmp_path_factory, tables, draw):
+def clinic(tmp_path_factory, draw):
     """100 eyes of three visits. Only the first photograph's colour tells of the third label.
 
     The controls see only the latest photograph, so at the second visit they can only guess.
@@ -46,7 +47,7 @@ def clinic(tmp_path_factory, tables, draw):
                     "iop": round(rng.normal(16, 3), 1),
                 }
             )
-    return tables.write(folder / "visits.csv", rows)
+    return write_rows(folder / "visits.csv", rows)
 
 
 @pytest.fixture(scope="module")
@@ -55,13 +56,13 @@ def run(clinic):
 
 
 @pytest.fixture(scope="module")
-def scored(run, tmp_path_factory, tables):
+def scored(run, tmp_path_factory):
     out = tmp_path_factory.mktemp("scored")
     done = CliRunner().invoke(app, ["evaluate", str(run.folder), "--out", str(out), "--by", "Camera"])
     assert done.exit_code == 0, done.exception
     metrics = json.loads((out / "metrics.json").read_text(encoding="utf-8"))
     return SimpleNamespace(
-        out=out, printed=done.stdout, metrics=metrics, rows=tables.read(out / "predictions.csv")
+        out=out, printed=done.stdout, metrics=metrics, rows=read_rows(out / "predictions.csv")
     )
 
 
@@ -119,11 +120,11 @@ def test_controls_that_know_more_are_marked_and_the_papers_protocol_has_no_verdi
     assert "verdict" not in scored.metrics["paper_protocol"]
 
 
-def test_a_model_trained_on_shuffled_labels_is_no_better_than_its_controls(clinic, tables, tmp_path):
-    rows = tables.read(clinic)
+def test_a_model_trained_on_shuffled_labels_is_no_better_than_its_controls(clinic, tmp_path):
+    rows = read_rows(clinic)
     for row, label in zip(rows[2::3], np.random.default_rng(0).permutation(100) % 2, strict=True):
         row["label"] = label
-    table = tables.write(clinic.with_name("shuffled.csv"), rows)
+    table = write_rows(clinic.with_name("shuffled.csv"), rows)
     run = retinacast.train(table, tmp_path / "run", preset="small", test_share=0.4, **TINY)
     metrics = retinacast.evaluate(run, out=tmp_path)
     for section in ("negative_now", "all"):
@@ -146,11 +147,11 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
     assert 3 <= browser.printed_pages(scored.out / "report.html") <= 6
 
 
-def test_another_table_is_scored_whole_with_a_warning_about_patients_seen(run, clinic, tables, tmp_path):
+def test_another_table_is_scored_whole_with_a_warning_about_patients_seen(run, clinic, tmp_path):
     seen = next(patient for patient, split in run.patients.items() if split == "train")
-    rows = tables.read(clinic)
+    rows = read_rows(clinic)
     others = [row | {"patient_id": f"new {row['patient_id']}"} for row in rows if row["patient_id"] != seen]
-    table = tables.write(
+    table = write_rows(
         clinic.with_name("other.csv"), others[:30] + [r for r in rows if r["patient_id"] == seen]
     )
     metrics = retinacast.evaluate(run, table, out=tmp_path)
@@ -167,23 +168,23 @@ def test_a_moved_run_scores_its_own_table_as_before_once_that_is_named(run, clin
     assert metrics["all"] == scored.metrics["all"] and "left out" in metrics["warnings"][0]
 
 
-def test_with_no_event_the_report_says_what_is_undefined(run, clinic, tables, tmp_path):
+def test_with_no_event_the_report_says_what_is_undefined(run, clinic, tmp_path):
     rows = [
-        row | {"patient_id": "new", "label": 0 if n else ""} for n, row in enumerate(tables.read(clinic)[:2])
+        row | {"patient_id": "new", "label": 0 if n else ""} for n, row in enumerate(read_rows(clinic)[:2])
     ]
-    metrics = retinacast.evaluate(run, tables.write(clinic.with_name("one.csv"), rows), out=tmp_path)
+    metrics = retinacast.evaluate(run, write_rows(clinic.with_name("one.csv"), rows), out=tmp_path)
     assert metrics["auc"]["value"] is None and "both a positive and a negative" in metrics["auc"]["note"]
     assert [metrics[key]["verdict"]["outcome"] for key in ("negative_now", "all")] == ["undefined"] * 2
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "undefined" in page and "<small>no interval</small></td>" in page
 
 
-def test_risks_that_are_far_too_high_for_another_clinic_are_called_so(run, clinic, tables, tmp_path, capsys):
-    rows = [row | {"patient_id": f"new {row['patient_id']}"} for row in tables.read(clinic)]
+def test_risks_that_are_far_too_high_for_another_clinic_are_called_so(run, clinic, tmp_path, capsys):
+    rows = [row | {"patient_id": f"new {row['patient_id']}"} for row in read_rows(clinic)]
     for row in rows[41::3]:  # Only the first six conversions are left.
         row["label"] = 0
-    metrics = retinacast.evaluate(run, tables.write(clinic.with_name("rare.csv"), rows), out=tmp_path)
-    now = [row for row in tables.read(tmp_path / "predictions.csv") if row["current_label"] == "0"]
+    metrics = retinacast.evaluate(run, write_rows(clinic.with_name("rare.csv"), rows), out=tmp_path)
+    now = [row for row in read_rows(tmp_path / "predictions.csv") if row["current_label"] == "0"]
     mean = column(now, "risk").mean()
     assert metrics["negative_now"]["scores"]["excess_risk"]["value"] == pytest.approx(mean - 0.06)
     sentence = f"The risks are too high here: they average {mean:.1%}, and 6.0% of outcomes were positive."
@@ -191,11 +192,11 @@ def test_risks_that_are_far_too_high_for_another_clinic_are_called_so(run, clini
     assert sentence in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tables, tmp_path):
-    unlabelled = [row | {"label": ""} for row in tables.read(clinic)[:6]]
+def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tmp_path):
+    unlabelled = [row | {"label": ""} for row in read_rows(clinic)[:6]]
     mistakes = {
         "Did you mean 'camera'": {"by": ["camra"]},
-        "nothing to score": {"table": tables.write(clinic.with_name("unlabelled.csv"), unlabelled)},
+        "nothing to score": {"table": write_rows(clinic.with_name("unlabelled.csv"), unlabelled)},
         "is a file": {"out": clinic},
         "need a TABLE": {"options": retinacast.TableOptions(skip_bad_rows=True)},
         "Folds must number": {"folds": 101},
@@ -206,10 +207,10 @@ def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tables, tmp_pa
     assert not (tmp_path / "out").exists()
 
 
-def test_cross_validation_tests_each_patient_in_one_fold(clinic, tables, tmp_path, capsys):
+def test_cross_validation_tests_each_patient_in_one_fold(clinic, tmp_path, capsys):
     settings = [f"--set={name}={value}" for name, value in (TINY | {"epochs": 1}).items()]
     cross_validation.main([str(clinic), "--out", str(tmp_path), "--folds=2", "--preset=small", *settings])
-    rows = tables.read(tmp_path / "predictions.csv")
+    rows = read_rows(tmp_path / "predictions.csv")
     assert len(rows) == 200 and len({(row["patient_id"], row["fold"]) for row in rows}) == 100
     metrics = json.loads((tmp_path / "metrics.json").read_text(encoding="utf-8"))
     folds = [[row for row in rows if row["fold"] == fold] for fold in "12"]
