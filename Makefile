@@ -11,11 +11,19 @@ table = $(if $(DATA),$(if $(wildcard $(DATA)/$1),$(DATA)/$1,$(DATA)),$(error Nam
 overrides = $(foreach setting,$(SET),--set $(setting))
 compare_captions = $(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
 
+GLIM := $(addprefix glim-,table2 table4 table5 table6 table7 table8 fig5 fig6)
+CAPTION := $(addprefix caption-,table1 table2 fig3)
+# $1 is the data, if any.
+sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if $(PRESET),--preset $(PRESET)) \
+	$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
+
 .DEFAULT_GOAL := help
 .PHONY: help install demo test lint grape simulated-checks discs caption-odir caption-medpix bench
+.PHONY: $(GLIM) glim-table3 $(CAPTION) reproduce grape-models
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
+	@echo "The papers' targets take DATA, PRESET, SEEDS, SET, GLOVE and FLAGS: see docs/sweeps.md."
 
 install: $(READY) ## Create .venv and install retinacast in it
 
@@ -36,11 +44,44 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+glim-table2: ## GLIM-Net and its baselines
+glim-table3: ## Tumor-CIFAR [DATA=folder or zip of CIFAR-10's images]
+glim-table4: ## GLIM-Net without each of its parts
+glim-table5: ## Where A starts
+glim-table6: ## Where B starts
+glim-table7: ## The longest gap, delta
+glim-table8: ## C-GLIM-Net, one and two visits ahead
+glim-fig5: ## ROC, loss and accuracy in training
+glim-fig6: ## C-GLIM-Net's risk between two visits
+caption-table1: ## Keyword encoders, with VGG16 in the paper
+caption-table2: ## Keyword encoders and beams, with VGG19 in the paper
+caption-fig3: ## Some drafts beside their references
+
+$(GLIM): $(READY)
+	$(call sweep,$(or $(SIGF),$(DATA)))
+
+glim-table3: $(READY)
+	$(call sweep,$(or $(CIFAR),$(DATA)))
+
+$(CAPTION): $(READY)
+	$(call sweep,$(or $(DEEPEYENET),$(DATA))) $(if $(GLOVE),--set "glove_file=$(GLOVE)")
+
+# There are three data sets, so DATA goes to the targets that can read it. A failed table stops no other.
+reproduce: $(READY) ## All twelve [SIGF=folder DEEPEYENET=folder CIFAR=folder or zip]
+	@$(MAKE) --keep-going --no-print-directory $(GLIM) $(CAPTION) glim-table3 DATA= $(if $(DATA),$(kind_of_data)="$(DATA)")
+
+kind_of_data = $(or $(shell test -d "$(DATA)/train/label" && echo SIGF), \
+	$(shell ls "$(DATA)" | grep -qi '^DeepEyeNet_train' && echo DEEPEYENET), \
+	$(error DATA is neither SIGF nor DeepEyeNet. Name it with SIGF=, DEEPEYENET= or CIFAR=))
+
+grape-models: $(READY) ## Compare the sequence models on GRAPE: DATA=folder
+	$(BIN)/retinacast sweep sequence-models --out $(OUT)/sweeps --data "$(call table,visits.csv)" $(overrides) $(FLAGS)
+
 grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
 	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
 
 simulated-checks: $(READY) ## Measure calibration and Grad-CAM on a large simulated cohort
-	TF_ENABLE_ONEDNN_OPTS=0 $(MODULE).simulated_checks --out $(OUT)/$@ $(overrides)
+	$(MODULE).simulated_checks --out $(OUT)/$@ $(overrides)
 
 discs: $(READY) ## Score the disc finder: DATA="folder ...", each with a discs.csv
 	$(MODULE).disc_accuracy $(or $(DATA),$(error Name the data sets: make discs DATA="path/to/idrid path/to/grape"))

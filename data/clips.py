@@ -1,7 +1,7 @@
 """Cutting eye histories into what a forecaster is shown and what it is asked."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.settings import ForecasterSettings
@@ -9,16 +9,17 @@ from retinacast.settings import ForecasterSettings
 
 @dataclass(frozen=True)
 class Clip:
-    """The visits of an eye that are shown to the model, by index. Targets come before index `end`."""
+    """The visits of an eye that are shown to the model, by index. Targets lie from `begin` up to `end`."""
 
     eye: EyeHistory
     shown: tuple[int, ...]
     end: int
     graded: bool = True
+    begin: int = 0
 
     def target(self, visit: int, ahead: int = 1) -> Visit | None:
         """The visit `ahead` places after `visit`, if the clip has it and it is labelled."""
-        if visit + ahead < self.end and self.eye.visits[visit + ahead].label is not None:
+        if self.begin <= visit + ahead < self.end and self.eye.visits[visit + ahead].label is not None:
             return self.eye.visits[visit + ahead]
         return None
 
@@ -39,22 +40,27 @@ def cut(eye: EyeHistory, settings: ForecasterSettings, start: int = 0, end: int 
     return Clip(eye, shown, end, graded=settings.use_labels)
 
 
-def clips_with_targets(eyes: Iterable[EyeHistory], settings: ForecasterSettings, length: int) -> list[Clip]:
+def clips_with_targets(
+    eyes: Iterable[EyeHistory], settings: ForecasterSettings, length: int, target_visit: int = 0
+) -> list[Clip]:
     """Every run of `length` visits that has something to forecast, as in Section IV-B of the paper.
 
-    An eye with fewer visits is one clip, and `length` 0 means whole histories.
+    An eye with fewer visits is one clip, and `length` 0 means whole histories. With `target_visit`, counted
+    from 1, only that visit of each run is forecast.
     """
     clips = []
     for eye in eyes:
         span = min(length or len(eye.visits), len(eye.visits))
         for start in range(len(eye.visits) - span + 1):
             clip = cut(eye, settings, start, start + span)
+            if target_visit:
+                clip = replace(clip, begin=start + target_visit - 1, end=min(clip.end, start + target_visit))
             asked = [v for v in clip.shown if any(clip.target(v, k) for k in steps_ahead(settings))]
             if asked and settings.sees_future:
                 clips.append(clip)
             elif asked:
                 shown = tuple(visit for visit in clip.shown if visit <= asked[-1])
-                clips.append(Clip(eye, shown, clip.end, clip.graded))
+                clips.append(replace(clip, shown=shown))
     return clips
 
 

@@ -1,25 +1,29 @@
 """Clips as padded arrays."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from retinacast.data.clips import Clip, steps_ahead
 from retinacast.data.examples import Batch
-from retinacast.data.photographs.augmentation import augment
-from retinacast.data.records import Photograph
+from retinacast.data.photographs.augmentation import augment, turned
+from retinacast.data.records import EyeHistory
 from retinacast.settings import ForecasterSettings
 
 UNKNOWN = -1.0
 
 
 class ImageInput(NamedTuple):
-    """How photographs enter a model: as pixels (`name` "images") or as an encoder's output ("features")."""
+    """How photographs enter a model: as pixels (`name` "images") or as an encoder's output ("features").
+
+    `load` takes what `key` gives for an eye and the index of one of its photographed visits.
+    """
 
     name: str
     shape: tuple[int, ...]
-    load: Callable[[Photograph], np.ndarray]
+    load: Callable[[Any], np.ndarray]
+    key: Callable[[EyeHistory, int], Hashable] = lambda eye, index: eye.visits[index].photograph
 
 
 def model_inputs(
@@ -41,7 +45,7 @@ def model_inputs(
             inputs["months"][row, place] = visit.months
             inputs["mask"][row, place] = 1
             if visit.photograph is not None:
-                inputs[images.name][row, place] = images.load(visit.photograph)
+                inputs[images.name][row, place] = images.load(images.key(clip.eye, index))
             if clip.graded and visit.label is not None:
                 inputs["labels"][row, place] = visit.label
             if settings.covariates:
@@ -93,4 +97,5 @@ class ForecastExamples:
         labels[(rng.random((len(labels), 1)) < share) | (rng.random(labels.shape) < share / 2)] = UNKNOWN
         if self.settings.augment and "images" in inputs:
             for images, count in zip(inputs["images"], inputs["mask"].sum(axis=1).astype(int), strict=True):
-                images[:count] = augment(images[:count], self.settings.view, rng)
+                own, camera = images[:count], self.settings.augmentation == "camera"
+                images[:count] = augment(own, self.settings.view, rng) if camera else turned(own, rng)

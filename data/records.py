@@ -25,6 +25,13 @@ class Photograph:
 
 
 @dataclass(frozen=True)
+class Frame(Photograph):
+    """One picture of a stack, uint8 (pictures, size, size, 3) in a .npy file, as Tumor-CIFAR's are kept."""
+
+    index: int = 0
+
+
+@dataclass(frozen=True)
 class Visit:
     """One eye on one day.
 
@@ -50,6 +57,10 @@ class EyeHistory:
     eye: str
     visits: tuple[Visit, ...]
     split: Split | None = None
+
+    @property
+    def photographs(self) -> list[Photograph]:
+        return [visit.photograph for visit in self.visits if visit.photograph]
 
     @property
     def converts(self) -> bool:

@@ -14,6 +14,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import Table, some
 from retinacast.data.tables.visits import visits_from
+from retinacast.data.tumor_cifar import folder as tumor_cifar
 from retinacast.errors import InputError
 
 Kind = Literal["visits", "captions"]
@@ -22,6 +23,8 @@ Kind = Literal["visits", "captions"]
 def read_visits(source: Path | str, options: TableOptions | None = None) -> Reading[EyeHistory]:
     """Eye histories, in order of patient id and side. One `InputError` lists every problem."""
     options = options or TableOptions()
+    if tumor_cifar.holds(source_path(source)):
+        return Reading(tumor_cifar.read(source_path(source)))
     return visits_from(open_source(source, options), options).require_no_problems(str(source))
 
 
@@ -62,6 +65,8 @@ def open_source(source: Path | str, options: TableOptions) -> Table:
             raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
         if images and not images.is_dir():
             raise InputError(f"--image-folder {images} is not a folder.")
+        if tumor_cifar.holds(path):
+            raise InputError(f"{path} holds Tumor-CIFAR, which only a forecaster's commands can read.")
         for data_set in (sigf, deepeyenet, medpix, grape, odir):
             if table := data_set.load(path, images):
                 return table

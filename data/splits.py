@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from retinacast.data.records import CaptionExample, EyeHistory, Split
+from retinacast.data.records import CaptionExample, EyeHistory, Frame, Split
 from retinacast.errors import InputError
 from retinacast.files import file_digest
 
@@ -160,7 +160,7 @@ def _require_both_classes(records: Sequence[object], subject: str) -> None:
 
 def _shuffled_groups(records: Sequence[Record], seed: int) -> list[_Group[Record]]:
     paths = [
-        [visit.photograph.path for visit in record.visits if visit.photograph]
+        [photograph.path for photograph in record.photographs if not isinstance(photograph, Frame)]
         if isinstance(record, EyeHistory)
         else [record.photograph.path]
         for record in records

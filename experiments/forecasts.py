@@ -103,7 +103,7 @@ def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | 
     if not settings.conditional:
         if months is not None:
             raise InputError(
-                f"{run.folder} holds GLIM-Net, which forecasts the next visit whenever that is. "
+                f"{run.folder} holds {'GLIM-Net' if settings.model == 'glim' else settings.model}, which forecasts the next visit whenever that is. "
                 "For --months, train with --model c-glim."
             )
         return []

@@ -34,7 +34,8 @@ class EachPhotograph(keras.layers.Layer):
         count = ops.shape(chosen)[0]
         # oneDNN convolves a batch of one a hundred times slower than a batch of two.
         fed = ops.concatenate([chosen, chosen[: ops.maximum(2 - count, 0)]])
-        features = self.encoder(ops.take(images, fed, axis=0), training=training)[:count]
+        features = self.encoder(ops.take(images, fed, axis=0), training=training)
+        features = ops.cast(features[:count], images.dtype)
         width = features.shape[-1]
         spread = ops.scatter(chosen[:, None], features, (batch * visits, width))
         return ops.reshape(ops.where(real[:, None], spread, 0.0), (batch, visits, width))

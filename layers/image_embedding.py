@@ -5,7 +5,7 @@ from typing import Any
 from keras import ops
 
 from retinacast.layers.configured import ConfiguredLayer, register
-from retinacast.layers.convolution import NormalizedConvolution
+from retinacast.layers.convolution import NormalizedConvolution, rectified
 
 
 @register
@@ -37,15 +37,17 @@ class MultiScaleBlock(ConfiguredLayer):
             self.shortcut = conv(self.filters, 1, stride)
             self.shortcut.build(input_shape)
 
-    def call(self, maps: Any, training: bool = False) -> Any:
+    def call(self, maps: Any, training: bool = False, guided: bool = False) -> Any:
         scales = []
         for branch in self.branches:
             scale = maps
             for layer in branch:
-                scale = layer(scale, training=training)
+                scale = layer(scale, training=training, guided=guided)
             scales.append(scale)
         shortcut = maps if self.shortcut is None else self.shortcut(maps, training=training)
-        return ops.relu(self.projection(ops.concatenate(scales, axis=-1), training=training) + shortcut)
+        return rectified(
+            self.projection(ops.concatenate(scales, axis=-1), training=training) + shortcut, guided
+        )
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         batch, *sides, _ = input_shape

@@ -4,13 +4,20 @@ from typing import Any
 
 import keras
 
-from retinacast.layers.each_photograph import EachPhotograph
-from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.distanced_lstm import DistancedLSTM
 from retinacast.layers.time_condition import CollectPasses, TimeCondition
-from retinacast.layers.time_encoding import ElapsedMonths, TimePositionalEncoding, VisitIndex
+from retinacast.layers.time_encoding import TimePositionalEncoding, VisitIndex
 from retinacast.layers.transformer import DecoderBlock, EncoderBlock
-from retinacast.layers.visit_embedding import CovariateEmbedding, LabelEmbedding, PrincipalComponents
-from retinacast.models.encoders import build_image_encoder
+from retinacast.layers.visit_embedding import LabelEmbedding
+from retinacast.models.visits import (
+    elapsed_months,
+    hidden_head,
+    image_tokens,
+    near_zero,
+    penalised,
+    risks_from,
+    visit_inputs,
+)
 from retinacast.settings import ForecasterSettings
 
 
@@ -21,10 +28,12 @@ def build_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.M
     `months`, `labels` (0, 1, or -1 for unknown) and `mask` (1, or 0 for padding), each (batch, visits);
     and if the settings name any, `covariates` (batch, visits, covariates), NaN where missing.
     """
-    inputs = _inputs(settings)
+    inputs = visit_inputs(settings)
     images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
     risks = _transformer(images, labels, months, inputs["mask"], settings)
-    return _penalised(keras.Model(inputs, risks, name="glim_net"), settings)
+    return penalised(
+        keras.Model(inputs, risks, name="glim_net" if settings.model == "glim" else settings.model), settings
+    )
 
 
 def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
@@ -33,7 +42,7 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
     It takes GLIM-Net's inputs and `horizon_months` (batch, visits, horizons), negative where no forecast
     is wanted.
     """
-    inputs = _inputs(settings)
+    inputs = visit_inputs(settings)
     horizons = inputs["horizon_months"] = keras.Input((None, None), name="horizon_months")
     images, labels, months = _embed(inputs, settings, settings.d_model - 1, pretrained)
     condition = TimeCondition(settings.horizon_scale, name="time_condition")
@@ -43,7 +52,7 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
     model = keras.Model(inputs, risks, name="c_glim_net")
     if settings.visit_shortcut:
         _start_rising(model.get_layer("logit").kernel, settings.d_model)
-    return _penalised(model, settings)
+    return penalised(model, settings)
 
 
 def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
@@ -52,7 +61,7 @@ def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
 
 
 def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
-    """The rest of a forecaster, sharing its weights. It takes `features` in place of `images`.
+    """The rest of any forecaster, sharing its weights. It takes `features` in place of `images`.
 
     With `until`, it stops before the layer of that name, and gives that layer's arguments.
     """
@@ -72,42 +81,27 @@ def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
     return keras.Model(inputs, arguments[until] if until else twin.output)
 
 
-def _inputs(settings: ForecasterSettings) -> dict[str, Any]:
-    shapes = {
-        "images": (None, settings.image_size, settings.image_size, 3),
-        "months": (None,),
-        "labels": (None,),
-        "mask": (None,),
-    }
-    if settings.covariates:
-        shapes["covariates"] = (None, len(settings.covariates))
-    return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+def for_last_visits(model: keras.Model) -> keras.Model:
+    """A forecaster, sharing its weights, that need be right only at each eye's last visit.
+
+    That spares DLSTM its pass for each shorter prefix. Any other model is returned as it is.
+    """
+    if not any(isinstance(layer, DistancedLSTM) for layer in model.layers):
+        return model
+
+    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
+        return layer(*args, **kwargs, **({"whole_only": True} if isinstance(layer, DistancedLSTM) else {}))
+
+    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in model.input.items()}
+    return keras.models.clone_model(model, inputs, clone_function=lambda same: same, call_function=call)
 
 
 def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pretrained: bool) -> tuple:
     """Image and label tokens (batch, visits, width), and the months since the first visit."""
-    encoder = _image_encoder(settings, width, pretrained)
-    images = EachPhotograph(encoder, name="image_embedding")(inputs["images"], inputs["mask"])
-    if settings.frozen_encoder:
-        images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
-        images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
-        images = keras.layers.Dense(width, kernel_initializer=_near_zero(), name="feature_projection")(images)
-    if settings.covariates:
-        covariates = CovariateEmbedding(width, name="covariate_embedding")(inputs["covariates"])
-        images = keras.layers.Add(name="images_and_covariates")([images, covariates])
+    images = image_tokens(inputs, settings, width, pretrained)
     learned = settings.label_embedding == "learned"
     labels = LabelEmbedding(width, learned, name="label_embedding")(inputs["labels"], inputs["mask"])
-    return images, labels, ElapsedMonths(name="elapsed_months")(inputs["months"], inputs["mask"])
-
-
-def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -> keras.layers.Layer:
-    size = settings.image_size
-    if settings.image_encoder == "multiscale":
-        return MultiScaleEmbedding(settings.cnn_width, width, name="image_encoder")
-    if settings.image_encoder == "linear":  # Table IV's "w/o CIE"
-        steps = [keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), keras.layers.Dense(width)]
-        return keras.Sequential([keras.Input((size, size, 3)), *steps], name="image_encoder")
-    return build_image_encoder(settings.image_encoder, size, settings.encoder_weights if pretrained else None)
+    return images, labels, elapsed_months(inputs)
 
 
 def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: ForecasterSettings) -> Any:
@@ -137,20 +131,11 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
     for n in range(1, settings.decoder_layers + 1):
         decoded = DecoderBlock(**block, name=f"decoder_{n}")(decoded, encoded, months, present)
 
-    hidden = keras.layers.Dense(settings.head_width, activation="relu", name="head")(decoded)
-    hidden = keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
+    hidden = hidden_head(decoded, settings)
     if settings.visit_shortcut:
         hidden = keras.layers.Concatenate(name="visit_shortcut")([hidden, images, labels])
-    initializer = _near_zero() if settings.visit_shortcut else "glorot_uniform"
-    logits = keras.layers.Dense(1, kernel_initializer=initializer, name="logit")(hidden)
-    return keras.layers.Activation("sigmoid", name="risk")(
-        keras.layers.Reshape((-1,), name="per_visit")(logits)
-    )
-
-
-def _near_zero() -> keras.initializers.Initializer:
-    """For weights that a small cohort would leave mostly as they start, and so mostly noise."""
-    return keras.initializers.RandomNormal(stddev=0.002)
+    initializer = near_zero() if settings.visit_shortcut else "glorot_uniform"
+    return risks_from(hidden, keras.layers.Dense(1, kernel_initializer=initializer, name="logit"))
 
 
 def _start_rising(kernel: keras.Variable, d_model: int) -> None:
@@ -158,12 +143,3 @@ def _start_rising(kernel: keras.Variable, d_model: int) -> None:
     values = kernel.numpy()
     values[[-1, -1 - d_model]] = 0.1
     kernel.assign(values)
-
-
-def _penalised(model: keras.Model, settings: ForecasterSettings) -> keras.Model:
-    """Put the L2 penalty on every trained matrix and kernel, and so not on A, B, biases or norms."""
-    if settings.l2:
-        for weight in model.trainable_weights:
-            if weight.ndim > 1:
-                weight.regularizer = keras.regularizers.L2(settings.l2)
-    return model

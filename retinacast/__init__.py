@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from retinacast.captioning import caption
     from retinacast.data.simulation import simulate
     from retinacast.data.tables.options import TableOptions
+    from retinacast.data.tumor_cifar.folder import tumor_cifar
     from retinacast.experiments.checking import check
     from retinacast.experiments.demo import demo
     from retinacast.experiments.evaluation.evaluate import evaluate
     from retinacast.experiments.forecasts import forecast
     from retinacast.experiments.preparing import prepare
     from retinacast.experiments.summaries import summary
+    from retinacast.experiments.sweeps.sweep import sweep
     from retinacast.experiments.training.train import train
     from retinacast.runs import Run
 
@@ -40,7 +42,9 @@ __all__ = [
     "prepare",
     "simulate",
     "summary",
+    "sweep",
     "train",
+    "tumor_cifar",
 ]
 
 _HOMES = {
@@ -54,7 +58,9 @@ _HOMES = {
     "prepare": "experiments.preparing",
     "simulate": "data.simulation",
     "summary": "experiments.summaries",
+    "sweep": "experiments.sweeps.sweep",
     "train": "experiments.training.train",
+    "tumor_cifar": "data.tumor_cifar.folder",
 }
 
 

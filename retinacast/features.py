@@ -1,41 +1,87 @@
 """Image features, computed once for each encoder and photograph, and cached on disk."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from retinacast.console import track
-from retinacast.data.photographs.preparation import Prepared
+from retinacast.data.photographs.preparation import Prepared, prepare_photographs
+from retinacast.data.records import Photograph
 from retinacast.files import ArrayCache, digest_of
 from retinacast.models.graph import at_least_two, graph_function
+from retinacast.settings.common import View
+
+T = TypeVar("T")
 
 _PIXELS_IN_A_BATCH = 8 * 224 * 224
 
 
-def photograph_features(encoder: Any, prepared: Sequence[Prepared]) -> np.ndarray:
-    """The encoder's output for each photograph: (photographs, features)."""
+class Encoded:
+    """The views and features of the photographs that one model has met, each made once."""
+
+    def __init__(self, view: View, size: int, encoder: Callable[[], Any]) -> None:
+        self.view, self.size, self._encoder = view, size, encoder
+        self.views: dict[Photograph, Prepared] = {}
+        self.features: dict[Photograph, np.ndarray] = {}
+
+    def prepare(self, photographs: Iterable[Photograph]) -> list[Prepared]:
+        photographs = list(photographs)
+        if new := [photograph for photograph in dict.fromkeys(photographs) if photograph not in self.views]:
+            self.views.update(zip(new, prepare_photographs(new, self.view, self.size), strict=True))
+        return [self.views[photograph] for photograph in photographs]
+
+    def encode(self, photographs: Iterable[Photograph]) -> None:
+        if new := [
+            photograph for photograph in dict.fromkeys(photographs) if photograph not in self.features
+        ]:
+            features = photograph_features(self._encoder(), self.prepare(new), self.function)
+            self.features.update(zip(new, features, strict=True))
+
+    @cached_property
+    def function(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The encoder as a graph, which follows its weights as they are trained."""
+        return graph_function(self._encoder(), (None, self.size, self.size, 3))
+
+
+def photograph_features(
+    encoder: Any, prepared: Sequence[Prepared], function: Callable[[np.ndarray], np.ndarray] | None = None
+) -> np.ndarray:
+    """The encoder's output for each photograph: (photographs, features). `function` is its graph."""
+    size = prepared[0].size
+    function = function or graph_function(encoder, (None, size, size, 3))
+    if not prepared[0].key:  # A frame is embedded in less time than a file is opened.
+        return np.stack(list(embedded(function, prepared, lambda view: view.pixels(), size)))
     cache, weights = ArrayCache("features"), _weights_digest(encoder)
     keys = [digest_of(weights, photograph.key) for photograph in prepared]
     distinct = dict(zip(keys, prepared, strict=True))
     found = {key: entry["features"] for key in distinct if (entry := cache.get(key))}
     missing = [key for key in distinct if key not in found]
-    if missing:
-        shape = distinct[missing[0]].pixels().shape
-        encode = graph_function(encoder, (None, *shape))
-        step = max(1, _PIXELS_IN_A_BATCH // (shape[0] * shape[1]))
-        for start in track(range(0, len(missing), step), "Embedding photographs"):
-            batch = missing[start : start + step]
-            pixels = np.stack([distinct[key].pixels() for key in batch]).astype("float32")
-            for key, features in zip(batch, encode(at_least_two(pixels))[: len(batch)], strict=True):
-                cache.put(key, features=features)
-                found[key] = features
+    fresh = embedded(function, missing, lambda key: distinct[key].pixels(), size)
+    for key, features in zip(missing, track(fresh, "Embedding photographs", len(missing)), strict=True):
+        cache.put(key, features=features)
+        found[key] = features
     return np.stack([found[key] for key in keys])
 
 
+def embedded(
+    function: Callable[[np.ndarray], np.ndarray],
+    items: Sequence[T],
+    load: Callable[[T], np.ndarray],
+    size: int,
+) -> Iterator[np.ndarray]:
+    """The features of each item's picture, made in batches of bounded memory."""
+    step = max(1, _PIXELS_IN_A_BATCH // size**2)
+    for start in range(0, len(items), step):
+        pixels = np.stack([load(item) for item in items[start : start + step]])
+        yield from function(at_least_two(pixels))[: len(pixels)]
+
+
 def _weights_digest(encoder: Any) -> str:
-    digest = hashlib.sha256()
+    """An encoder without weights is told from the others by the shape of its output."""
+    digest = hashlib.sha256(b"" if encoder.weights else repr(encoder.output.shape).encode())
     for weight in encoder.weights:
         digest.update(weight.numpy().tobytes())
     return digest.hexdigest()

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
+import cv2
 import numpy as np
 
 from retinacast.data.photographs.disc import find_disc
@@ -14,8 +15,9 @@ from retinacast.data.photographs.limits import Unreadable
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.quality import NO_CLEAR_DISC, NOT_A_FUNDUS, quality_flags
 from retinacast.data.photographs.reading import Decoded, decode, read_content
+from retinacast.data.photographs.stacks import open_stack
 from retinacast.data.photographs.views import Window, draw_polar, draw_square, project_back
-from retinacast.data.records import Photograph
+from retinacast.data.records import Frame, Photograph
 from retinacast.errors import InputError
 from retinacast.files import ArrayCache, digest_of
 from retinacast.settings.common import View
@@ -59,8 +61,19 @@ class Prepared:
         return entry["pixels"]
 
 
+class PreparedFrame(Prepared):
+    """A frame, which is read from its stack and needs no cache. Its `key` is empty."""
+
+    def pixels(self) -> np.ndarray:
+        assert isinstance(self.photograph, Frame)
+        pixels = open_stack(self.photograph.path)[self.photograph.index]
+        return pixels if len(pixels) == self.size else cv2.resize(pixels, (self.size, self.size))
+
+
 def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int) -> list[Prepared]:
     """Draw each photograph's view at (size, size), in parallel and cached by content."""
+    if photographs and isinstance(photographs[0], Frame):
+        return _prepare_frames(photographs, view, size)
 
     def prepare(photograph: Photograph) -> Prepared:
         key, entry = _entry(photograph, view, size)
@@ -70,6 +83,17 @@ def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int
         return Prepared(photograph, view, size, digest, flags, int(width), int(height), Window(*window), key)
 
     return map_in_parallel(prepare, photographs, "Preparing photographs")
+
+
+def _prepare_frames(frames: Sequence[Photograph], view: View, size: int) -> list[Prepared]:
+    if view != "whole":
+        raise InputError(
+            f"The frames of {frames[0].path} are no fundus photographs, so they have no {view} view. "
+            "Use --preset tumor-cifar, or --set view=whole."
+        )
+    side = open_stack(frames[0].path).shape[1]
+    window = Window((side - 1) / 2, (side - 1) / 2, side / 2)
+    return [PreparedFrame(frame, view, size, "", (), side, side, window, "") for frame in frames]
 
 
 def to_original(heat: np.ndarray, prepared: Prepared, shape: Sequence[int]) -> np.ndarray:

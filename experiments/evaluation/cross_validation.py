@@ -20,7 +20,6 @@ from retinacast.experiments.evaluation.held_out import HeldOut, whole_table
 from retinacast.experiments.evaluation.outputs import check_folder
 from retinacast.experiments.evaluation.subgroups import match_columns
 from retinacast.experiments.training.cohort import training_clips
-from retinacast.experiments.training.kernels import choose_kernels
 from retinacast.settings import ForecasterSettings, Settings, combine, parse_assignments
 
 
@@ -62,7 +61,6 @@ def run_folds(
     for eyes in splits:  # A fold that can't be trained is refused before any other is.
         training_clips(eyes, settings)
 
-    choose_kernels(settings)
     # These import TensorFlow, which a mistake above should not wait for.
     from retinacast.experiments.training.forecaster import train_forecaster
     from retinacast.forecasting import Forecaster

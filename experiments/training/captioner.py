@@ -24,6 +24,7 @@ from retinacast.data.text.keywords import KeywordTokenizer, keyword_words
 from retinacast.data.text.lexicon import Lexicon
 from retinacast.data.text.vocabulary import Vocabulary
 from retinacast.errors import InputError
+from retinacast.experiments.training.devices import strategy_for
 from retinacast.experiments.training.fit import fit
 from retinacast.models.captioner import build_captioner, training_view
 from retinacast.models.gpt2_files import read_gpt2_tokenizer
@@ -44,7 +45,8 @@ def train_captioner(
     """Fit on the training examples, which alone give the vocabulary. Validation chooses the epoch."""
     train, validation = (_with_words(examples, split, settings) for split in ("train", "validation"))
     settings = _without_idle_encoder(train, settings)
-    captioner = _untrained(train, settings)
+    with strategy_for(settings).scope():
+        captioner = _untrained(train, settings)
     if settings.standardize:
         _standardize(captioner, train)
 

@@ -11,6 +11,8 @@ import keras
 import numpy as np
 
 from retinacast.console import remark
+from retinacast.errors import InputError
+from retinacast.experiments.training.devices import from_leader, worker_index
 from retinacast.experiments.training.state import TrainingState
 from retinacast.files import replacing
 
@@ -25,6 +27,8 @@ class Checkpoint(keras.callbacks.Callback):
         self.path, self.state = path, state
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if worker_index():  # The first machine writes for all.
+            return
         arrays = {f"variable_{n}": variable.numpy() for n, variable in enumerate(_variables(self.model))}
         arrays |= {f"best_{n}": weight for n, weight in enumerate(self.state.best_weights)}
         plain = json.dumps({name: getattr(self.state, name) for name in _PLAIN_FIELDS})
@@ -33,8 +37,14 @@ class Checkpoint(keras.callbacks.Callback):
 
     def restore(self, model: keras.Model) -> None:
         """Load the checkpoint, if there is a sound one, into a compiled model and the state."""
-        if not self.path.exists():
-            return
+        if self.path.exists():
+            self._load(model)
+        if from_leader(len(self.state.history)) != len(self.state.history):
+            raise InputError(
+                f"This machine can't read {self.path}. Put --out on storage that all of them share."
+            )
+
+    def _load(self, model: keras.Model) -> None:
         variables = _variables(model)
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as saved:

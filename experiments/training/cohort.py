@@ -21,8 +21,8 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
     if not any(visit.photograph for eye in train for visit in eye.visits):
         raise InputError("No training visit has a photograph. Check the table's image column.")
     clips = (
-        clips_with_targets(train, settings, settings.clip_visits),
-        clips_with_targets(validation, settings, settings.clip_visits),
+        clips_with_targets(train, settings, settings.clip_visits, settings.target_visit),
+        clips_with_targets(validation, settings, settings.clip_visits, settings.target_visit),
     )
     for name, some in zip(("training", "validation"), clips, strict=True):
         if not some:

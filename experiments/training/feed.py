@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from retinacast.backend import reuse_freed_memory
 from retinacast.data.examples import Examples
 from retinacast.experiments.training.state import TrainingState
 from retinacast.models.graph import input_specs
@@ -40,6 +41,7 @@ class Feed:
 
     def _batches(self, epochs: range) -> Iterator[tuple]:
         size = self.settings.batch_size
+        reuse_freed_memory()
         try:
             for epoch in epochs:
                 rng = np.random.default_rng([self.settings.seed, epoch])

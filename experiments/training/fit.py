@@ -13,6 +13,7 @@ import tensorflow as tf
 from retinacast.console import progress_bar
 from retinacast.data.examples import Examples
 from retinacast.experiments.training.checkpoint import Checkpoint
+from retinacast.experiments.training.devices import lost_machine, strategy_for
 from retinacast.experiments.training.feed import Feed
 from retinacast.experiments.training.optimizer import make_optimizer
 from retinacast.experiments.training.progress import ShowProgress
@@ -24,6 +25,7 @@ from retinacast.experiments.training.schedules import (
 )
 from retinacast.experiments.training.scoring import Scorer
 from retinacast.experiments.training.state import TrainingState
+from retinacast.experiments.training.step import traced_step
 from retinacast.experiments.training.validation import KeepBest, StopOnNaN
 from retinacast.settings import Settings
 
@@ -35,18 +37,24 @@ def fit(
     validation: Examples,
     settings: Settings,
     checkpoint: Path | None = None,
+    score: Scorer | None = None,
 ) -> list[dict[str, Any]]:
     """Train a functional model with named inputs, and leave it with the weights of its best epoch.
 
     `loss.call` gives one term for each target; the batches' weights say how the terms add up. Returns an
     entry for each epoch, with `best` true for the one that was kept. With `checkpoint`, a training that
-    was stopped goes on to the same result, provided that the model was built from the same seed.
+    was stopped goes on to the same result, provided that the model was built from the same seed. It
+    must have been built in the scope of `strategy_for(settings)`. `score` may be a quicker `Scorer`.
     """
     # Compiling a twin that shares the layers keeps the optimiser out of the saved model.
     model = keras.Model(model.input, model.output)
-    model.compile(make_optimizer(model, settings), _Summed(loss), jit_compile=False)
+    strategy = strategy_for(settings)
+    with strategy.scope():
+        optimizer = make_optimizer(model, settings)
+    # The twin is outside the scope, so `fit` leaves the sharing of batches to our step.
+    model.compile(optimizer, jit_compile=False)
     state = TrainingState(kept=list(range(len(train))))
-    score = Scorer(model, loss, settings.batch_size)
+    score = score or Scorer(model, loss, settings.batch_size)
 
     callbacks: list[keras.callbacks.Callback] = [LearningRates(settings), StopOnNaN()]
     if settings.schedule == "staged":
@@ -59,9 +67,7 @@ def fit(
         callbacks[-1].restore(model)
 
     feed = Feed(train, state, settings, model)
-    # Left to itself, Keras traces the step again for each new pattern of batch shapes.
-    step = tf.function(model.train_step, input_signature=[feed.signature], autograph=False)
-    model.train_function = lambda batches: step(feed.next_of(batches))
+    _set_train_function(model, feed, traced_step(model, loss, feed.signature, settings, strategy))
     with progress_bar() as bar:
         callbacks.append(ShowProgress(settings, state, bar))
         for epochs in stages_from(len(state.history), settings):
@@ -82,12 +88,22 @@ def fit(
     return [{**entry, "best": entry["epoch"] == state.best_epoch} for entry in state.history]
 
 
-class _Summed(keras.losses.Loss):
-    """The weighted sum of another loss's terms."""
+def _set_train_function(model: keras.Model, feed: Feed, step: Any) -> None:
+    """Left to itself, Keras traces its step again for each new pattern of batch shapes."""
+    (mean_loss,) = model.metrics
+    model.accuracy = keras.metrics.Mean(name="accuracy")
 
-    def __init__(self, terms: keras.losses.Loss) -> None:
-        super().__init__(reduction="sum")
-        self.terms = terms
+    @tf.function(input_signature=[tf.TensorSpec((3,)), tf.TensorSpec(())], autograph=False)
+    def record(sums: Any, examples: Any) -> dict[str, Any]:
+        mean_loss.update_state(sums[0], examples)
+        model.accuracy.update_state(tf.math.divide_no_nan(sums[1], sums[2]), sums[2])
+        return model.get_metrics_result()
 
-    def call(self, targets: Any, outputs: Any) -> Any:
-        return self.terms.call(targets, outputs)
+    def train_function(batches: Any) -> dict[str, Any]:
+        batch = feed.next_of(batches)
+        try:
+            return record(step(batch), float(len(batch[1])))
+        except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+            raise lost_machine(error) from None
+
+    model.train_function = train_function

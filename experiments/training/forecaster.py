@@ -1,8 +1,8 @@
 """Training a forecaster on eye histories, then calibrating it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,22 @@ from sklearn.metrics import roc_auc_score
 
 from retinacast.data.clips import Clip, steps_ahead
 from retinacast.data.covariates import covariate_values
-from retinacast.data.forecast_examples import ForecastExamples, ImageInput
+from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.records import EyeHistory
 from retinacast.experiments.evaluation.forecast_controls import fit_controls
 from retinacast.experiments.training.cohort import training_clips
+from retinacast.experiments.training.devices import strategy_for
 from retinacast.experiments.training.fit import fit
+from retinacast.experiments.training.scoring import EmbedOnceScorer
 from retinacast.forecasting import Forecaster, Outcome
 from retinacast.forecasting.calibration import choose_threshold, fit_calibration
+from retinacast.models.glim import for_last_visits
 from retinacast.models.registry import build_from
 from retinacast.runs import Trained
 from retinacast.settings import ForecasterSettings
 
-# A larger cohort streams from the cache on disk.
-_BYTES_OF_PIXELS_KEPT = 128 * 2**20
+# The controls' regressions take at most this many rows, so more eyes need not be embedded for them.
+_EYES_FOR_CONTROLS = 5000
 
 
 class CrossEntropyTerms(keras.losses.Loss):
@@ -47,7 +50,8 @@ def train_forecaster(
         [eye for eye in eyes if eye.split == s] for s in ("train", "validation", "test")
     )
     facts: dict[str, Any] = {"horizon_months": _horizon_range(train_clips, settings)}
-    model = build_from(settings)
+    with strategy_for(settings).scope():
+        model = build_from(settings)
     forecaster = Forecaster(model, settings, facts)
 
     if settings.covariates:
@@ -55,25 +59,38 @@ def train_forecaster(
     if settings.frozen_encoder:
         forecaster.features([*train, *validation])
         model.get_layer("feature_components").adapt(np.stack(list(forecaster.features(train).values())))
-        learner, images = forecaster.sequence_model, forecaster.images
     else:
-        prepared, size = forecaster.prepared([*train, *validation]), settings.image_size
-        load = lru_cache(_BYTES_OF_PIXELS_KEPT // (size * size * 3))(lambda p: prepared[p].pixels())
-        learner, images = model, ImageInput("images", (size, size, 3), load)
-    if settings.use_labels and settings.hide_labels:
-        # The model serves ungraded eyes too, so its best epoch is the best for both.
-        validation_clips += [replace(clip, graded=False) for clip in validation_clips]
-    taught, checked = (ForecastExamples(clips, images, settings) for clips in (train_clips, validation_clips))
-    history = fit(learner, CrossEntropyTerms(), taught, checked, settings, checkpoint)
+        forecaster.prepared([*train, *validation])
+    history = _fit(forecaster, train_clips, validation_clips, checkpoint)
 
     facts["calibration"] = _calibration(forecaster, validation) if settings.calibrate else None
     outcomes = {"validation": forecaster.backtest(validation), "test": forecaster.backtest(test)}
     facts["threshold"] = choose_threshold(*_columns(outcomes["validation"]))
     facts["threshold_negative_now"] = choose_threshold(*_columns(_negative_now(outcomes["validation"])))
-    seen = [*train, *validation]
-    facts["controls"] = fit_controls(seen, forecaster.features(seen), settings.covariates or None)
+    seen = [*train[:: math.ceil(len(train) / _EYES_FOR_CONTROLS)], *validation]
+    features = {} if settings.image_encoder == "none" else forecaster.features(seen)
+    facts["controls"] = fit_controls(seen, features, settings.covariates or None)
     facts["scores"] = [score for split, some in outcomes.items() if some for score in _scores(split, some)]
     return Trained(model, history, facts)
+
+
+def _fit(
+    forecaster: Forecaster, train: list[Clip], validation: list[Clip], checkpoint: Path | None
+) -> list[dict[str, Any]]:
+    settings, loss, score = forecaster.settings, CrossEntropyTerms(), None
+    if settings.use_labels and settings.hide_labels:
+        # The model serves ungraded eyes too, so its best epoch is the best for both.
+        validation = [*validation, *(replace(clip, graded=False) for clip in validation)]
+    whole, sequence = forecaster.model, forecaster.sequence_model
+    if not any(clip.target(visit) for clip in (*train, *validation) for visit in clip.shown[:-1]):
+        whole, sequence = for_last_visits(whole), for_last_visits(sequence)
+    learner, images = (
+        (sequence, forecaster.images) if settings.frozen_encoder else (whole, forecaster.visuals.as_pixels())
+    )
+    if not (settings.frozen_encoder or settings.embeds_change):
+        score = EmbedOnceScorer(sequence, forecaster.visuals.encoded.function, loss, 4 * settings.batch_size)
+    taught, checked = (ForecastExamples(clips, images, settings) for clips in (train, validation))
+    return fit(learner, loss, taught, checked, settings, checkpoint, score)
 
 
 def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> list[float]:
@@ -89,11 +106,13 @@ def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> list[
 
 def _calibration(forecaster: Forecaster, validation: Sequence[EyeHistory]) -> dict[str, Any] | None:
     """A fit each for forecasts that know the current label, that know it is 0, and that lack it."""
-    graded = [outcome for outcome in forecaster.backtest(validation) if outcome.current_label is not None]
+    outcomes = forecaster.backtest(validation)
+    graded = [outcome for outcome in outcomes if outcome.current_label is not None]
+    withheld = forecaster.backtest(validation, graded=False) if forecaster.settings.use_labels else outcomes
     fits = {
         "graded": fit_calibration(*_columns(graded)),
         "negative": fit_calibration(*_columns(_negative_now(graded))),
-        "ungraded": fit_calibration(*_columns(forecaster.backtest(validation, graded=False))),
+        "ungraded": fit_calibration(*_columns(withheld)),
     }
     return fits if any(fits.values()) else None
 

@@ -29,12 +29,7 @@ class FusedAdam(keras.optimizers.Adam):
 
 
 def make_optimizer(model: keras.Model, settings: Settings) -> keras.optimizers.Optimizer:
-    optimizer = FusedAdam(
-        settings.learning_rate,
-        epsilon=1e-8,
-        weight_decay=settings.weight_decay or None,
-        global_clipnorm=settings.clip_norm or None,
-    )
+    optimizer = FusedAdam(settings.learning_rate, epsilon=1e-8, weight_decay=settings.weight_decay or None)
     optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim < 2])
     optimizer.build(model.trainable_weights)
     return optimizer

@@ -9,10 +9,10 @@ from retinacast.data.records import SPLITS
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.experiments.training.cohort import training_clips
-from retinacast.experiments.training.kernels import choose_kernels
+from retinacast.experiments.training.devices import from_leader, strategy_for, worker_index
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record, describe, read_for
-from retinacast.runs.workspace import claim
+from retinacast.runs.workspace import checkpoint_in, claim
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, combine
 
 
@@ -44,22 +44,45 @@ def train_with(
     overwrite: bool = False,
 ) -> Run:
     folder = Path(out) if out is not None else Path("runs", f"{table.absolute().stem}-{settings.model}")
+    return train_and_keep(settings, table, folder, options, overwrite)[0]
+
+
+def train_and_keep(
+    settings: Settings, table: Path, folder: Path, options: TableOptions | None, overwrite: bool = False
+) -> tuple[Run, Sequence[Record], Any]:
+    """The run, its records with their splits, and its Keras model if that was trained just now."""
     reading = read_for(settings, table, options)
     records = assign_splits(reading.records, settings.validation_share, settings.test_share, settings.seed)
     if isinstance(settings, ForecasterSettings):
         training_clips(records, settings)
+    if worker_index() is not None:
+        strategy_for(settings)
+    if worker_index():
+        return _follow(records, settings, folder), records, None
     with claim(folder, settings, describe(table, options, reading.records, folder, settings)) as workspace:
         if not overwrite and workspace.already_finished():
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
-            return Run.open(folder)
+            from_leader(False)
+            return Run.open(folder), records, None
         workspace.begin(overwrite)
+        from_leader(True)
         reading.announce(workspace.skipped_rows)
         remark(_plan(settings, records))
-        return workspace.finish(_train(records, settings, workspace.checkpoint), records)
+        trained = _train(records, settings, workspace.checkpoint)
+        run = workspace.finish(trained, records)
+    from_leader(True)
+    return run, records, trained.model
+
+
+def _follow(records: Sequence[Record], settings: Settings, folder: Path) -> Run:
+    """Train beside the first machine of TF_CONFIG, which alone writes the folder."""
+    if from_leader(False):
+        _train(records, settings, checkpoint_in(folder))
+        from_leader(False)
+    return Run.open(folder)
 
 
 def _train(records: Sequence[Record], settings: Settings, checkpoint: Path) -> Trained:
-    choose_kernels(settings)
     # These import TensorFlow, which a mistake in the table or the settings should not wait for.
     if isinstance(settings, CaptionerSettings):
         from retinacast.experiments.training.captioner import train_captioner

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from retinacast.errors import InputError
 from retinacast.experiments.training.scoring import Scores
 from retinacast.experiments.training.state import TrainingState
-from retinacast.settings import Settings
+from retinacast.settings import ForecasterSettings, Settings
 
 
 def _stop_unless_finite(loss: float, name: str, epoch: int) -> None:
@@ -57,6 +57,9 @@ class KeepBest(keras.callbacks.Callback):
                 "val_auc": auc,
             }
         )
+        if isinstance(self.settings, ForecasterSettings):  # At a risk of a half, as in Figure 5.
+            right = (scores.risks >= 0.5) == scores.targets
+            state.history[-1] |= {"accuracy": float(logs["accuracy"]), "val_accuracy": float(right.mean())}
         score = auc if self.settings.monitor == "val_auc" and auc is not None else -loss
         if state.best_score is None or score > state.best_score:
             state.best_epoch, state.best_score = epoch + 1, score

@@ -10,14 +10,14 @@ import numpy as np
 from retinacast.captioning.drafting import check_beams
 from retinacast.captioning.results import Caption
 from retinacast.console import track
-from retinacast.data.photographs.preparation import Prepared, prepare_photographs
-from retinacast.data.records import CaptionExample, Photograph
+from retinacast.data.photographs.preparation import Prepared
+from retinacast.data.records import CaptionExample
 from retinacast.data.text.descriptions import whole_clauses, write_description
 from retinacast.data.text.keywords import keyword_words
 from retinacast.data.text.lexicon import Lexicon
 from retinacast.data.text.slots import blanks_in
 from retinacast.data.text.vocabulary import END, PADDING, START, UNKNOWN
-from retinacast.features import photograph_features
+from retinacast.features import Encoded
 from retinacast.models.beam_search import Hypothesis, beam_search
 from retinacast.models.caption_search import DecoderSteps
 from retinacast.models.captioner import part_of
@@ -34,16 +34,16 @@ class Captioner:
 
     def __init__(self, model: Any, settings: CaptionerSettings, lexicon: Lexicon) -> None:
         self.model, self.settings, self.lexicon = model, settings, lexicon
-        self._prepared: dict[Photograph, Prepared] = {}
-        self._image_features: dict[Photograph, np.ndarray] = {}
+        self._images = Encoded(settings.view, settings.image_size, lambda: part_of(model, "image_encoder"))
         self._keyword_features: dict[str, np.ndarray] = {}
 
     @classmethod
-    def from_run(cls, run: Run) -> Self:
+    def from_run(cls, run: Run, model: Any = None) -> Self:
+        """`model` is the run's, if it is still in memory."""
         if not isinstance(run.settings, CaptionerSettings):
             raise TypeError(f"{run.folder} holds a {run.settings.model}, not a captioner.")
         settings = run.settings.model_copy(update={"keyword_encoder": run.facts["keyword_encoder"]})
-        return cls(run.model, settings, Lexicon.from_files(run.file, settings))
+        return cls(model or run.model, settings, Lexicon.from_files(run.file, settings))
 
     def describe(self, examples: Sequence[CaptionExample], beams: int = 3) -> list[Caption]:
         """A caption for each example, from its photograph, keywords and record alone."""
@@ -80,18 +80,12 @@ class Captioner:
         return features
 
     def prepared(self, examples: Sequence[CaptionExample]) -> list[Prepared]:
-        new = list(dict.fromkeys(e.photograph for e in examples if e.photograph not in self._prepared))
-        if new:
-            views = prepare_photographs(new, self.settings.view, self.settings.image_size)
-            self._prepared.update(zip(new, views, strict=True))
-        return [self._prepared[example.photograph] for example in examples]
+        return self._images.prepare(example.photograph for example in examples)
 
     def image_features(self, examples: Sequence[CaptionExample]) -> np.ndarray:
         """The image encoder's output, (examples, features)."""
-        if new := [example for example in examples if example.photograph not in self._image_features]:
-            features = photograph_features(part_of(self.model, "image_encoder"), self.prepared(new))
-            self._image_features.update(zip((example.photograph for example in new), features, strict=True))
-        return np.stack([self._image_features[example.photograph] for example in examples])
+        self._images.encode(example.photograph for example in examples)
+        return np.stack([self._images.features[example.photograph] for example in examples])
 
     def keyword_features(self, keywords: Sequence[str]) -> np.ndarray:
         """The keyword encoder's output, (strings, features)."""
@@ -118,7 +112,7 @@ class Captioner:
         text = write_description(words if best.ended else whole_clauses(words), example, self.settings)
         flags = self._keyword_flags(example.keywords)
         if self.settings.image_encoder != "none":
-            flags += self._prepared[example.photograph].flags
+            flags += self._images.views[example.photograph].flags
         if blanks := blanks_in(text):
             flags.append(f"left blank: {', '.join(blanks)}")
         if not best.ended:

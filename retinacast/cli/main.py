@@ -11,12 +11,14 @@ from retinacast.cli.evaluate import evaluate
 from retinacast.cli.forecast import forecast
 from retinacast.cli.prepare import prepare
 from retinacast.cli.summary import summary
+from retinacast.cli.sweep import sweep
 from retinacast.cli.train import train
+from retinacast.cli.tumor_cifar import tumor_cifar
 from retinacast.console import exit_on_mistake, say
 from retinacast.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (demo, check, prepare, train, forecast, caption, evaluate, summary):
+for _command in (demo, check, prepare, train, forecast, caption, evaluate, summary, sweep, tumor_cifar):
     app.command()(_command)
 
 

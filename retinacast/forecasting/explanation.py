@@ -23,14 +23,17 @@ class Explainer:
     def __init__(self, forecaster: Forecaster, months_ahead: float | None) -> None:
         self.forecaster, self.months_ahead = forecaster, months_ahead
         model, sequence = forecaster.model, forecaster.sequence_model
-        decoder = model.get_layer(f"decoder_{forecaster.settings.decoder_layers}")
-        before_decoder = from_features(model, until=decoder.name)
-        self._attention = graph_function(
-            lambda inputs, training: decoder.attention_weights(*before_decoder(inputs, training=training)),
-            sequence.input,
-        )
-        self._before_logit = from_features(model, until="logit")
-        self._maps_and_features = _tapped(image_encoder_of(model))
+        self._attention = self._maps_and_features = None
+        if any(layer.name == "decoder_1" for layer in model.layers):
+            decoder = model.get_layer(f"decoder_{forecaster.settings.decoder_layers}")
+            before = from_features(model, until=decoder.name)
+            self._attention = graph_function(
+                lambda inputs, training: decoder.attention_weights(*before(inputs, training=training)),
+                sequence.input,
+            )
+        if forecaster.settings.image_encoder not in ("change", "none"):
+            self._before_logit = from_features(model, until="logit")
+            self._maps_and_features = _tapped(image_encoder_of(model))
         size = forecaster.settings.image_size
         signature = [
             input_specs(sequence.input),
@@ -39,8 +42,13 @@ class Explainer:
         ]
         self._grad_cam = tf.function(self._weighted_maps, input_signature=signature, autograph=False)
 
-    def attention(self, clip: Clip) -> np.ndarray:
-        """The last decoder block's attention to each shown visit, averaged over heads. It adds up to 1."""
+    def attention(self, clip: Clip) -> np.ndarray | None:
+        """The last decoder block's attention to each shown visit, averaged over heads. It adds up to 1.
+
+        It is None for a model without a decoder.
+        """
+        if self._attention is None:
+            return None
         return self._attention(self._inputs(clip))[0, :, -1].mean(axis=0)
 
     def grad_cam(self, clip: Clip) -> np.ndarray | None:

@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from retinacast.data.clips import Clip, clips_with_targets, cut
-from retinacast.data.forecast_examples import ImageInput, model_inputs
-from retinacast.data.photographs.preparation import Prepared, prepare_photographs
+from retinacast.data.forecast_examples import model_inputs
+from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import EyeHistory, Photograph
-from retinacast.features import photograph_features
 from retinacast.forecasting.calibration import calibrated_by_label
 from retinacast.forecasting.results import Forecast, Outcome
-from retinacast.models.glim import from_features, image_encoder_of
+from retinacast.forecasting.visuals import ChangeVisuals, Visuals
+from retinacast.models.glim import from_features
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
 
 PAPER_CLIP_VISITS = 6
-_TOKENS_IN_A_BATCH = 8192
+_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH = 8192, 2**21
 
 
 class Forecaster:
@@ -27,11 +27,8 @@ class Forecaster:
     def __init__(self, model: Any, settings: ForecasterSettings, facts: Mapping[str, Any]) -> None:
         self.model, self.settings, self.facts = model, settings, facts
         self.sequence_model = from_features(model)
-        self._prepared: dict[Photograph, Prepared] = {}
-        self._features: dict[Photograph, np.ndarray] = {}
-        self.images = ImageInput(
-            "features", self.sequence_model.input["features"].shape[2:], self._features.__getitem__
-        )
+        self.visuals = (ChangeVisuals if settings.embeds_change else Visuals)(model, settings)
+        self.images = self.visuals.as_features(self.sequence_model.input["features"].shape[2:])
 
     @classmethod
     def from_run(cls, run: Run) -> Self:
@@ -50,22 +47,17 @@ class Forecaster:
         return self.facts.get("threshold_negative_now") or self.threshold
 
     def prepared(self, eyes: Iterable[EyeHistory]) -> dict[Photograph, Prepared]:
-        photographs = photographs_of(eyes)
-        new = [photograph for photograph in photographs if photograph not in self._prepared]
-        views = prepare_photographs(new, self.settings.view, self.settings.image_size)
-        self._prepared.update(zip(new, views, strict=True))
-        return {photograph: self._prepared[photograph] for photograph in photographs}
+        return self.visuals.prepared(list(eyes))
 
     def features(self, eyes: Iterable[EyeHistory]) -> dict[Photograph, np.ndarray]:
-        prepared = self.prepared(eyes)
-        if new := [photograph for photograph in prepared if photograph not in self._features]:
-            features = photograph_features(image_encoder_of(self.model), [prepared[p] for p in new])
-            self._features.update(zip(new, features, strict=True))
-        return {photograph: self._features[photograph] for photograph in prepared}
+        return self.visuals.features(list(eyes))
 
     def inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """One padded batch for `sequence_model`. The arguments are those of `risks`."""
         self.features(clip.eye for clip in clips)
+        return self._inputs(clips, horizons)
+
+    def _inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         inputs = model_inputs(clips, self.images, self.settings)
         if self.settings.conditional:
             asked = np.full((*inputs["mask"].shape, horizons[0].shape[1]), -1, "float32")
@@ -82,7 +74,7 @@ class Forecaster:
         self.features(clip.eye for clip in clips)
         results: dict[int, np.ndarray] = {}
         for batch in self._batches(clips, horizons):
-            inputs = self.inputs([clips[n] for n in batch], [horizons[n] for n in batch])
+            inputs = self._inputs([clips[n] for n in batch], [horizons[n] for n in batch])
             raw = np.atleast_3d(self.sequence_model(inputs, training=False).numpy())
             risks = calibrated_by_label(raw, inputs["labels"][..., None], self.facts.get("calibration"))
             results.update({n: risks[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
@@ -103,7 +95,7 @@ class Forecaster:
             for index, (gap,), (risk,) in zip(clip.shown, gaps.tolist(), risks.tolist(), strict=True):
                 visit, target = clip.eye.visits[index], clip.target(index)
                 if visit.photograph and target and target.label is not None:
-                    flags = self._prepared[visit.photograph].flags
+                    flags = self.visuals.view(clip.eye, index).flags
                     outcomes.append(
                         Outcome(clip.eye, index, index + 1, gap, target.label, visit.label, risk, flags)
                     )
@@ -128,9 +120,9 @@ class Forecaster:
             return ("no forecast: this eye has no photograph or other input",)
         flags = [
             f"{visit.photograph.path.name}: {flag}"
-            for visit in visits
+            for index, visit in zip(clip.shown, visits, strict=True)
             if visit.photograph
-            for flag in self._prepared[visit.photograph].flags
+            for flag in self.visuals.view(clip.eye, index).flags
         ]
         if not any(visit.photograph for visit in visits):
             flags.append("this eye has no photograph")
@@ -149,10 +141,10 @@ class Forecaster:
     def _batches(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> Iterator[list[int]]:
         """Indices of clips, shortest first, in batches of bounded memory."""
         batch: list[int] = []
-        passes = 0
+        passes, most = 0, min(_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH // self.images.shape[0])
         for n in sorted(range(len(clips)), key=lambda n: len(clips[n].shown)):
             own = int((horizons[n] >= 0).sum()) if self.settings.conditional else 1
-            if batch and (passes + own) * len(clips[n].shown) > _TOKENS_IN_A_BATCH:
+            if batch and (passes + own) * len(clips[n].shown) > most:
                 yield batch
                 batch, passes = [], 0
             batch.append(n)
@@ -166,10 +158,6 @@ def from_latest(clip: Clip, months: Sequence[float | None]) -> np.ndarray:
     horizons = np.full((len(clip.shown), len(months)), -1.0)
     horizons[-1] = [ahead or 0.0 for ahead in months]
     return horizons
-
-
-def photographs_of(eyes: Iterable[EyeHistory]) -> list[Photograph]:
-    return list(dict.fromkeys(visit.photograph for eye in eyes for visit in eye.visits if visit.photograph))
 
 
 def _months_to_target(clip: Clip, visit: int) -> float:

@@ -8,9 +8,12 @@ from typing import Any
 from retinacast.data.records import SPLITS, EyeHistory
 from retinacast.runs.provenance import Record
 from retinacast.runs.run import Manifest
+from retinacast.settings.baselines import BASELINES
 
+_NEXT_VISIT = "It gives the risk that an eye's label is positive at its next visit."
 _PURPOSES = {
-    "glim": "GLIM-Net. It gives the risk that an eye's label is positive at its next visit.",
+    **{name: f"{baseline.title}. {_NEXT_VISIT}" for name, baseline in BASELINES.items()},
+    "glim": f"GLIM-Net. {_NEXT_VISIT}",
     "c-glim": "C-GLIM-Net. It gives the risk that an eye's label is positive at a chosen later date.",
     "captioner": "The keyword captioner. It drafts a description from a photograph and keywords.",
 }

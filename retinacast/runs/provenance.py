@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import BaseModel, Field, TypeAdapter, field_validator
 
 from retinacast.data.photographs.inspection import inspect_photographs
-from retinacast.data.records import CaptionExample, EyeHistory, Photograph
+from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph
 from retinacast.data.simulation.folder import MARKER
 from retinacast.data.sources import Reading, read_captions, read_visits, source_path
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.files import digest_of
+from retinacast.files import digest_of, file_digest
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings
 
 Record = Any  # An EyeHistory for a forecaster, a CaptionExample for a captioner.
@@ -65,8 +65,11 @@ def name_of(table: Path) -> str:
 
 
 def is_simulated(records: Sequence[Record]) -> bool:
-    """Whether any photograph lies in a folder that the simulator wrote, wherever the table itself is."""
-    folders = {photograph.path.parent for record in records for photograph in _photographs(record)}
+    """Whether any photograph is Tumor-CIFAR's or lies in a folder that the simulator wrote."""
+    photographs = [photograph for record in records for photograph in _photographs(record)]
+    if any(isinstance(photograph, Frame) for photograph in photographs):
+        return True
+    folders = {photograph.path.parent for photograph in photographs}
     return any((folder.resolve().parent / MARKER).is_file() for folder in folders)
 
 
@@ -75,11 +78,15 @@ def fingerprint(records: Sequence[Record], settings: Settings) -> str:
 
     Saved runs hold it, so what goes into it is part of the run format.
     """
-    paths = sorted({photograph.path for record in records for photograph in _photographs(record)})
+    stacked = {p.path: isinstance(p, Frame) for record in records for p in _photographs(record)}
+    paths = sorted(path for path in stacked if not stacked[path])
     digests = {path: seen.digest for path, seen in zip(paths, inspect_photographs(paths), strict=True)}
+    digests |= {path: file_digest(path) for path in stacked if stacked[path]}
     covariates = settings.covariates if isinstance(settings, ForecasterSettings) else ()
 
     def content(photograph: Photograph | None) -> object:
+        if isinstance(photograph, Frame):
+            return digests[photograph.path], photograph.index
         return photograph and (digests[photograph.path], photograph.disc)
 
     def essence(r: Record) -> tuple:
@@ -150,6 +157,4 @@ def _options_at(table: Path, data: Provenance) -> TableOptions:
 
 
 def _photographs(record: Record) -> list[Photograph]:
-    if isinstance(record, EyeHistory):
-        return [visit.photograph for visit in record.visits if visit.photograph]
-    return [record.photograph]
+    return record.photographs if isinstance(record, EyeHistory) else [record.photograph]

@@ -28,7 +28,7 @@ from retinacast.runs.run import (
     Run,
     Trained,
 )
-from retinacast.settings import Settings
+from retinacast.settings import Settings, validate
 from retinacast.version import __version__
 
 _LOCK, _PLAN, _CARD, _SKIPPED = ".lock", "plan.json", "model-card.md", "skipped-rows.csv"
@@ -43,7 +43,7 @@ class Workspace:
         self._work = folder / UNFINISHED
         self._staged = self._work / _STAGED
         self._plan = {"settings": settings.model_dump(mode="json"), "fingerprint": data.fingerprint}
-        self.checkpoint = self._work / _CHECKPOINT
+        self.checkpoint = checkpoint_in(folder)
         # A run that is being replaced keeps its own list until the new run is whole.
         self._replacing = (folder / MANIFEST).exists()
         self.skipped_rows = (self._work if self._replacing else folder) / _SKIPPED
@@ -127,7 +127,9 @@ class Workspace:
     def _saved_plan(self) -> dict[str, Any] | None:
         try:
             plan = json.loads((self._work / _PLAN).read_bytes())
-            return {"settings": dict(plan["settings"]), "fingerprint": plan["fingerprint"]}
+            # An earlier release's plan lacks the newer settings, whose defaults keep its behaviour.
+            settings = validate(dict(plan["settings"])).model_dump(mode="json")
+            return {"settings": settings, "fingerprint": plan["fingerprint"]}
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
@@ -142,6 +144,10 @@ class Workspace:
                 f"{self.folder} holds {what} that differs from this one: {'; '.join(changes)}. "
                 "Choose another --out, or replace it with --overwrite."
             )
+
+
+def checkpoint_in(folder: Path) -> Path:
+    return folder / UNFINISHED / _CHECKPOINT
 
 
 @contextmanager

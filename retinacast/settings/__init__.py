@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from retinacast.console import remark
 from retinacast.errors import InputError, unknown_name
-from retinacast.settings import captioner, forecaster
+from retinacast.settings import baselines, captioner, forecaster
 from retinacast.settings.captioner import CaptionerSettings
 from retinacast.settings.common import Settings
 from retinacast.settings.forecaster import ForecasterSettings
@@ -20,20 +20,26 @@ _MODELS: dict[str, tuple[type[Settings], dict[str, dict[str, Any]]]] = {
     "glim": (ForecasterSettings, forecaster.PRESETS),
     "c-glim": (ForecasterSettings, forecaster.PRESETS),
     "captioner": (CaptionerSettings, captioner.PRESETS),
+    **{name: (baselines.BaselineSettings, baselines.presets_of(name)) for name in baselines.BASELINES},
 }
 
 
-def resolve(model: str = "glim", preset: str = "default", /, **overrides: Any) -> Settings:
-    """A model's preset with some settings overridden. Raises InputError, naming the setting."""
+def preset_values(model: str, preset: str) -> dict[str, Any]:
     if not isinstance(model, str) or model not in _MODELS:
         raise unknown_name("model", str(model), _MODELS)
     _, presets = _MODELS[model]
     if not isinstance(preset, str) or preset not in presets:
         raise unknown_name("preset", str(preset), presets)
+    return presets[preset]
+
+
+def resolve(model: str = "glim", preset: str = "default", /, **overrides: Any) -> Settings:
+    """A model's preset with some settings overridden. Raises InputError, naming the setting."""
+    values = preset_values(model, preset)
     for name, chosen in (("model", model), ("preset", preset)):
         if overrides.get(name, chosen) != chosen:
             raise InputError(f"The {name} is given both as '{chosen}' and as '{overrides[name]}'.")
-    settings = validate({**presets[preset], **overrides, "model": model, "preset": preset})
+    settings = validate({**values, **overrides, "model": model, "preset": preset})
     for name, reason in settings.idle().items():
         if name in overrides:
             remark(f"Warning: the setting {name} has no effect, since {reason}.")

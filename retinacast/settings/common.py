@@ -57,6 +57,10 @@ class Settings(BaseModel):
     monitor: Literal["val_loss", "val_auc"] = "val_loss"
     patience: int = Field(0, ge=0)
 
+    all_devices: bool = False
+    mixed_precision: bool = False
+    xla: bool = False
+
     def idle(self) -> dict[str, str]:
         """The settings that the others leave without effect, each with the reason."""
         stages = ("stage_epochs", "stage_learning_rates", "stage_shares")

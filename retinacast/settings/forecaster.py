@@ -1,6 +1,6 @@
 """The forecasters' settings and presets."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -10,8 +10,10 @@ from retinacast.settings.common import PretrainedEncoder, Settings, Share
 class ForecasterSettings(Settings):
     """Settings of GLIM-Net and C-GLIM-Net. A field's default is the paper's value, where it gives one."""
 
-    image_encoder: Literal["multiscale", "linear"] | PretrainedEncoder = "multiscale"
-    cnn_width: int = Field(64, ge=1)
+    image_encoder: Literal["multiscale", "linear", "change"] | PretrainedEncoder = "multiscale"
+    cnn_width: int = Field(64, ge=0)
+    change_places: int = Field(6, ge=1, le=64)
+    align_visits: bool = True
     feature_components: int = Field(32, ge=1)
     feature_dropout: Share = 0.0
     covariates: tuple[str, ...] = ()
@@ -37,10 +39,12 @@ class ForecasterSettings(Settings):
     sees_future: bool = False
 
     clip_visits: int = Field(6, ge=0)
+    target_visit: int = Field(0, ge=0)
     horizon_visits: int = Field(2, ge=1)
     use_labels: bool = True
     hide_labels: Share = 0.0
     augment: bool = False
+    augmentation: Literal["camera", "symmetries"] = "camera"
     calibrate: bool = True
 
     @property
@@ -50,17 +54,25 @@ class ForecasterSettings(Settings):
 
     @property
     def frozen_encoder(self) -> bool:
-        return self.image_encoder not in ("multiscale", "linear")
+        return self.image_encoder in get_args(PretrainedEncoder)
+
+    @property
+    def embeds_change(self) -> bool:
+        """Whether a visit's features depend on the eye's earlier photographs too."""
+        return self.image_encoder == "change"
 
     def idle(self) -> dict[str, str]:
         frozen_only = ("encoder_weights", "feature_components", "feature_dropout")
-        unread = ["augment"] if self.frozen_encoder else list(frozen_only)
-        unread += ["cnn_width"] * (self.image_encoder != "multiscale")
+        unread = ["augment", "mixed_precision"] if self.frozen_encoder else list(frozen_only)
+        unread += ["cnn_width"] * (self.frozen_encoder or self.image_encoder == "linear")
+        unread += ["change_places", "align_visits"] * (not self.embeds_change)
         idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
         if not self.conditional:
             idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim is given a horizon")
         if not self.time_attention:
             idle |= dict.fromkeys(("initial_a", "initial_b", "delta_months"), "time_attention is false")
+        if not self.augment:
+            idle["augmentation"] = "augment is false"
         return idle
 
     @model_validator(mode="after")
@@ -71,6 +83,10 @@ class ForecasterSettings(Settings):
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         if self.clip_visits == 1:
             raise ValueError("clip_visits must be at least 2, or 0 for whole histories")
+        if self.target_visit and not 2 <= self.target_visit <= self.clip_visits:
+            raise ValueError("target_visit must lie between 2 and clip_visits, or be 0 for every visit")
+        if not (self.cnn_width or self.embeds_change):
+            raise ValueError("cnn_width can be 0 only where the image encoder is change")
         if self.sees_future and self.conditional:
             raise ValueError("sees_future copies GLIM-Net's released code, which has no C-GLIM-Net")
         return self
@@ -127,5 +143,28 @@ PRESETS: dict[str, dict[str, Any]] = {
         "initial_b": 0.0,
         "learning_rate": 3e-3,
         "epochs": 14,
+    },
+    "tumor-cifar": {
+        **_SMALL_TRANSFORMER,
+        "view": "whole",
+        "image_size": 32,
+        "image_encoder": "change",
+        "cnn_width": 0,
+        "align_visits": False,
+        # The label belongs to the whole sequence.
+        "use_labels": False,
+        "hide_labels": 0.0,
+        "augment": True,
+        "augmentation": "symmetries",
+        "d_model": 32,
+        "feed_forward": 64,
+        "dropout": 0.0,
+        "initial_b": 0.0,
+        "delta_months": 12.0,
+        "visit_shortcut": True,
+        "batch_size": 32,
+        "learning_rate": 2e-3,
+        "weight_decay": 0.05,
+        "epochs": 12,
     },
 }

@@ -8,7 +8,7 @@ import cv2
 import matplotlib
 import numpy as np
 
-from retinacast.data.photographs.preparation import Prepared, to_original
+from retinacast.data.photographs.preparation import Prepared, PreparedFrame, to_original
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.photographs.views import Window, draw_square
 from retinacast.data.records import Photograph
@@ -27,7 +27,8 @@ class Picture:
 
     @classmethod
     def of(cls, prepared: Prepared) -> Self:
-        pixels = read_photograph(prepared.photograph.path, _SIDE)
+        stacked = isinstance(prepared, PreparedFrame)
+        pixels = prepared.pixels() if stacked else read_photograph(prepared.photograph.path, _SIDE)
         height, width = pixels.shape[:2]
         return cls(pixels, prepared.window.scaled(width / prepared.width, height / prepared.height), prepared)
 

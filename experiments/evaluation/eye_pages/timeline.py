@@ -15,6 +15,7 @@ MOST_PHOTOGRAPHS = 10
 # In inches. The layout is fixed, since Matplotlib's own takes longer than all the drawing.
 _WIDTH, _LEFT, _RIGHT, _THUMBNAIL, _RISK, _ATTENTION = 10.0, 0.75, 0.15, 0.86, 1.9, 0.6
 _THUMBNAIL_PIXELS = 128
+_TIME_AXIS = "Years since the first visit"
 _LABELS = {0: ("Negative", "white", BLUE), 1: ("Positive", ORANGE, ORANGE), None: ("Ungraded", RULE, MUTED)}
 
 
@@ -22,13 +23,13 @@ def when(visit: Visit) -> str:
     return visit.date.isoformat() if visit.date else f"month {visit.months:.1f}"
 
 
-def timeline(course: Course, pictures: Pictures, attention: np.ndarray, title: str = "") -> Figure:
+def timeline(course: Course, pictures: Pictures, attention: np.ndarray | None, title: str = "") -> Figure:
     """Call it inside `page_style`. Of a long history it shows MOST_PHOTOGRAPHS, the first and last too."""
     shown = [visit for visit in course.visits if visit.photograph]
     if len(shown) > MOST_PHOTOGRAPHS:
         shown = [shown[round(place)] for place in np.linspace(0, len(shown) - 1, MOST_PHOTOGRAPHS)]
     rows = (1 + any(picture.has_close_up for picture in pictures.values())) if shown else 0
-    risk_bottom = 0.75 + _ATTENTION + 0.2
+    risk_bottom = 0.75 if attention is None else 0.75 + _ATTENTION + 0.2
     photographs_bottom = risk_bottom + _RISK + 0.35
     height = photographs_bottom + rows * _THUMBNAIL + (0.55 if title else 0.2)
     figure = Figure(figsize=(_WIDTH, height))
@@ -37,12 +38,13 @@ def timeline(course: Course, pictures: Pictures, attention: np.ndarray, title: s
         return figure.add_axes((left / _WIDTH, bottom / height, width / _WIDTH, tall / height))
 
     span = _WIDTH - _LEFT - _RIGHT
-    risk_axes, attention_axes = (
-        axes_at(_LEFT, risk_bottom, span, _RISK),
-        axes_at(_LEFT, 0.75, span, _ATTENTION),
-    )
+    risk_axes = axes_at(_LEFT, risk_bottom, span, _RISK)
     _draw_risks(risk_axes, course)
-    _draw_attention(attention_axes, course, attention, risk_axes.get_xlim())
+    if attention is None:
+        risk_axes.tick_params(labelbottom=True)
+        risk_axes.set_xlabel(_TIME_AXIS)
+    else:
+        _draw_attention(axes_at(_LEFT, 0.75, span, _ATTENTION), course, attention, risk_axes.get_xlim())
     figure.legend(*risk_axes.get_legend_handles_labels(), loc="lower center", ncols=6, borderaxespad=0.1)
     if title:
         figure.suptitle(title, x=_LEFT / _WIDTH, y=1 - 0.08 / height, ha="left", fontweight="bold")
@@ -103,5 +105,5 @@ def _draw_attention(axes: Axes, course: Course, attention: np.ndarray, limits: t
     axes.vlines(years, 0, attention, color=MUTED, lw=4)
     top = np.ceil(attention.max() * 10 - 1e-4) / 10
     axes.set(xlim=limits, ylim=(0, top), yticks=(0, top), ylabel="Attention")
-    axes.set_xlabel("Years since the first visit")
+    axes.set_xlabel(_TIME_AXIS)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

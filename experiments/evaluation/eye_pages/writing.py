@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,8 @@ def _contents(course: Course, explainer: Explainer) -> dict[str, Any]:
     contents = {
         "timeline": figure,
         "photographs_left_out": max(len(pictures) - MOST_PHOTOGRAPHS, 0),
-        "visits": list(zip(course.visits, course.risks, attention, strict=True)),
+        "visits": list(zip_longest(course.visits, course.risks, () if attention is None else attention)),
+        "attends": attention is not None,
         "covariates": settings.covariates,
         "uses_labels": settings.use_labels,
         "when": when,

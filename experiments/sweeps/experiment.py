@@ -1,0 +1,128 @@
+"""An experiment file: base settings, named rows or a grid, seeds, and the paper's figures."""
+
+import itertools
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from retinacast.errors import InputError, unknown_name
+
+PAPERS = Path(__file__).parents[1] / "papers"
+Protocol = Literal["visits", "clips", "fourth-visit"]
+Figure = Literal["training-curves", "horizons", "captions"]
+# Keys of a row that say how its run is scored, so that rows which differ only in them share one training.
+SCORING_KEYS = ("beams", "visits_ahead")
+_MOST_ROWS = 1000
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Paper(_Strict):
+    """`rows` has, for a row's name and a metric, the paper's [value] or [mean, standard deviation]."""
+
+    source: str
+    rows: dict[str, dict[str, Annotated[list[float], Field(min_length=1, max_length=2)]]] = {}
+
+
+class Experiment(_Strict):
+    """The keys of the file. docs/sweeps.md describes each."""
+
+    title: str = ""
+    data: str | None = None
+    tumor_cifar: dict[Literal["samples", "version", "jpeg_quality", "seed"], Any] | None = None
+    seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0], min_length=1)
+    protocol: Protocol = "visits"
+    metrics: list[str] | None = Field(None, min_length=1)
+    figure: Figure | None = None
+    settings: dict[str, Any] = {}
+    rows: dict[str, dict[str, Any]] = {}
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    paper: Paper | None = None
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is listed twice")
+        return seeds
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        if any("seed" in part for part in (self.settings, self.grid, *self.rows.values())):
+            raise ValueError("give the seeds at the top of the file, as seeds = [0, 1, 2]")
+        if any(len(set(map(repr, values))) < len(values) for values in self.grid.values()):
+            raise ValueError("the grid lists a value twice")
+        if twice := sorted({name for row in self.rows.values() for name in row} & self.grid.keys()):
+            raise ValueError(f"{twice[0]} is set both by a row and by the grid")
+        return self
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of the table. `group` is its name in the file, and `point` its place in the grid."""
+
+    name: str
+    group: str
+    point: Mapping[str, Any]
+    overrides: Mapping[str, Any]
+
+
+def find(name_or_file: Path | str) -> Path:
+    """A file of the user's, or else one of ours by its name."""
+    path, ours = Path(name_or_file), [path.stem for path in PAPERS.glob("*.toml")]
+    if path.is_file() or path.suffix or len(path.parts) > 1:
+        return path
+    if str(name_or_file) not in ours:
+        raise unknown_name("experiment", str(name_or_file), ours)
+    return PAPERS / f"{name_or_file}.toml"
+
+
+def load(path: Path) -> Experiment:
+    try:
+        return Experiment(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except ValidationError as error:
+        raise InputError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+        return (
+            f"{unknown_name('key', place, Experiment.model_fields)} A model's settings go under [settings]."
+        )
+    cause = problem["msg"].removeprefix("Value error, ")
+    return f"{place + ': ' if place else ''}{cause[0].lower()}{cause[1:]}."
+
+
+def rows_of(experiment: Experiment) -> list[Row]:
+    """Each named row at each point of the grid."""
+    grid = experiment.grid
+    points = list(itertools.islice(itertools.product(*grid.values()), _MOST_ROWS + 1))
+    if len(points) * max(len(experiment.rows), 1) > _MOST_ROWS:
+        raise InputError(f"The rows and the grid make more than {_MOST_ROWS:,} configurations.")
+    rows = []
+    for group, overrides in (experiment.rows or {"": {}}).items():
+        for point in (dict(zip(grid, values, strict=True)) for values in points):
+            parts = [group, *(f"{name} = {_shown(value)}" for name, value in point.items())]
+            rows.append(Row(", ".join(filter(None, parts)) or "base", group, point, {**overrides, **point}))
+    return rows
+
+
+def _shown(value: Any) -> str:
+    return (
+        str(value).lower()
+        if isinstance(value, bool)
+        else f"{value:g}"
+        if isinstance(value, float)
+        else str(value)
+    )

@@ -1,0 +1,19 @@
+"""The scores that a sweep's table can show, with their headings. Forecasters' are in percent."""
+
+FORECAST_METRICS = {
+    "accuracy": "ACC",
+    "sensitivity": "SE",
+    "specificity": "SP",
+    "auc": "AUC",
+    "auc_negative_now": "AUC, negative now",
+    "average_precision": "Average precision",
+}
+CAPTION_METRICS = {
+    **{f"bleu_{n}": f"BLEU-{n}" for n in range(1, 5)},
+    "bleu_avg": "BLEU-avg",
+    "cider": "CIDEr",
+    "rouge_l": "ROUGE-L",
+    "meteor_2005": "METEOR (2005)",
+    "exact_match": "Exact match",
+}
+USUAL_FORECAST_METRICS = ("accuracy", "sensitivity", "specificity", "auc", "auc_negative_now")

@@ -1,0 +1,120 @@
+"""From an experiment to the settings of each of its runs, checked before any work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from retinacast.console import remark
+from retinacast.errors import InputError, unknown_name
+from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, Row, rows_of
+from retinacast.experiments.sweeps.jobs import Scoring
+from retinacast.experiments.sweeps.metrics import CAPTION_METRICS, FORECAST_METRICS
+from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, preset_values, validate
+
+_PRESETS = ("default", "paper", "small", "tumor-cifar")
+
+
+@dataclass(frozen=True)
+class PlannedRow:
+    """A row's settings for each seed. `skipped` says why it can't be run, if it can't."""
+
+    row: Row
+    settings: Sequence[Settings]
+    scoring: Scoring
+    skipped: str = ""
+
+
+def plan_rows(
+    experiment: Experiment, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
+) -> list[PlannedRow]:
+    """Later wins: the preset, the file's [settings], `overrides`, and last the row, which they must not blur."""
+    if "seed" in overrides:
+        raise InputError("Give a sweep's seeds with --seeds.")
+    rows, planned = rows_of(experiment), []
+    for row in rows:
+        try:
+            planned.append(_planned(experiment, row, preset, seeds, overrides))
+        except InputError as error:
+            raise InputError(f"Row '{row.name}': {error}") from None
+    if len({isinstance(each.settings[0], CaptionerSettings) for each in planned}) > 1:
+        raise InputError("A sweep compares forecasters or captioners, and this one has both.")
+    _check_names(experiment, planned)
+    _warn_of_idle(planned, overrides)
+    return planned
+
+
+def _planned(
+    experiment: Experiment, row: Row, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
+) -> PlannedRow:
+    base, own = experiment.settings, row.overrides
+    preset = own.get("preset") or preset or overrides.get("preset") or base.get("preset", "default")
+    values = {**_for_preset(base, preset), **overrides, **_for_preset(own, preset), "preset": preset}
+    model = values.setdefault("model", "glim")
+    scoring = {key: values.pop(key) for key in SCORING_KEYS if key in values}
+    values = preset_values(model, preset) | values
+    settings = [validate({**values, "seed": seed}) for seed in seeds]
+    first, skipped = settings[0], ""
+    if isinstance(first, CaptionerSettings) and first.keyword_encoder == "glove" and not first.glove_file:
+        skipped = "it needs GloVe's vectors: --set glove_file=FILE, or for make GLOVE=FILE"
+    elif isinstance(first, CaptionerSettings) and first.keyword_encoder != "glove":
+        # So that finding GloVe's file later does not make new runs of the other rows.
+        settings = [each.model_copy(update={"glove_file": ""}) for each in settings]
+    return PlannedRow(row, settings, _scoring(experiment, first, scoring), skipped)
+
+
+def _for_preset(values: Mapping[str, Any], preset: Any) -> dict[str, Any]:
+    """The values, with those under `presets.<preset>` put over them."""
+    by_preset = values.get("presets", {})
+    if not isinstance(by_preset, dict) or not all(isinstance(each, dict) for each in by_preset.values()):
+        raise InputError("presets must hold settings under a preset's name, as in presets.paper.epochs = 10.")
+    for name in by_preset:
+        if name not in _PRESETS:
+            raise unknown_name("preset", name, _PRESETS)
+    return {**{k: v for k, v in values.items() if k != "presets"}, **by_preset.get(str(preset), {})}
+
+
+def _scoring(experiment: Experiment, settings: Settings, given: Mapping[str, Any]) -> Scoring:
+    forecaster = isinstance(settings, ForecasterSettings)
+    key = "visits_ahead" if forecaster else "beams"
+    if wrong := sorted(given.keys() - {key}):
+        raise InputError(f"{wrong[0]} does not apply to {settings.model}.")
+    count = str(given.get(key, 1 if forecaster else 3))
+    if not (count.isdecimal() and 1 <= int(count) <= (2 if forecaster else 64)):
+        raise InputError(f"{key} must be a whole number from 1 to {2 if forecaster else 64}, and is {count}.")
+    if experiment.figure and (experiment.figure == "captions") == forecaster:
+        raise InputError(f"The figure '{experiment.figure}' can't be drawn for {settings.model}.")
+    if not forecaster:
+        return Scoring("captions", int(count))
+    if int(count) > 1 and experiment.protocol != "fourth-visit":
+        raise InputError('visits_ahead needs protocol = "fourth-visit".')
+    if (int(count) > 1 or experiment.figure == "horizons") and settings.model != "c-glim":
+        raise InputError(f"Only c-glim forecasts beyond the next visit, and the model is {settings.model}.")
+    return Scoring(experiment.protocol, int(count), experiment.figure or "")
+
+
+def _check_names(experiment: Experiment, planned: Sequence[PlannedRow]) -> None:
+    known = CAPTION_METRICS if planned[0].scoring.protocol == "captions" else FORECAST_METRICS
+    published = experiment.paper.rows if experiment.paper else {}
+    for name in (*(experiment.metrics or ()), *(metric for row in published.values() for metric in row)):
+        if name not in known:
+            raise unknown_name("metric", name, known)
+    for name in published:
+        if name not in (names := [each.row.name for each in planned]):
+            raise InputError(f"paper.rows: {unknown_name('row', name, names)}")
+
+
+def _warn_of_idle(planned: Sequence[PlannedRow], overrides: Mapping[str, Any]) -> None:
+    """An ablation of a setting that nothing reads would pass for one that costs nothing."""
+    warnings = [
+        f"{name} has no effect in the row '{each.row.group or each.row.name}', since {reason}"
+        for each in planned
+        for name, reason in each.settings[0].idle().items()
+        if name in each.row.overrides
+    ]
+    for name in overrides:
+        if all(name in each.row.overrides for each in planned):
+            warnings.append(f"{name} has no effect, since every row sets it")
+        elif all(name in each.settings[0].idle() for each in planned):
+            warnings.append(f"{name} has no effect, since {planned[0].settings[0].idle()[name]}")
+    for warning in dict.fromkeys(warnings):
+        remark(f"Warning: the setting {warning}.")

@@ -1,0 +1,147 @@
+"""A run's scores on its test split, and the numbers that a figure is later drawn from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from retinacast.captioning import Captioner
+from retinacast.data.clips import Clip, cut
+from retinacast.data.records import CaptionExample, EyeHistory
+from retinacast.errors import InputError
+from retinacast.experiments.evaluation.forecast_metrics import score_forecasts
+from retinacast.experiments.sweeps.jobs import Scoring
+from retinacast.forecasting import Forecaster, Outcome
+from retinacast.forecasting.forecaster import PAPER_CLIP_VISITS, from_latest
+from retinacast.runs import Run
+from retinacast.runs.provenance import Record
+from retinacast.settings import ForecasterSettings
+
+_SHOWN_VISITS = 4
+_STEPS_BETWEEN_VISITS = np.linspace(0, 1, 6)
+_EXAMPLES = 4
+
+
+def score_all(
+    run: Run, records: Sequence[Record], model: Any, scorings: Sequence[Scoring]
+) -> Iterator[dict[str, Any]]:
+    """`model` is the run's, if it is still in memory."""
+    test = [record for record in records if record.split == "test"]
+    if isinstance(run.settings, ForecasterSettings):
+        forecaster = Forecaster(model or run.model, run.settings, run.facts)
+        for scoring in scorings:
+            yield _forecast_scores(forecaster, test, scoring) | _figure(forecaster, run, records, scoring)
+    else:
+        captioner = Captioner.from_run(run, model)
+        yield from (_caption_scores(captioner, test, scoring.count) for scoring in scorings)
+
+
+def _forecast_scores(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring: Scoring) -> dict[str, Any]:
+    if not (outcomes := _outcomes(forecaster, eyes, scoring)):
+        needs = (
+            f"{PAPER_CLIP_VISITS} visits"
+            if scoring.protocol == "fourth-visit"
+            else "a labelled visit after a photograph"
+        )
+        raise InputError(f"There is nothing to score: no test eye has {needs}.")
+    # The paper cuts its uncalibrated output at a half.
+    threshold = forecaster.threshold if forecaster.settings.calibrate else 0.5
+
+    def scores(some: Sequence[Outcome]) -> dict[str, Any]:
+        columns = [o.label for o in some], [o.risk for o in some], [o.eye.patient_id for o in some]
+        return score_forecasts(*columns, threshold).as_json()
+
+    negative = [outcome for outcome in outcomes if outcome.current_label == 0]
+    now = {"auc_negative_now": scores(negative)["auc"]} if negative else {}
+    counts = {"scored": len(outcomes), "positive": sum(outcome.label for outcome in outcomes)}
+    return {"scores": scores(outcomes) | now, **counts}
+
+
+def _outcomes(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring: Scoring) -> list[Outcome]:
+    if scoring.protocol != "fourth-visit":
+        return forecaster.backtest(eyes, paper_protocol=scoring.protocol == "clips")
+    clips, outcomes = _first_four(forecaster, eyes), []
+    horizons = [from_latest(clip, [_months_to(clip, scoring.count)]) for clip in clips]
+    for clip, asked, risks in zip(clips, horizons, forecaster.risks(clips, horizons), strict=True):
+        visits, now, then = clip.eye.visits, clip.shown[-1], clip.shown[-1] + scoring.count
+        label = visits[then].label
+        assert label is not None
+        outcomes.append(
+            Outcome(clip.eye, now, then, asked[-1, 0], label, visits[now].label, float(risks[-1, 0]))
+        )
+    return outcomes
+
+
+def _first_four(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> list[Clip]:
+    """Table VIII: of each clip of six whose fourth visit is photographed and whose last two are labelled."""
+    return [
+        replace(cut(eye, forecaster.settings, start, start + _SHOWN_VISITS), end=start + PAPER_CLIP_VISITS)
+        for eye in eyes
+        for start in range(len(eye.visits) - PAPER_CLIP_VISITS + 1)
+        if eye.visits[start + _SHOWN_VISITS - 1].photograph
+        and all(v.label is not None for v in eye.visits[start + _SHOWN_VISITS : start + PAPER_CLIP_VISITS])
+    ]
+
+
+def _months_to(clip: Clip, ahead: int) -> float:
+    return clip.eye.visits[clip.shown[-1] + ahead].months - clip.eye.visits[clip.shown[-1]].months
+
+
+def _figure(forecaster: Forecaster, run: Run, eyes: Sequence[EyeHistory], scoring: Scoring) -> dict[str, Any]:
+    def among(split: str) -> list[EyeHistory]:
+        return [eye for eye in eyes if eye.split == split]
+
+    if scoring.figure == "training-curves":
+        curves = {s: _roc(_outcomes(forecaster, among(s), scoring)) for s in ("train", "validation")}
+        return {"roc": curves, "history": run.history}
+    if scoring.figure == "horizons":
+        return {"changes": _changes(forecaster, _first_four(forecaster, among("test")))}
+    return {}
+
+
+def _roc(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+    labels, risks = [outcome.label for outcome in outcomes], [outcome.risk for outcome in outcomes]
+    if len(set(labels)) < 2:
+        return None
+    false, true, _ = roc_curve(labels, risks)
+    return {"false": false.tolist(), "true": true.tolist(), "auc": float(roc_auc_score(labels, risks))}
+
+
+def _changes(forecaster: Forecaster, clips: Sequence[Clip]) -> dict[str, Any]:
+    """Figure 6: the mean risk from the fifth visit's date to the sixth's, less that at the fifth's."""
+    months = [_months_to(c, 1) + _STEPS_BETWEEN_VISITS * (_months_to(c, 2) - _months_to(c, 1)) for c in clips]
+    horizons = [from_latest(clip, own.tolist()) for clip, own in zip(clips, months, strict=True)]
+    risks = np.array([own[-1] for own in forecaster.risks(clips, horizons)])
+    labels = np.array([clip.eye.visits[clip.shown[-1] + 2].label for clip in clips])
+    return {
+        name: {"clips": len(own), "change": (own - own[:, :1]).mean(axis=0).tolist()}
+        for name, own in (("positive", risks[labels == 1]), ("negative", risks[labels == 0]))
+        if len(own)
+    }
+
+
+def _caption_scores(captioner: Captioner, test: Sequence[CaptionExample], beams: int) -> dict[str, Any]:
+    from retinacast.experiments.evaluation.caption_metrics import normalise, score_captions
+
+    if not (test := [example for example in test if normalise(example.description)]):
+        raise InputError("There is nothing to score: no test row has a description.")
+    captions = [caption.text for caption in captioner.describe(test, beams)]
+    patients = [example.patient_id or str(example.photograph.path) for example in test]
+    scores = score_captions(captions, [example.description for example in test], patients)
+    examples = [
+        {
+            "image": str(test[n].photograph.path),
+            "keywords": test[n].keywords,
+            "reference": test[n].description,
+            "caption": captions[n],
+        }
+        for n in np.random.default_rng(0).permutation(len(test))[:_EXAMPLES]
+    ]
+    return {
+        "scores": scores.as_json(),
+        "scored": len(test),
+        "examples": examples,
+        "notes": list(scores.notes),
+    }

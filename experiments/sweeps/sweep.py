@@ -1,0 +1,179 @@
+"""From an experiment file to its table."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from retinacast.console import print_table, remark, say
+from retinacast.data.simulation.cohort import require_whole
+from retinacast.data.sources import source_path
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.table import counted
+from retinacast.errors import InputError
+from retinacast.experiments.sweeps.datasets import data_for
+from retinacast.experiments.sweeps.experiment import find, load
+from retinacast.experiments.sweeps.jobs import Job, Scoring
+from retinacast.experiments.sweeps.outputs import write_outputs
+from retinacast.experiments.sweeps.plan import PlannedRow, plan_rows
+from retinacast.experiments.sweeps.pools import run_all, usual_processes
+from retinacast.experiments.sweeps.results import Source, results_of
+from retinacast.files import digest_of, file_digest, require_writable_folder, write_json
+from retinacast.runs.provenance import fingerprint, is_simulated, name_of, read_for
+from retinacast.settings import Settings
+
+_OWN_FOLDERS = ("data", "jobs", "runs")
+
+
+def sweep(
+    experiment: Path | str,
+    out: Path | str = "runs/sweeps",
+    *,
+    data: Path | str | None = None,
+    preset: str | None = None,
+    seeds: Sequence[int] | None = None,
+    processes: int | None = None,
+    scheduler: str | None = None,
+    dry_run: bool = False,
+    options: TableOptions | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run an experiment, ours by name or a TOML file, and return what `out`/<name>/results.json holds.
+
+    Runs that `out` already has, from this sweep or another, are not trained again. A run that fails is
+    listed under "failures", and the others go on. Further keyword arguments override the base settings.
+    """
+    return sweep_with(
+        experiment, Path(out), data, preset, seeds, processes, scheduler, dry_run, options, settings
+    )
+
+
+def sweep_with(
+    name_or_file: Path | str,
+    out: Path,
+    data: Path | str | None,
+    preset: str | None,
+    seeds: Sequence[int] | None,
+    processes: int | None,
+    scheduler: str | None,
+    dry_run: bool,
+    options: TableOptions | None,
+    overrides: dict[str, Any],
+) -> dict[str, Any]:
+    path, out, options = find(name_or_file), out.absolute(), options or TableOptions()
+    experiment = load(path)
+    seeds = list(dict.fromkeys(experiment.seeds if seeds is None else seeds))
+    _check_arguments(path, out, seeds, processes)
+    try:
+        rows = plan_rows(experiment, preset, seeds, overrides)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+    named = (
+        source_path(data) if data else path.parent / source_path(experiment.data) if experiment.data else None
+    )
+    found = data_for(experiment, named, rows[0].scoring.protocol == "captions", out, dry_run)
+    if found.table is None:
+        return _dry_run(f"{path.stem} on {found.description}, still to be made", rows, {})
+    table = found.table.absolute()
+    reading = read_for(rows[0].settings[0], table, options)
+    reading.announce()
+    records, fingerprints, jobs = reading.records, {}, {}
+    for each in (each for row in rows if not row.skipped for each in row.settings):
+        if (covariates := getattr(each, "covariates", ())) not in fingerprints:
+            fingerprints[covariates] = fingerprint(records, each)
+        jobs[each] = Job(out, _name(each, fingerprints[covariates]))
+    source = Source(found.description or name_of(table), is_simulated(records), any(r.split for r in records))
+    del reading, records
+    if dry_run:
+        return _dry_run(f"{path.stem} on {source.name}", rows, jobs)
+
+    failures = _run(rows, jobs, table, options, processes or usual_processes(), scheduler)
+    results = results_of(path.stem, experiment, source, rows, jobs, failures, overrides)
+    write_outputs(results, out / path.stem)
+    return results
+
+
+def _check_arguments(path: Path, out: Path, seeds: Sequence[int], processes: int | None) -> None:
+    if not seeds:
+        raise InputError("A sweep needs at least one seed.")
+    if processes is not None:
+        require_whole("processes", processes, 1, 1024)
+    if path.stem in _OWN_FOLDERS:
+        raise InputError(f"Rename {path}: the sweep keeps its own files in {out / path.stem}.")
+    require_writable_folder(out / path.stem)
+
+
+def _name(settings: Settings, data: str) -> str:
+    """Defaults are left out, so that a later release's new settings don't rename finished runs."""
+    values = settings.model_dump(mode="json", exclude_defaults=True)
+    if (glove := Path(values.get("glove_file", "")).expanduser()).is_file():
+        data += file_digest(glove)
+    return f"{settings.model}-{digest_of(sorted(values.items()), data)[:12]}"
+
+
+def _run(
+    rows: Sequence[PlannedRow],
+    jobs: dict[Settings, Job],
+    table: Path,
+    options: TableOptions,
+    processes: int,
+    scheduler: str | None,
+) -> dict[Job, str]:
+    work: dict[Job, list[Scoring]] = defaultdict(list)
+    titles: dict[Job, str] = {}
+    if options.image_folder is not None:
+        options = replace(options, image_folder=Path(options.image_folder).absolute())
+    for row in rows:
+        for settings in row.settings if not row.skipped else ():
+            if (job := jobs[settings]).scores(row.scoring) is None and row.scoring not in work[job]:
+                work[job].append(row.scoring)
+                titles.setdefault(job, f"{row.row.name}, seed {settings.seed},")
+                plain_options = TypeAdapter(TableOptions).dump_python(options, mode="json")
+                write_json(
+                    job.order,
+                    {
+                        "table": str(table),
+                        "options": plain_options,
+                        "settings": settings.model_dump(mode="json"),
+                    },
+                )
+    total = len(set(jobs.values()))
+    remark(f"{counted(total, 'run')}: {total - len(work)} finished, {len(work)} to do.")
+    if not work:
+        return {}
+    remark(f"Each writes its progress to {next(iter(work)).out / 'jobs'}/NAME/log.txt.")
+    return run_all(work, titles, processes, scheduler)
+
+
+def _dry_run(title: str, rows: Sequence[PlannedRow], jobs: dict[Settings, Job]) -> dict[str, Any]:
+    runs: list[dict[str, Any]] = []
+    met: set[Settings] = set()
+    for row in rows:
+        for settings in row.settings:
+            job = jobs.get(settings)
+            trained = job is not None and (job.run_folder / "run.json").is_file()
+            state = "to score" if trained else "shares a training" if settings in met else "to train"
+            state = (
+                f"skipped: {row.skipped}"
+                if row.skipped
+                else "finished"
+                if job and job.scores(row.scoring)
+                else state
+            )
+            runs.append(
+                {
+                    "row": row.row.name,
+                    "seed": settings.seed,
+                    "preset": settings.preset,
+                    "run": job and job.name,
+                    "state": state,
+                }
+            )
+            met.add(settings)
+    print_table(title, list(runs[0]), (list(run.values()) for run in runs))
+    say(f"\n{counted(sum(run['state'] == 'to train' for run in runs), 'run')} to train. Nothing was changed.")
+    return {"runs": runs, "failures": []}

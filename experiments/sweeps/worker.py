@@ -1,0 +1,39 @@
+"""The process that `run_job` starts: it trains one run unless that is done, and scores it."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from retinacast.console import exit_on_mistake, remark
+from retinacast.data.tables.options import TableOptions
+from retinacast.experiments.sweeps.jobs import Job, Scoring
+from retinacast.experiments.training.train import train_and_keep
+from retinacast.files import write_json
+from retinacast.settings import validate
+
+
+def work(job: Job, scorings: list[Scoring]) -> None:
+    # A process whose Dask worker died goes on, so the one that is sent after it must wait its turn.
+    with FileLock(job.order.with_name(".lock")):
+        if not (scorings := [scoring for scoring in scorings if job.scores(scoring) is None]):
+            return
+        order, start = json.loads(job.order.read_bytes()), time.monotonic()
+        options = TypeAdapter(TableOptions).validate_python(order["options"])
+        run, records, trained = train_and_keep(
+            validate(order["settings"]), Path(order["table"]), job.run_folder, options
+        )
+
+        from retinacast.experiments.sweeps.scoring import score_all
+
+        for scoring, scores in zip(scorings, score_all(run, records, trained, scorings), strict=True):
+            write_json(job.scores_file(scoring), scores)
+        remark(f"Finished in {time.monotonic() - start:.0f} s.")
+
+
+if __name__ == "__main__":
+    with exit_on_mistake():
+        work(Job(Path(sys.argv[1]), sys.argv[2]), [Scoring(*each) for each in json.loads(sys.argv[3])])

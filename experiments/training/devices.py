@@ -1,0 +1,92 @@
+"""Where training runs: on one device, on all of a machine's, or on the machines of TF_CONFIG."""
+
+import json
+import os
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from retinacast.errors import InputError
+from retinacast.settings import Settings
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+def worker_index() -> int | None:
+    """This process's place among the machines of TF_CONFIG, or None if it trains alone. 0 leads."""
+    text = os.environ.get("TF_CONFIG", "").strip()
+    if text in ("", "{}"):
+        return None
+    try:
+        config = json.loads(text)
+        workers, index = config["cluster"]["worker"], config["task"]["index"]
+        only_workers = list(config["cluster"]) == [config["task"]["type"]] == ["worker"]
+        if only_workers and isinstance(workers, list) and index in range(len(workers)):
+            return int(index) if len(workers) > 1 else None
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise InputError(
+        'TF_CONFIG must list workers only, and name one of them: {"cluster": {"worker": ["one:12345", '
+        f'"two:12345"]}}, "task": {{"type": "worker", "index": 0}}}}. It is {text[:200]}'
+    )
+
+
+def strategy_for(settings: Settings) -> "tf.distribute.Strategy":
+    """The same strategy on every call. With TF_CONFIG, the first waits for the other machines."""
+    import retinacast.backend  # noqa: F401
+
+    # isort: split
+    import tensorflow as tf
+
+    if tf.distribute.has_strategy():
+        raise InputError("Call train outside a strategy's scope: all_devices=True or TF_CONFIG chooses one.")
+    strategy = _strategy(machines := worker_index() is not None, settings.all_devices and not machines)
+    if settings.xla and strategy.num_replicas_in_sync > 1:
+        raise InputError("The setting xla is for one device: it can't compile the exchanges between several.")
+    return strategy
+
+
+@cache
+def _strategy(machines: bool, all_devices: bool) -> "tf.distribute.Strategy":
+    import tensorflow as tf
+
+    if machines:
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        except RuntimeError as error:
+            raise InputError(
+                f"With TF_CONFIG, train must come before any other use of TensorFlow: {error}"
+            ) from None
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if all_devices and len(devices) > 1:
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    return tf.distribute.get_strategy()
+
+
+def from_leader(values: Any) -> np.ndarray:
+    """The first machine's numbers, on every machine. All must call it, with values of one shape.
+
+    Each machine scores the model by itself. Were rounding to differ, they would keep different examples
+    or stop at different epochs, and then wait for each other for ever.
+    """
+    if worker_index() is None:
+        return np.asarray(values)
+    import tensorflow as tf
+
+    strategy, own = _strategy(True, False), np.asarray(values, "float64")
+    on_each = strategy.experimental_distribute_values_from_function(
+        lambda replica: tf.constant(own if replica.replica_id_in_sync_group == 0 else np.zeros_like(own))
+    )
+    try:
+        return strategy.reduce("sum", on_each, axis=None).numpy()
+    except tf.errors.OpError as error:
+        raise lost_machine(error) from None
+
+
+def lost_machine(error: Exception) -> InputError:
+    return InputError(
+        "Another machine of TF_CONFIG has stopped. Repeat the command on all of them to resume. "
+        f"TensorFlow says: {str(error).strip().splitlines()[0][:200]}"
+    )

@@ -1,0 +1,38 @@
+"""DeepGF (Li et al., MICCAI 2020): two multi-scale networks, then an LSTM that forgets with time."""
+
+import keras
+from keras import layers
+
+from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.polar import PolarTransform
+from retinacast.layers.time_lstm import OverVisits
+from retinacast.models import visits
+from retinacast.models.baselines.ag_cnn import attention_network
+from retinacast.models.baselines.single_image import centred
+from retinacast.settings import ForecasterSettings
+
+
+def build(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    inputs, own = visits.visit_inputs(settings), settings.image_encoder == "own"
+    tokens = visits.image_tokens(
+        inputs, settings, settings.d_model, pretrained, _encoder(settings) if own else None
+    )
+    lstm = OverVisits("variable-interval", settings.d_model, unit_months=12.0, name="lstm")
+    states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
+    return visits.baseline(
+        inputs, visits.risks_from(visits.hidden_head(states, settings)), settings, inputs["labels"]
+    )
+
+
+def _encoder(settings: ForecasterSettings) -> keras.Model:
+    """`d_model` features of the picture under its attention map, and a quarter as many of its polar image.
+
+    The view "whole" is not centred on a disc, so it has no polar image.
+    """
+    photograph, width = visits.one_photograph(settings), settings.cnn_width
+    attended = layers.Multiply()([photograph, attention_network(settings)(centred(photograph))])
+    features = MultiScaleEmbedding(width, settings.d_model, name="attended_network")(attended)
+    if settings.view != "whole":
+        polar = MultiScaleEmbedding(width, max(settings.d_model // 4, 1), name="polar_network")
+        features = layers.Concatenate()([features, polar(PolarTransform()(photograph))])
+    return keras.Model(photograph, features, name="image_encoder")

@@ -1,0 +1,120 @@
+"""What every forecaster is built from: its inputs, a token for each photograph, and its output."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from retinacast.layers.change_embedding import ChangeEmbedding
+from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.time_encoding import ElapsedMonths
+from retinacast.layers.visit_embedding import CovariateEmbedding, PrincipalComponents
+from retinacast.layers.visit_order import Ignoring, LatestPhotograph
+from retinacast.models.encoders import build_image_encoder
+from retinacast.settings import ForecasterSettings
+
+
+def visit_inputs(settings: ForecasterSettings) -> dict[str, Any]:
+    """The inputs that docs/python.md describes."""
+    shapes = {
+        "images": (None, settings.image_size, settings.image_size, 3),
+        "months": (None,),
+        "labels": (None,),
+        "mask": (None,),
+    }
+    if settings.covariates:
+        shapes["covariates"] = (None, len(settings.covariates))
+    return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+
+
+def one_photograph(settings: ForecasterSettings) -> Any:
+    """The input of an image encoder."""
+    return keras.Input((settings.image_size, settings.image_size, 3), name="photograph")
+
+
+def elapsed_months(inputs: dict[str, Any]) -> Any:
+    return ElapsedMonths(name="elapsed_months")(inputs["months"], inputs["mask"])
+
+
+def image_tokens(
+    inputs: dict[str, Any],
+    settings: ForecasterSettings,
+    width: int,
+    pretrained: bool,
+    encoder: keras.layers.Layer | None = None,
+    latest: bool = False,
+) -> Any:
+    """(batch, visits, features), with any covariates added. The encoder is the settings', unless given.
+
+    Photographs are embedded by the layer "image_embedding", which `from_features` cuts out. With `latest`,
+    a visit without a photograph takes the features of the one before it.
+    """
+    if settings.embeds_change:
+        change = ChangeEmbedding(width, settings.cnn_width, settings.change_places, name="image_embedding")
+        images = change(inputs["images"], inputs["months"], inputs["mask"])
+    else:
+        encoder = encoder or _image_encoder(settings, width, pretrained)
+        images = EachPhotograph(encoder, name="image_embedding")(inputs["images"], inputs["mask"])
+    if latest:
+        images = LatestPhotograph(name="latest_photograph")(images)
+    if settings.frozen_encoder:
+        images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
+        images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
+        images = keras.layers.Dense(width, kernel_initializer=near_zero(), name="feature_projection")(images)
+    if settings.covariates:
+        covariates = CovariateEmbedding(images.shape[-1], name="covariate_embedding")(inputs["covariates"])
+        images = keras.layers.Add(name="images_and_covariates")([images, covariates])
+    return images
+
+
+def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -> keras.layers.Layer:
+    size = settings.image_size
+    if settings.image_encoder == "multiscale":
+        return MultiScaleEmbedding(settings.cnn_width, width, name="image_encoder")
+    if settings.image_encoder == "linear":  # Table IV's "w/o CIE"
+        steps = [keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), keras.layers.Dense(width)]
+        return keras.Sequential([keras.Input((size, size, 3)), *steps], name="image_encoder")
+    weights = settings.encoder_weights if pretrained else None
+    return build_image_encoder(settings.image_encoder, size, weights)  # type: ignore[arg-type]
+
+
+def hidden_head(states: Any, settings: ForecasterSettings) -> Any:
+    hidden = keras.layers.Dense(settings.head_width, activation="relu", name="head")(states)
+    return keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
+
+
+def risks_from(hidden: Any, logit: keras.layers.Layer | None = None) -> Any:
+    """(batch, visits, features) -> probabilities (batch, visits), through the layer "logit"."""
+    logits = (logit or keras.layers.Dense(1, name="logit"))(hidden)
+    return keras.layers.Activation("sigmoid", name="risk")(
+        keras.layers.Reshape((-1,), name="per_visit")(logits)
+    )
+
+
+def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: Any) -> keras.Model:
+    """A model with all of GLIM-Net's inputs. `unused` are the tensors that `risks` does not depend on."""
+    if unused:
+        risks = Ignoring(name="unused_inputs")(risks, list(unused))
+    return penalised(keras.Model(inputs, risks, name=settings.model.replace("-", "_")), settings)
+
+
+def near_zero() -> keras.initializers.Initializer:
+    """For weights that a small cohort would leave mostly as they start, and so mostly noise."""
+    return keras.initializers.RandomNormal(stddev=0.002)
+
+
+class _FusedL2(keras.regularizers.L2):
+    """The same penalty in one pass over a weight, and one more for its gradient."""
+
+    def __call__(self, weight: Any) -> Any:
+        return 2 * self.l2 * tf.nn.l2_loss(keras.ops.convert_to_tensor(weight))
+
+
+def penalised(model: keras.Model, settings: ForecasterSettings) -> keras.Model:
+    """Put the L2 penalty on every trained matrix and kernel, and so not on A, B, biases or norms."""
+    if settings.l2:
+        for weight in model.trainable_weights:
+            if weight.ndim > 1:
+                weight.regularizer = _FusedL2(settings.l2)
+    return model

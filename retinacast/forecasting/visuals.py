@@ -1,0 +1,122 @@
+"""What a forecaster sees of eyes' photographs: their views, and the features that it makes of them."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from retinacast.console import track
+from retinacast.data.clips import Clip
+from retinacast.data.forecast_examples import ImageInput, model_inputs
+from retinacast.data.photographs.alignment import align_photographs
+from retinacast.data.photographs.preparation import Prepared
+from retinacast.data.records import EyeHistory, Photograph
+from retinacast.features import Encoded
+from retinacast.models.glim import image_encoder_of
+from retinacast.models.graph import graph_function
+from retinacast.settings import ForecasterSettings
+
+# A larger cohort streams from the cache on disk.
+_BYTES_OF_PIXELS_KEPT = 64 * 2**20
+_PIXELS_IN_A_BATCH = 8 * 224 * 224
+
+
+class Visuals:
+    """For a model that embeds each photograph by itself."""
+
+    def __init__(self, model: Any, settings: ForecasterSettings) -> None:
+        self.model, self.settings = model, settings
+        self.encoded = Encoded(settings.view, settings.image_size, lambda: image_encoder_of(model))
+
+    def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
+        photographs = [photograph for eye in eyes for photograph in eye.photographs]
+        return dict(zip(photographs, self.encoded.prepare(photographs), strict=True))
+
+    def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
+        photographs = [photograph for eye in eyes for photograph in eye.photographs]
+        self.encoded.encode(photographs)
+        return {photograph: self.encoded.features[photograph] for photograph in photographs}
+
+    def view(self, eye: EyeHistory, index: int) -> Prepared:
+        """The view of a visit whose eye has been prepared."""
+        return self._view_of(self._view_key(eye, index))
+
+    def as_pixels(self) -> ImageInput:
+        size = self.settings.image_size
+        load = lru_cache(_BYTES_OF_PIXELS_KEPT // (size * size * 3))(lambda key: self._view_of(key).pixels())
+        return ImageInput("images", (size, size, 3), load, self._view_key)
+
+    def as_features(self, shape: tuple[int, ...]) -> ImageInput:
+        return ImageInput("features", shape, self.encoded.features.__getitem__)
+
+    def _view_key(self, eye: EyeHistory, index: int) -> Hashable:
+        return eye.visits[index].photograph
+
+    def _view_of(self, key: Any) -> Prepared:
+        return self.encoded.views[key]
+
+
+class ChangeVisuals(Visuals):
+    """For the embedding of change, where a visit's features depend on the eye's earlier photographs.
+
+    They are made for a whole history in one pass, so a clip's change is from the eye's first photograph.
+    """
+
+    def __init__(self, model: Any, settings: ForecasterSettings) -> None:
+        super().__init__(model, settings)
+        self._aligned: dict[tuple[Photograph, Photograph], Prepared] = {}
+        self._features: dict[Hashable, np.ndarray] = {}
+
+    def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
+        if not self.settings.align_visits:
+            return super().prepared(eyes)
+        pairs = [(photograph, eye.photographs[0]) for eye in eyes for photograph in eye.photographs]
+        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._aligned]:
+            views = align_photographs(new, self.settings.view, self.settings.image_size)
+            self._aligned.update(zip(new, views, strict=True))
+        return {pair[0]: self._aligned[pair] for pair in pairs}
+
+    def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
+        histories = {history: eye for eye in eyes if (history := _history(eye))}
+        new = sorted((history for history in histories if history not in self._features), key=len)
+        self.prepared([histories[history] for history in new])
+        step = max(1, _PIXELS_IN_A_BATCH // (self.settings.image_size**2 * len(new[-1]))) if new else 1
+        pixels = self.as_pixels()
+        for start in track(range(0, len(new), step), "Embedding change"):
+            batch = new[start : start + step]
+            inputs = model_inputs(
+                [_photographed(histories[history]) for history in batch], pixels, self.settings
+            )
+            features = self._embed({name: inputs[name] for name in ("images", "months", "mask")})
+            self._features.update(zip(batch, features, strict=True))
+        return {p: self._features[history][n] for history in histories for n, (p, _) in enumerate(history)}
+
+    def as_features(self, shape: tuple[int, ...]) -> ImageInput:
+        def key(eye: EyeHistory, index: int) -> Hashable:
+            return _history(eye), sum(visit.photograph is not None for visit in eye.visits[:index])
+
+        return ImageInput("features", shape, lambda place: self._features[place[0]][place[1]], key)
+
+    @cached_property
+    def _embed(self) -> Any:
+        layer, names = self.model.get_layer("image_embedding"), ("images", "months", "mask")
+        return graph_function(
+            lambda inputs, training: layer(*map(inputs.get, names), training=training),
+            {name: self.model.input[name] for name in names},
+        )
+
+    def _view_key(self, eye: EyeHistory, index: int) -> Hashable:
+        photograph = eye.visits[index].photograph
+        return (photograph, eye.photographs[0]) if self.settings.align_visits else photograph
+
+    def _view_of(self, key: Any) -> Prepared:
+        return self._aligned[key] if self.settings.align_visits else self.encoded.views[key]
+
+
+def _history(eye: EyeHistory) -> tuple[tuple[Photograph, float], ...]:
+    return tuple((visit.photograph, visit.months) for visit in eye.visits if visit.photograph)
+
+
+def _photographed(eye: EyeHistory) -> Clip:
+    return Clip(eye, tuple(n for n, visit in enumerate(eye.visits) if visit.photograph), len(eye.visits))
