@@ -29,7 +29,7 @@ install: $(READY) ## Create .venv and install retinacast in it
 
 $(READY): pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,dask,onnx]'
 	touch $@
 
 demo: $(READY) ## Simulate a cohort, then train, forecast, describe and report
@@ -92,6 +92,5 @@ caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=f
 caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
 	$(compare_captions) --set view=whole --set max_words=50 --set epochs=12 $(overrides)
 
-bench: $(READY) ## Time preparing photographs, and beam search with the demo's captioner or RUN=folder
-	$(MODULE).benchmarks.photographs
-	$(MODULE).benchmarks.beams "$(or $(RUN),$(OUT)/demo/captioner)"
+bench: $(READY) ## Measure speed and memory [DATA=GRAPE's folder RUN=a captioner's PARTS="step scale ..."]
+	$(MODULE).benchmarks $(PARTS) $(if $(DATA),--data "$(call table,visits.csv)") $(if $(RUN),--run "$(RUN)")

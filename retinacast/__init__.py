@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from retinacast.experiments.checking import check
     from retinacast.experiments.demo import demo
     from retinacast.experiments.evaluation.evaluate import evaluate
+    from retinacast.experiments.exporting.export import export
+    from retinacast.experiments.exporting.inputs import model_inputs
     from retinacast.experiments.forecasts import forecast
     from retinacast.experiments.preparing import prepare
     from retinacast.experiments.summaries import summary
@@ -36,8 +38,10 @@ __all__ = [
     "check",
     "demo",
     "evaluate",
+    "export",
     "forecast",
     "layers",
+    "model_inputs",
     "models",
     "prepare",
     "simulate",
@@ -54,7 +58,9 @@ _HOMES = {
     "check": "experiments.checking",
     "demo": "experiments.demo",
     "evaluate": "experiments.evaluation.evaluate",
+    "export": "experiments.exporting.export",
     "forecast": "experiments.forecasts",
+    "model_inputs": "experiments.exporting.inputs",
     "prepare": "experiments.preparing",
     "simulate": "data.simulation",
     "summary": "experiments.summaries",

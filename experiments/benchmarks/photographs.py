@@ -5,7 +5,6 @@ The photographs are simulated, enlarged, and given the sensor noise that makes a
 
 import os
 import tempfile
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +17,7 @@ from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import Photograph
 from retinacast.data.simulation import simulate
+from retinacast.experiments.benchmarks.measuring import Figure, seconds
 
 _WIDTH, _HEIGHT = 3000, 2000
 _COUNT = 40
@@ -38,30 +38,22 @@ def write_photographs(folder: Path, count: int = _COUNT) -> list[Photograph]:
     return photographs
 
 
-def _timed(photographs: list[Photograph]) -> tuple[float, float]:
-    """Seconds by the clock, and of CPU time."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    prepare_photographs(photographs, "polar", 224)
-    return time.perf_counter() - wall, time.process_time() - cpu
-
-
-def main() -> None:
-    timings: dict[str, list[tuple[float, float]]] = {"cold": [], "warm": []}
+def measure() -> list[Figure]:
+    timings: dict[str, list[float]] = {"cold": [], "warm": []}
     with tempfile.TemporaryDirectory() as scratch:
         photographs = write_photographs(Path(scratch))
         megabytes = np.mean([photograph.path.stat().st_size for photograph in photographs]) / 1e6
         for repeat in range(_REPEATS):
             with mock.patch.dict(os.environ, RETINACAST_CACHE=f"{scratch}/cache-{repeat}"):
                 for runs in timings.values():
-                    runs.append(_timed(photographs))
-    count = len(photographs)
-    best = {cache: np.min(runs, axis=0) for cache, runs in timings.items()}
-    print_table(
-        f"Polar views at 224 px of {count} simulated {_WIDTH} x {_HEIGHT} JPEGs of {megabytes:.1f} MB, "
-        f"best of {_REPEATS}",
-        ("cache", "photographs a second", "CPU ms each"),
-        [(cache, f"{count / wall:.0f}", f"{1000 * cpu / count:.0f}") for cache, (wall, cpu) in best.items()],
-    )
+                    runs.append(seconds(lambda: prepare_photographs(photographs, "polar", 224)))
+    cold, warm = (len(photographs) / min(runs) for runs in timings.values())
+    what = f"Polar views a second, of simulated {_WIDTH} x {_HEIGHT} JPEGs of {megabytes:.1f} MB"
+    return [Figure(what, f"{cold:.0f}", "20"), Figure("The same, from the cache", f"{warm:.0f}")]
+
+
+def main() -> None:
+    print_table(f"Best of {_REPEATS}", ("", "measured", "goal"), measure())
 
 
 if __name__ == "__main__":

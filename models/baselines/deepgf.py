@@ -9,22 +9,22 @@ from retinacast.layers.time_lstm import OverVisits
 from retinacast.models import visits
 from retinacast.models.baselines.ag_cnn import attention_network
 from retinacast.models.baselines.single_image import centred
-from retinacast.settings import ForecasterSettings
+from retinacast.settings.baselines import BaselineSettings
 
 
-def build(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+def build(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
     inputs, own = visits.visit_inputs(settings), settings.image_encoder == "own"
     tokens = visits.image_tokens(
         inputs, settings, settings.d_model, pretrained, _encoder(settings) if own else None
     )
-    lstm = OverVisits("variable-interval", settings.d_model, unit_months=12.0, name="lstm")
+    lstm = OverVisits("variable-interval", settings.d_model, settings.time_unit_months, name="lstm")
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
     return visits.baseline(
         inputs, visits.risks_from(visits.hidden_head(states, settings)), settings, inputs["labels"]
     )
 
 
-def _encoder(settings: ForecasterSettings) -> keras.Model:
+def _encoder(settings: BaselineSettings) -> keras.Model:
     """`d_model` features of the picture under its attention map, and a quarter as many of its polar image.
 
     The view "whole" is not centred on a disc, so it has no polar image.

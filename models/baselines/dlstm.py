@@ -5,17 +5,17 @@ import keras
 from retinacast.layers.distanced_lstm import ConvolutionalDistancedLSTM, DistancedLSTM
 from retinacast.models import visits
 from retinacast.models.baselines.single_image import centred
-from retinacast.settings import ForecasterSettings
+from retinacast.settings.baselines import BaselineSettings
 
 
-def build(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+def build(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
     """With the image encoder "own" it is convolutional, with `cnn_width` channels, as on Tumor-CIFAR."""
     inputs, encoder = visits.visit_inputs(settings), None
-    lstm = DistancedLSTM(settings.d_model, unit_months=12.0, name="lstm")
+    lstm = DistancedLSTM(settings.d_model, settings.time_unit_months, name="lstm")
     if settings.image_encoder == "own":
         photograph = visits.one_photograph(settings)
         encoder = keras.Model(photograph, keras.layers.Flatten()(centred(photograph)), name="image_encoder")
-        lstm = ConvolutionalDistancedLSTM(settings.cnn_width, unit_months=12.0, name="lstm")
+        lstm = ConvolutionalDistancedLSTM(settings.cnn_width, settings.time_unit_months, name="lstm")
     tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, encoder)
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
     return visits.baseline(

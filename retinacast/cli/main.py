@@ -8,6 +8,7 @@ from retinacast.cli.caption import caption
 from retinacast.cli.check import check
 from retinacast.cli.demo import demo
 from retinacast.cli.evaluate import evaluate
+from retinacast.cli.export import export
 from retinacast.cli.forecast import forecast
 from retinacast.cli.prepare import prepare
 from retinacast.cli.summary import summary
@@ -18,7 +19,19 @@ from retinacast.console import exit_on_mistake, say
 from retinacast.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (demo, check, prepare, train, forecast, caption, evaluate, summary, sweep, tumor_cifar):
+for _command in (
+    demo,
+    check,
+    prepare,
+    train,
+    forecast,
+    caption,
+    evaluate,
+    summary,
+    sweep,
+    export,
+    tumor_cifar,
+):
     app.command()(_command)
 
 

@@ -10,6 +10,7 @@ from scipy.special import expit, log_expit, logit
 # The scale of Cauchy priors on the log of the slope and on the intercept. A clinic's validation set may
 # hold a handful of events: its noise is then ignored, while a real distortion is still corrected in full.
 _PRIOR_SCALE = 0.15
+NEAREST_TO_CERTAIN = 1e-7
 
 
 def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> list[float] | None:
@@ -39,13 +40,17 @@ def calibrated(risks: np.ndarray, calibration: Sequence[float] | None) -> np.nda
     return expit(slope * _logits(risks) + intercept)
 
 
-def calibrated_by_label(risks: np.ndarray, labels: np.ndarray, fits: Mapping[str, Any] | None) -> np.ndarray:
-    """Apply the fit for each forecast's current label (0, 1 or -1). A missing one yields to a broader one."""
+def fits_by_label(fits: Mapping[str, Any] | None) -> tuple[Any, Any, Any]:
+    """The fits for a current label of 0, of 1 and of none. A missing one yields to a broader one."""
     fits = fits or {}
-    ungraded = fits.get("ungraded")
-    graded = fits.get("graded") or ungraded
-    chosen = [calibrated(risks, fit) for fit in (fits.get("negative") or graded, graded)]
-    return np.select([labels == 0, labels == 1], chosen, calibrated(risks, ungraded))
+    graded = fits.get("graded") or fits.get("ungraded")
+    return fits.get("negative") or graded, graded, fits.get("ungraded")
+
+
+def calibrated_by_label(risks: np.ndarray, labels: np.ndarray, fits: Mapping[str, Any] | None) -> np.ndarray:
+    """Apply the fit for each forecast's current label (0, 1 or -1)."""
+    *chosen, ungraded = (calibrated(risks, fit) for fit in fits_by_label(fits))
+    return np.select([labels == 0, labels == 1], chosen, ungraded)
 
 
 def choose_threshold(risks: np.ndarray, labels: np.ndarray) -> float | None:
@@ -60,4 +65,4 @@ def choose_threshold(risks: np.ndarray, labels: np.ndarray) -> float | None:
 
 
 def _logits(risks: np.ndarray) -> np.ndarray:
-    return logit(np.clip(risks.astype("float64"), 1e-7, 1 - 1e-7))
+    return logit(np.clip(risks.astype("float64"), NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))

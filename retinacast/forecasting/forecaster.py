@@ -12,7 +12,7 @@ from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import EyeHistory, Photograph
 from retinacast.forecasting.calibration import calibrated_by_label
 from retinacast.forecasting.results import Forecast, Outcome
-from retinacast.forecasting.visuals import ChangeVisuals, Visuals
+from retinacast.forecasting.visuals import visuals_of
 from retinacast.models.glim import from_features
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
@@ -27,7 +27,7 @@ class Forecaster:
     def __init__(self, model: Any, settings: ForecasterSettings, facts: Mapping[str, Any]) -> None:
         self.model, self.settings, self.facts = model, settings, facts
         self.sequence_model = from_features(model)
-        self.visuals = (ChangeVisuals if settings.embeds_change else Visuals)(model, settings)
+        self.visuals = visuals_of(model, settings)
         self.images = self.visuals.as_features(self.sequence_model.input["features"].shape[2:])
 
     @classmethod

@@ -114,6 +114,11 @@ class ChangeVisuals(Visuals):
         return self._aligned[key] if self.settings.align_visits else self.encoded.views[key]
 
 
+def visuals_of(model: Any, settings: ForecasterSettings) -> Visuals:
+    """Only features need the model, so it may be None where views are enough."""
+    return (ChangeVisuals if settings.embeds_change else Visuals)(model, settings)
+
+
 def _history(eye: EyeHistory) -> tuple[tuple[Photograph, float], ...]:
     return tuple((visit.photograph, visit.months) for visit in eye.visits if visit.photograph)
 

@@ -26,12 +26,12 @@ def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: S
         "# Model card",
         f"{_PURPOSES[settings['model']]} Research software, not a medical device.",
         "## Data",
-        f"{_code(manifest.data.name)}.{simulated}",
+        f"{code_span(manifest.data.name)}.{simulated}",
         _data_table(records),
         "## Scores",
         *_scores(manifest.facts, history),
         "## Limits",
-        "\n".join(f"- {limit}" for limit in _limits(manifest)),
+        "\n".join(f"- {limit}" for limit in limits_of(manifest)),
         "## Settings",
         "\n".join(f"    {name} = {json.dumps(value)}" for name, value in settings.items()),
         "## Versions",
@@ -48,7 +48,7 @@ def score_table(scores: Sequence[dict[str, Any]]) -> tuple[Sequence[str], list[l
     return (*counted, "AUC"), [[*map(s.get, counted), auc] for s, auc in zip(scores, aucs, strict=True)]
 
 
-def _code(text: str) -> str:
+def code_span(text: str) -> str:
     """A user's text as a code span, in which nothing is markup."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {' '.join(text.split())} {fence}"
@@ -89,7 +89,7 @@ def _scores(facts: dict[str, Any], history: Sequence[dict[str, Any]]) -> list[st
     return [*parts, "`retinacast evaluate` gives scores with intervals, beside controls."]
 
 
-def _limits(manifest: Manifest) -> list[str]:
+def limits_of(manifest: Manifest) -> list[str]:
     settings, facts = manifest.settings, manifest.facts
     limits = [
         "It knows only the cameras, patients and grading of its table. Evaluate it on others before use."

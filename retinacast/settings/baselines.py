@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from retinacast.settings import forecaster
 from retinacast.settings.common import PretrainedEncoder
@@ -43,7 +43,9 @@ def _classifier(title: str, reads: tuple[str, ...], paper: dict[str, Any], small
     return Baseline(title, ("own",), reads, presets)
 
 
-_RECURRENT = ("cnn_width", "d_model", "head_width", "dropout")
+_RECURRENT = ("cnn_width", "d_model", "head_width", "dropout", "time_unit_months")
+# Tumor-CIFAR's frames are about two units of time apart.
+_CIFAR_TIME = {"time_unit_months": 1.0}
 _CIFAR_CNN = {"image_encoder": "multiscale", "cnn_width": 16}
 # Without pixels to learn from, the paper's tiny learning rates would leave a control as it started.
 _PLAIN_TRAINING = {"schedule": "cosine", "learning_rate": 0.05, "epochs": 20, "augment": False}
@@ -66,7 +68,7 @@ BASELINES: dict[str, Baseline] = {
         {
             "paper": {"image_encoder": "own", "view": "disc", "d_model": 256},
             "small": {"image_encoder": "own", "view": "disc"},
-            "tumor-cifar": {"image_encoder": "own", "cnn_width": 16, "d_model": 64},
+            "tumor-cifar": {**_CIFAR_TIME, "image_encoder": "own", "cnn_width": 16, "d_model": 64},
         },
         covariates=True,
     ),
@@ -74,11 +76,16 @@ BASELINES: dict[str, Baseline] = {
         "DLSTM",
         ("own", *_SHARED_ENCODERS),
         _RECURRENT,
-        {"tumor-cifar": {"image_encoder": "own", "cnn_width": 15, "head_width": 40}},
+        {"tumor-cifar": {**_CIFAR_TIME, "image_encoder": "own", "cnn_width": 15, "head_width": 40}},
         covariates=True,
     ),
     "tlstm": Baseline(
-        "tLSTM", _SHARED_ENCODERS, _RECURRENT, {"tumor-cifar": _CIFAR_CNN}, labels=True, covariates=True
+        "tLSTM",
+        _SHARED_ENCODERS,
+        _RECURRENT,
+        {"tumor-cifar": _CIFAR_CNN | _CIFAR_TIME},
+        labels=True,
+        covariates=True,
     ),
     "ag-cnn": _classifier("AG-CNN", ("cnn_width", "head_width", "dropout"), {}, {"cnn_width": 8}),
     "deep-cnn": _classifier(
@@ -121,9 +128,10 @@ class BaselineSettings(forecaster.ForecasterSettings):
     """GLIM-Net's settings, held to what each baseline can use."""
 
     image_encoder: Literal["multiscale", "linear", "own", "none"] | PretrainedEncoder = "multiscale"  # type: ignore[assignment]
+    time_unit_months: float = Field(12.0, gt=0)
 
     def idle(self) -> dict[str, str]:
-        unread = {*_SIZES, *_TRANSFORMER_ONLY} - set(BASELINES[self.model].reads)
+        unread = {*_SIZES, *_TRANSFORMER_ONLY, "time_unit_months"} - set(BASELINES[self.model].reads)
         return super().idle() | dict.fromkeys(unread, f"the model is {self.model}")
 
     @model_validator(mode="after")

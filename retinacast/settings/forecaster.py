@@ -150,6 +150,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "image_size": 32,
         "image_encoder": "change",
         "cnn_width": 0,
+        "change_places": 8,
         "align_visits": False,
         # The label belongs to the whole sequence.
         "use_labels": False,
@@ -165,6 +166,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 32,
         "learning_rate": 2e-3,
         "weight_decay": 0.05,
-        "epochs": 12,
+        "epochs": 14,
     },
 }

@@ -1,0 +1,77 @@
+"""What embedding each photograph once saves, with paper-size models on simulated eyes of SIGF's shape."""
+
+import os
+from pathlib import Path
+from tempfile import mkdtemp
+
+from retinacast.data.clips import clips_with_targets
+from retinacast.data.forecast_examples import ForecastExamples
+from retinacast.data.simulation import simulate
+from retinacast.data.sources import read_visits
+from retinacast.experiments.benchmarks.measuring import Figure, best_of, seconds
+from retinacast.settings import ForecasterSettings, resolve
+
+_EYES, _HORIZONS = 16, 60
+
+
+def measure(scratch: Path) -> list[Figure]:
+    from retinacast.experiments.training.forecaster import CrossEntropyTerms
+
+    # isort: split
+    from retinacast.experiments.training.scoring import EmbedOnceScorer, Scorer
+    from retinacast.forecasting import Forecaster
+    from retinacast.models.registry import build_from
+
+    def untrained(model: str) -> Forecaster:
+        settings = resolve(model, "paper")
+        assert isinstance(settings, ForecasterSettings)
+        return Forecaster(build_from(settings), settings, {"horizon_months": (1, _HORIZONS)})
+
+    os.environ["RETINACAST_CACHE"] = mkdtemp(dir=scratch)
+    eyes = read_visits(simulate(scratch / "reuse", eyes=_EYES).visits).records
+    glim, loss = untrained("glim"), CrossEntropyTerms()
+    glim.prepared(eyes)
+    clips = ForecastExamples(
+        clips_with_targets(eyes, glim.settings, 6), glim.visuals.as_pixels(), glim.settings
+    )
+    timings = []
+    for score in (
+        Scorer(glim.model, loss, 4),
+        EmbedOnceScorer(glim.sequence_model, glim.visuals.encoded.function, loss, 16),
+    ):
+        score(clips, range(4))  # This traces its graph.
+        timings.append(seconds(lambda: score(clips, range(len(clips)))))  # noqa: B023
+
+    conditional = untrained("c-glim")
+    eye = sorted(eyes, key=lambda eye: len(eye.visits))[_EYES // 2]
+
+    def forecast(horizons: int, embed: bool) -> float:
+        timings = []
+        for _ in range(3):
+            if embed:
+                os.environ["RETINACAST_CACHE"] = mkdtemp(dir=scratch)
+                conditional.visuals.encoded.features.clear()
+                for view in conditional.prepared([eye]).values():
+                    view.pixels()
+            timings.append(best_of(1, lambda: conditional.forecast([eye], range(1, horizons + 1))))
+        return min(timings)
+
+    (one, many), (one_cached, many_cached) = (
+        [forecast(n, embed) for n in (1, _HORIZONS)] for embed in (True, False)
+    )
+    return [
+        Figure(
+            f"Scoring {len(clips)} overlapping clips, against clip by clip",
+            f"{timings[0] / timings[1]:.1f} times as fast ({timings[1]:.1f} s)",
+            "2 times",
+        ),
+        Figure(
+            f"{_HORIZONS} horizons against one, for {len(eye.visits)} visits",
+            f"{many / one:.1f} times ({many:.2f} s)",
+            "3 times",
+        ),
+        Figure(
+            "The same, with its features already cached",
+            f"{many_cached / one_cached:.1f} times ({many_cached:.2f} s)",
+        ),
+    ]

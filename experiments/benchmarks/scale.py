@@ -1,0 +1,88 @@
+"""Time and memory at SIGF's size and at ten times that, with the small preset, which learns from pixels."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import retinacast
+from retinacast.data.photographs.preparation import prepare_photographs
+from retinacast.data.sources import read_visits
+from retinacast.experiments.benchmarks.measuring import Figure, apart, batches_timed, peak_gigabytes, seconds
+from retinacast.files import write_csv
+
+_PHOTOGRAPHS, _VISITS, _SIDE = (3_700, 37_000), 10, 96
+
+
+def measure(scratch: Path) -> list[Figure]:
+    tables = _write_tables(scratch / "scale")
+    apart(_fill_cache, tables[-1])
+    trainings = [apart(_train, table) for table in tables]
+    forecasts = [apart(_forecast, table) for table in tables]
+
+    def compared(what: str, small: tuple, large: tuple) -> list[Figure]:
+        return [
+            Figure(
+                f"{what} of {_PHOTOGRAPHS[1]:,} photographs, against {_PHOTOGRAPHS[0]:,}",
+                f"{large[0] / small[0]:.1f} times ({large[0]:.0f} s)",
+                "11 times",
+            ),
+            Figure("Its peak memory", f"{large[1] / small[1] - 1:+.0%} ({large[1]:.2f} GB)", "under +25%"),
+        ]
+
+    waiting = Figure("Training's wait for input, at the larger size", f"{trainings[1][2]:.1%}", "under 5%")
+    return [*compared("An epoch", *trainings), waiting, *compared("A forecast", *forecasts)]
+
+
+def _write_tables(folder: Path) -> list[Path]:
+    """Simulated photographs, each made distinct by its own exposure and tint. The labels are arbitrary."""
+    retinacast.simulate(folder / "simulated", eyes=8, image_size=_SIDE)
+    sources = [cv2.imread(str(path)) for path in sorted((folder / "simulated" / "images").iterdir())]
+    rng, rows = np.random.default_rng(0), []
+    for number in range(_PHOTOGRAPHS[-1]):
+        eye, visit = divmod(number, _VISITS)
+        pixels = cv2.transform(sources[number % len(sources)], np.diag(rng.uniform(0.7, 1.1, 3)))
+        cv2.imwrite(str(folder / f"{number}.jpg"), pixels)
+        place = {"disc_x": _SIDE / 2, "disc_y": _SIDE / 2}
+        rows.append(
+            {
+                "patient_id": f"P{eye}",
+                "eye": "OD",
+                "months": 12 * visit,
+                "image": f"{number}.jpg",
+                "label": int(visit > eye % 20),
+                **place,
+            }
+        )
+    for count in _PHOTOGRAPHS:
+        write_csv(folder / f"{count}.csv", list(rows[0]), rows[:count])
+    return [folder / f"{count}.csv" for count in _PHOTOGRAPHS]
+
+
+def _use_cache_of(table: Path) -> None:
+    os.environ["RETINACAST_CACHE"] = str(table.with_name("cache"))
+
+
+def _fill_cache(table: Path) -> None:
+    """Otherwise the larger table would find the smaller one's photographs prepared, and not its own."""
+    _use_cache_of(table)
+    prepare_photographs([p for eye in read_visits(table).records for p in eye.photographs], "polar", 48)
+
+
+def _train(table: Path) -> tuple[float, float, float]:
+    """The seconds of the second epoch's steps, the whole training's peak memory, and the share of waiting."""
+    _use_cache_of(table)
+    with batches_timed() as moments:
+        retinacast.train(table, table.with_suffix(""), preset="small", epochs=2)
+    asked, came = np.array(moments[len(moments) // 2 :]).T
+    epoch = (asked[-1] - asked[0]) * len(asked) / (len(asked) - 1)
+    return epoch, peak_gigabytes(), (came - asked).sum() / epoch
+
+
+def _forecast(table: Path) -> tuple[float, float]:
+    """Reading the table, embedding every photograph and writing the risks, once the model is loaded."""
+    _use_cache_of(table)
+    run = retinacast.Run.open(table.with_suffix(""))
+    run.model.set_weights([weight * 0.999 for weight in run.model.get_weights()])  # So no feature is cached.
+    return seconds(lambda: retinacast.forecast(run, table, table.with_suffix(".risks.csv"))), peak_gigabytes()

@@ -1,0 +1,19 @@
+"""`retinacast export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinacast.console import say
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="A forecaster's run folder.")],
+    out: Annotated[Path, typer.Option(help="A folder for a SavedModel, or a file that ends in .onnx.")],
+) -> None:
+    """Write a forecaster, with its calibration, for use without retinacast."""
+    from retinacast.experiments.exporting import export as exporting
+
+    note = exporting.export(run, out)
+    say(f"{out} gives the run's risks. {note} says which inputs it expects.")
