@@ -67,29 +67,31 @@ class NormalizedConvolution(ConfiguredLayer):
 
     def call(self, maps: Any, training: bool = False, guided: bool = False) -> Any:
         if training and self.trainable:
-            maps = self._convolved(maps)
+            maps = self._convolved(maps, self.kernel)
             maps, mean, variance = _normalized(maps, self.gamma, self.beta)
             self.mean.assign(MOMENTUM * self.mean + (1 - MOMENTUM) * mean)
             self.variance.assign(MOMENTUM * self.variance + (1 - MOMENTUM) * variance)
         else:
             scale = self.gamma * ops.rsqrt(self.variance + EPSILON)
-            maps = ops.conv(
-                maps, ops.cast(ops.cast(self.kernel, "float32") * scale, maps.dtype), self.stride, "same"
-            )
+            kernel = ops.cast(ops.cast(self.kernel, "float32") * scale, maps.dtype)
+            maps = self._convolved(maps, kernel)
             maps = tf.nn.bias_add(maps, ops.cast(self.beta - self.mean * scale, maps.dtype))
         return rectified(maps, guided) if self.relu else maps
 
-    def _convolved(self, maps: Any) -> Any:
-        """Tiny maps are padded first: oneDNN's own padding makes their kernel's gradient 50 times slower."""
+    def _convolved(self, maps: Any, kernel: Any) -> Any:
+        """Tiny maps are padded first: with oneDNN's padding, the kernel's gradient is 50 times slower."""
         sides = maps.shape[1:3]
+        if self.window == (1, 1) and (maps.shape[-1] % 8 or self.filters % 8):
+            # With such channel counts, oneDNN's strided 1 x 1 convolution corrupts memory in its gradient.
+            return ops.conv(maps[:, :: self.stride, :: self.stride], kernel)
         if None in sides or min(sides) > max(self.window) or self.window == (1, 1):
-            return ops.conv(maps, self.kernel, self.stride, "same")
+            return ops.conv(maps, kernel, self.stride, "same")
         margins = [
             max((-(-side // self.stride) - 1) * self.stride + window - side, 0)
             for side, window in zip(sides, self.window, strict=True)
         ]
         padded = tf.pad(maps, [(0, 0), *((margin // 2, margin - margin // 2) for margin in margins), (0, 0)])
-        return ops.conv(padded, self.kernel, self.stride, "valid")
+        return ops.conv(padded, kernel, self.stride, "valid")
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         batch, *sides, _ = input_shape

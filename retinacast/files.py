@@ -7,12 +7,14 @@ import os
 import re
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from retinacast.errors import InputError
 
@@ -110,26 +112,47 @@ def cache_folder() -> Path:
 
 
 class ArrayCache:
-    """Named arrays under a content key. A damaged entry fails its checksum and reads as absent."""
+    """Named arrays under a content key. A damaged entry fails its checksum and reads as absent.
+
+    An entry is a safetensors file and its CRC-32, which opens several times faster than NumPy's own format.
+    """
 
     def __init__(self, name: str) -> None:
         self.folder = cache_folder() / name
 
     def path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.npz"
+        return self.folder.joinpath(key[:2], f"{key}.arrays")
 
     def get(self, key: str) -> dict[str, np.ndarray] | None:
         try:
-            with self.path(key).open("rb") as file, np.load(file, allow_pickle=False) as entry:
-                return {name: entry[name] for name in entry.files} or None
-        except Exception:  # Damage surfaces as any of a dozen errors of zipfile and NumPy.
+            content = self.path(key).read_bytes()
+        except OSError:
             return None
+        if len(content) <= 4 or content[-4:] != _checksum(content[:-4]):
+            return None
+        return safetensors.numpy.load(content[:-4])
 
     def put(self, key: str, **arrays: Any) -> None:
+        content = safetensors.numpy.save(
+            {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        )
         try:
             with replacing(self.path(key), durable=False) as temporary:
-                np.savez(temporary, **arrays)
+                temporary.write_bytes(content + _checksum(content))
         except InputError as error:
             raise InputError(
                 f"{error} Free some space, or set RETINACAST_CACHE to another folder."
             ) from error
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
+
+
+def as_array(texts: Iterable[str]) -> np.ndarray:
+    """Lines of text, for the cache, which holds only numbers."""
+    return np.frombuffer("\n".join(texts).encode(), "uint8")
+
+
+def as_texts(array: np.ndarray) -> tuple[str, ...]:
+    return tuple(array.tobytes().decode().splitlines())

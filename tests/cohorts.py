@@ -1,6 +1,7 @@
 """Small cohorts and quick settings for the forecasters' tests."""
 
 import csv
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +45,9 @@ def write_rows(path, rows):
 def rows_from(table):
     """A table's rows with full image paths, ready to be changed and written elsewhere."""
     return [{**row, "image": str(table.parent / row["image"])} for row in read_rows(table)]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -17,9 +17,9 @@ from retinacast.settings.common import View
 NOT_ALIGNED = "could not be aligned to the eye's first photograph"
 
 # Raise this with any change to the method: it retires what was cached.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 3
 _CACHE = "aligned"
-_MATCHED_SIDE = 96
+_MATCHED_SIDE, _BLACK_LEVEL = 96, 12
 _LEAST_CORRELATION, _MOST_STRETCH = 0.3, 1.35
 
 
@@ -79,14 +79,15 @@ def _entry(own: Prepared, first: Prepared, view: View, size: int) -> dict[str, n
 def align(pixels: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, bool]:
     """A square RGB picture in the geometry and light of `first`, and whether the geometry was found.
 
-    Where the moved picture does not reach, `first` shows through, and so nothing has changed.
+    Where either picture is black, or the moved one does not reach, `first` shows through: no change is known.
     """
     side, matrix = len(first), register(pixels, first)
-    moved, covered = pixels.astype("float32"), np.ones((side, side, 1), "float32")
+    moved, covered = pixels.astype("float32"), _lit(pixels, 3).astype("float32")
     if matrix is not None:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         moved = cv2.warpAffine(moved, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        covered = cv2.warpAffine(covered, matrix, (side, side), flags=flags)[..., None]
+        covered = cv2.warpAffine(covered, matrix, (side, side), flags=flags)
+    covered = (covered * _lit(first, 3))[..., None]
     # Exposure, tint and vignetting vary slowly across the picture, and a cup's edge does not.
     wanted, got = (_broad(each * covered) + 1 for each in (first, moved))
     lit = covered * moved * wanted / got + (1 - covered) * first
@@ -98,7 +99,7 @@ def register(pixels: np.ndarray, first: np.ndarray) -> np.ndarray | None:
 
     It maximises the correlation of their vessels (Evangelidis and Psarakis, 2008), from coarse to fine.
     """
-    moving, fixed = _vessels(pixels), _vessels(first)
+    (moving, usable), (fixed, _) = _vessels(pixels), _vessels(first)
     across, down = cv2.phaseCorrelate(
         fixed.copy(), moving.copy(), cv2.createHanningWindow(fixed.shape, cv2.CV_32F)
     )[0]
@@ -107,8 +108,8 @@ def register(pixels: np.ndarray, first: np.ndarray) -> np.ndarray | None:
         matrix = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], "float32")
         try:
             for motion, blur in ((cv2.MOTION_EUCLIDEAN, 11), (cv2.MOTION_AFFINE, 3)):
-                stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 25, 1e-3)
-                correlation, matrix = cv2.findTransformECC(fixed, moving, matrix, motion, stop, None, blur)
+                stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 40, 1e-4)
+                correlation, matrix = cv2.findTransformECC(fixed, moving, matrix, motion, stop, usable, blur)
         except cv2.error:  # It did not converge.
             continue
         stretches = np.linalg.svd(matrix[:, :2], compute_uv=False)
@@ -123,11 +124,19 @@ def register(pixels: np.ndarray, first: np.ndarray) -> np.ndarray | None:
     return (enlarge @ np.vstack([found, (0, 0, 1)]) @ np.linalg.inv(enlarge))[:2]
 
 
-def _vessels(pixels: np.ndarray) -> np.ndarray:
-    """Thin dark lines. The cup is left out of the match, or its growth would be taken for a zoom."""
-    green = cv2.resize(pixels[..., 1], (_MATCHED_SIDE,) * 2, interpolation=cv2.INTER_AREA)
-    levels = cv2.GaussianBlur(np.log(green + np.float32(8)), (0, 0), 0.7)
-    return cv2.morphologyEx(levels, cv2.MORPH_BLACKHAT, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))
+def _vessels(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Thin dark lines, and where they can be seen. A growing cup would be taken for a zoom, so it is left out."""
+    small = cv2.resize(pixels, (_MATCHED_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    levels = cv2.GaussianBlur(np.log(small[..., 1] + np.float32(8)), (0, 0), 0.7)
+    lines = cv2.morphologyEx(levels, cv2.MORPH_BLACKHAT, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))
+    # A picture's black border is a dark line too, and would outweigh every vessel.
+    inside = _lit(small, 7)
+    return (lines - (lines[inside > 0].mean() if inside.any() else 0)) * inside, inside
+
+
+def _lit(pixels: np.ndarray, margin: int) -> np.ndarray:
+    """1 where the picture is not black, and not within half of `margin` of that."""
+    return cv2.erode((pixels.max(axis=2) > _BLACK_LEVEL).astype("uint8"), np.ones((margin, margin), "uint8"))
 
 
 def _broad(pixels: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from retinacast.data.photographs.limits import Unreadable
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.quality import quality_flags
 from retinacast.data.photographs.reading import decode, read_content
-from retinacast.files import ArrayCache, digest_of
+from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 
 # Raise this with any change to how photographs are read, flagged or drawn: it retires what was cached.
 METHOD_VERSION = 6
@@ -48,11 +48,11 @@ def _inspect(path: Path) -> Inspection:
         key = digest_of(digest, METHOD_VERSION)
         if entry := cache.get(key):
             width, height = entry["size"].tolist()
-            return Inspection(digest, width, height, flags=tuple(entry["flags"].tolist()))
+            return Inspection(digest, width, height, flags=as_texts(entry["flags"]))
         preview = decode(content, PREVIEW_SIDE).preview(PREVIEW_SIDE)
     except Unreadable as problem:
         # Not cached: more memory or another decoder may mend it.
         return Inspection(digest, problem=str(problem))
     flags = quality_flags(preview.pixels, find_field(preview.pixels))
-    cache.put(key, size=(preview.width, preview.height), flags=flags)
+    cache.put(key, size=(preview.width, preview.height), flags=as_array(flags))
     return Inspection(digest, preview.width, preview.height, flags=flags)

@@ -19,7 +19,7 @@ from retinacast.data.photographs.stacks import open_stack
 from retinacast.data.photographs.views import Window, draw_polar, draw_square, project_back
 from retinacast.data.records import Frame, Photograph
 from retinacast.errors import InputError
-from retinacast.files import ArrayCache, digest_of
+from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 from retinacast.settings.common import View
 
 REACH_IN_DISC_RADII = 2.08
@@ -78,7 +78,7 @@ def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int
     def prepare(photograph: Photograph) -> Prepared:
         key, entry = _entry(photograph, view, size)
         width, height, *window = entry["geometry"].tolist()
-        flags = tuple(entry["flags"].tolist())
+        flags = as_texts(entry["flags"])
         digest = hashlib.sha256(entry["pixels"].tobytes()).hexdigest()
         return Prepared(photograph, view, size, digest, flags, int(width), int(height), Window(*window), key)
 
@@ -144,7 +144,7 @@ def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | Non
     return {
         "pixels": pixels,
         "geometry": np.array([width, height, *astuple(window)]),
-        "flags": np.array(flags, str),
+        "flags": as_array(flags),
     }
 
 

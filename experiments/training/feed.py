@@ -31,7 +31,10 @@ class Feed:
         stream = tf.data.Dataset.from_generator(
             lambda: self._batches(epochs), output_signature=self.signature
         )
-        return stream.prefetch(2)
+        # There is nothing to tune, and closing a stream waits up to a minute for the tuner's thread to wake.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return stream.prefetch(2).with_options(options)
 
     def next_of(self, batches: Iterator[Any]) -> Any:
         """The next batch, or the very error that kept it from being made, which tf.data would disguise."""

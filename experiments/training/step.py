@@ -11,6 +11,7 @@ from retinacast.settings import Settings
 
 # The parts that hold nearly all the arithmetic. Times and attention masks need float32.
 _HALVED = ("image_encoder", "gpt2")
+_LARGE_GRAPH = 5000
 
 
 def traced_step(
@@ -54,7 +55,21 @@ def traced_step(
         return strategy.reduce("sum", strategy.run(on_each_device, (batch,)), axis=None)
 
     with _half_precision(model if settings.mixed_precision else None):
-        return tf.function(step, autograph=False).get_concrete_function(signature)
+        traced = tf.function(step, autograph=False).get_concrete_function(signature)
+    if len(traced.graph.get_operations()) < _LARGE_GRAPH or tf.config.list_logical_devices("GPU"):
+        return traced
+    return _without_rewriting()(traced)
+
+
+@contextmanager
+def _without_rewriting() -> Iterator[None]:
+    """On a CPU, TensorFlow's graph optimiser spends up to half of the start on a step that it can't speed up."""
+    before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
 def _own_part(batch: tuple) -> tuple:

@@ -158,6 +158,11 @@ class BaselineSettings(forecaster.ForecasterSettings):
 
 def presets_of(name: str) -> dict[str, dict[str, Any]]:
     baseline = BASELINES[name]
+    # Only the embedding of change can do without a convolutional network.
+    shared = {
+        preset: {**values, "cnn_width": values.get("cnn_width", 64) or 8}
+        for preset, values in forecaster.PRESETS.items()
+    }
     unlabelled = {} if baseline.labels else {"use_labels": False, "hide_labels": 0.0}
     return {
         preset: {
@@ -166,5 +171,5 @@ def presets_of(name: str) -> dict[str, dict[str, Any]]:
             **baseline.presets.get("all", {}),
             **unlabelled,
         }
-        for preset, values in forecaster.PRESETS.items()
+        for preset, values in shared.items()
     }
