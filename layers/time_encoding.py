@@ -37,7 +37,9 @@ class ElapsedMonths(keras.layers.Layer):
     """Δt(i,1) of Eq. 1: months since the first real visit, and 0 at padding. All (batch, visits)."""
 
     def call(self, months: Any, present: Any) -> Any:
-        first = ops.take_along_axis(months, ops.argmax(present, axis=1, keepdims=True), axis=1)
+        # On floats, Keras's argmax uses an operation that ONNX lacks.
+        index = ops.argmax(ops.cast(present > 0, "int32"), axis=1, keepdims=True)
+        first = ops.take_along_axis(months, index, axis=1)
         return ops.where(present > 0, months - first, 0.0)
 
     def compute_output_shape(self, months_shape: tuple) -> tuple:

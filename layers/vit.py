@@ -50,10 +50,8 @@ class VisionTransformerBlock(keras.layers.Layer):
         if width % self.heads:
             raise ValueError(f"Expected a width that {self.heads} heads divide, and got {width}.")
 
-        def dense(name: str, inputs: int, units: int, activation: str | None = None) -> keras.layers.Dense:
-            layer = keras.layers.Dense(
-                units, activation, kernel_initializer=self.kernel_initializer, name=name
-            )
+        def dense(name: str, inputs: int, units: int) -> keras.layers.Dense:
+            layer = keras.layers.Dense(units, kernel_initializer=self.kernel_initializer, name=name)
             layer.build((None, None, inputs))
             return layer
 
@@ -66,7 +64,7 @@ class VisionTransformerBlock(keras.layers.Layer):
         self.query_key_value = dense("query_key_value", width, 3 * width)
         self.attention_output = dense("attention_output", width, width)
         self.mlp_norm = norm("mlp_norm")
-        self.expand = dense("expand", width, 4 * width, "gelu")
+        self.expand = dense("expand", width, 4 * width)
         self.contract = dense("contract", 4 * width, width)
 
     def call(self, tokens: Any) -> Any:
@@ -79,7 +77,9 @@ class VisionTransformerBlock(keras.layers.Layer):
         attention = ops.softmax(ops.matmul(query * head_width**-0.5, ops.swapaxes(key, -1, -2)))
         attended = ops.reshape(ops.swapaxes(ops.matmul(attention, value), 1, 2), (-1, count, width))
         tokens = tokens + self.attention_output(attended)
-        return tokens + self.contract(self.expand(self.mlp_norm(tokens)))
+        wide = self.expand(self.mlp_norm(tokens))
+        # GELU, written out: TensorFlow's own uses erfc, which ONNX lacks.
+        return tokens + self.contract(0.5 * wide * (1 + ops.erf(wide * 0.5**0.5)))
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape

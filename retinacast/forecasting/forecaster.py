@@ -13,7 +13,7 @@ from retinacast.data.records import EyeHistory, Photograph
 from retinacast.forecasting.calibration import calibrated_by_label
 from retinacast.forecasting.results import Forecast, Outcome
 from retinacast.forecasting.visuals import visuals_of
-from retinacast.models.glim import from_features
+from retinacast.models.glim import for_last_visits, from_features
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
 
@@ -27,6 +27,7 @@ class Forecaster:
     def __init__(self, model: Any, settings: ForecasterSettings, facts: Mapping[str, Any]) -> None:
         self.model, self.settings, self.facts = model, settings, facts
         self.sequence_model = from_features(model)
+        self._last_visits_model = for_last_visits(self.sequence_model)
         self.visuals = visuals_of(model, settings)
         self.images = self.visuals.as_features(self.sequence_model.input["features"].shape[2:])
 
@@ -69,13 +70,17 @@ class Forecaster:
     def risks(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Calibrated risks for each clip's (shown visits, k) months ahead, in the same shape.
 
-        A negative horizon is not asked for. GLIM-Net ignores the horizons and takes k = 1.
+        A negative horizon is not asked for, and its risk means nothing. Only C-GLIM-Net reads more of a
+        horizon than its sign; the other models take k = 1.
         """
         self.features(clip.eye for clip in clips)
         results: dict[int, np.ndarray] = {}
         for batch in self._batches(clips, horizons):
             inputs = self._inputs([clips[n] for n in batch], [horizons[n] for n in batch])
-            raw = np.atleast_3d(self.sequence_model(inputs, training=False).numpy())
+            earlier = any((horizons[n][:-1] >= 0).any() for n in batch)
+            raw = np.atleast_3d(
+                (self.sequence_model if earlier else self._last_visits_model)(inputs, training=False).numpy()
+            )
             risks = calibrated_by_label(raw, inputs["labels"][..., None], self.facts.get("calibration"))
             results.update({n: risks[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
         return [results[n] for n in range(len(clips))]

@@ -1,0 +1,116 @@
+"""Experiment files, up to the point where training would begin."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from retinacast.experiments.sweeps.experiment import PAPERS, find, load
+from retinacast.experiments.sweeps.plan import plan_rows
+from retinacast.settings import resolve
+
+ROOT = Path(__file__).parents[3]
+TARGETS = [f"glim-table{n}" for n in range(2, 9)] + [
+    "glim-fig5",
+    "glim-fig6",
+    "caption-table1",
+    "caption-table2",
+    "caption-fig3",
+]
+
+
+def planned(name, preset=None, **overrides):
+    experiment = load(find(name))
+    return {each.row.name: each for each in plan_rows(experiment, preset, experiment.seeds, overrides)}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in PAPERS.glob("*.toml")))
+def test_our_experiments_are_sound_with_their_own_preset_and_the_papers(name, capsys):
+    for preset in (None, "paper"):
+        assert planned(name, preset)
+    assert capsys.readouterr().err == ""
+
+
+def test_make_has_a_target_for_each_and_reproduce_sends_each_data_set_to_its_own(tmp_path):
+    (tmp_path / "sigf" / "train" / "label").mkdir(parents=True)
+    command = ["make", "--dry-run", "reproduce", f"DATA={tmp_path}/sigf", "CIFAR=cifar.zip", "PRESET=paper"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    data = dict(re.findall(r'retinacast sweep (\S+) --out \S+ +(?:--data "(.*?)")? *--preset paper', printed))
+    assert data == {
+        t: "cifar.zip" if t == "glim-table3" else f"{tmp_path}/sigf" * t.startswith("glim") for t in TARGETS
+    }
+
+
+def test_with_the_paper_preset_a_row_is_the_papers_protocol():
+    rows = planned("glim-table4", "paper")
+    assert rows["GLIM-Net"].settings == [
+        resolve("glim", "paper", seed=seed, calibrate=False) for seed in (0, 1, 2)
+    ]
+    assert rows["w/o TPE"].settings[0] == resolve("glim", "paper", time_encoding=False, calibrate=False)
+    assert rows["GLIM-Net"].scoring.protocol == "clips"
+    assert planned("glim-table5", "paper")["initial_a = 0.9"].settings[0] == rows["GLIM-Net"].settings[0]
+    assert planned("glim-table8", "paper")["DeepGF"].settings[0].target_visit == 5
+    for name, encoder in (("caption-table1", "vgg16"), ("caption-table2", "vgg19")):
+        assert planned(name, "paper")["GPT-2, 1 beam"].settings == [
+            resolve("captioner", "paper", image_encoder=encoder)
+        ]
+
+
+def test_the_command_line_wins_over_the_base_and_a_row_over_both(capsys):
+    rows = planned("glim-table4", epochs="3", image_encoder="resnet18")
+    assert [(each.settings[0].epochs, each.settings[0].image_encoder) for each in rows.values()][:2] == [
+        (3, "linear"),
+        (3, "resnet18"),
+    ]
+    planned("glim-table5", initial_a="7", time_attention="false")
+    warnings = capsys.readouterr().err
+    assert "initial_a has no effect in the row 'initial_a = 0.3', since time_attention is false" in warnings
+    assert "initial_a has no effect, since every row sets it" in warnings
+
+
+def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
+    small_cohort, tmp_path, program
+):
+    text = re.search("```toml\n(.*?)```", (ROOT / "docs" / "sweeps.md").read_text(), re.DOTALL)[1]
+    assert len(text.splitlines()) <= 10
+    (tmp_path / "mine.toml").write_text(text)
+    status, printed = program(
+        "sweep", tmp_path / "mine.toml", "--data", small_cohort, "--out", tmp_path / "out", "--dry-run"
+    )
+    assert (status, "18 runs to train" in printed) == (0, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds = [0", "is not valid TOML"),
+        ("epochs = 3", r"Unknown key 'epochs'.*under \[settings\]"),
+        ("seeds = [1, 1]", "listed twice"),
+        ("[grid]\nseed = [0, 1]", "seeds at the top"),
+        ("[grid]\ndropout = 0.1", "grid.dropout: input should be a valid list"),
+        ("[grid]\ndropout = [0.1, 2]", "Row 'dropout = 2': Setting dropout"),
+        ("[rows]\nslow = { epoch = 3 }", "Row 'slow': .*Did you mean 'epochs'"),
+        ("[rows]\na = { dropout = 0 }\n[grid]\ndropout = [0.1]", "both by a row and by the grid"),
+        ("[rows]\na = {}\nb = { model = 'captioner' }", "forecasters or captioners"),
+        ("[rows]\na = { visits_ahead = 2 }", "fourth-visit"),
+        ("[rows]\na = { beams = 2 }", "beams does not apply to glim"),
+        ("[settings]\npresets.papers.epochs = 1", "Did you mean 'paper'"),
+        ("figure = 'horizons'", "Only c-glim"),
+        ("metrics = ['acc']", "Unknown metric 'acc'"),
+        ("[paper]\nsource = 'x'\nrows.ours.auc = [90]", "Unknown row 'ours'"),
+        ("data = 'absent.csv'", "absent.csv does not exist"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_before_any_work(text, message, tmp_path, program):
+    (tmp_path / "mine.toml").write_text(text)
+    status, printed = program("sweep", tmp_path / "mine.toml", "--out", tmp_path / "out")
+    assert status == 2
+    assert re.search(message, printed), printed
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_misspelt_experiment_is_named(program):
+    status, printed = program("sweep", "glim-tabel4")
+    assert (status, "Did you mean 'glim-table4'" in printed) == (2, True)
