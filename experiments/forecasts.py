@@ -102,8 +102,9 @@ def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
 def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | float | None) -> list[float]:
     if not settings.conditional:
         if months is not None:
+            name = "GLIM-Net" if settings.model == "glim" else settings.model
             raise InputError(
-                f"{run.folder} holds {'GLIM-Net' if settings.model == 'glim' else settings.model}, which forecasts the next visit whenever that is. "
+                f"{run.folder} holds {name}, which forecasts the next visit whenever that is. "
                 "For --months, train with --model c-glim."
             )
         return []

@@ -96,9 +96,9 @@ class AttentionMap(ConfiguredLayer):
 
 @register
 class GuidedClassifier(ConfiguredLayer):
-    """AG-CNN's classifier, run twice: under the attention map, then under the areas that drove the first pass.
+    """AG-CNN's classifier, run twice: under the attention map, then under the areas that mattered.
 
-    `images` (batch, size, size, 3) in -1..1 and `attention` (batch, size, size, 1) -> (batch, head_width / 2).
+    `images` (batch, size, size, 3) in -1..1, with their `attention` maps -> (batch, head_width / 2).
     A map M multiplies the input by 0.2 + 0.8·M, and the last block's features by 0.5 + 0.5·M. The second
     map comes from guided backpropagation of the first pass's features to its input.
     """

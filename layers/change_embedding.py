@@ -121,7 +121,7 @@ class ChangedPlaces(ConfiguredLayer):
         return ops.reshape(self.projection(pooled), (batch, visits, self.output_dim))
 
     def _trend(self, luminance: Any, photographed: Any, before: list[tuple[Any, Any]]) -> Any:
-        """The size of the smoothed statistic at each pixel, up to each visit: (batch · visits, side, side)."""
+        """The smoothed statistic's size at each pixel, up to each visit: (batch · visits, side, side)."""
         # Looking back past the first photograph finds it again, which `exists` keeps from counting twice.
         steps = sum(
             ops.tanh((luminance - pick(luminance, index)) / _CLEAR_CHANGE_LEVELS)

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -47,13 +48,13 @@ def align_photographs(
     def prepare(pair: tuple[Photograph, Photograph]) -> Prepared:
         own, first = map(square_of.__getitem__, pair)
         entry = _entry(own, first, view, size)
-        changes = {
+        changes: dict[str, Any] = {
             "view": view,
             "size": size,
             "key": hashlib.sha256(entry["pixels"].tobytes()).hexdigest(),
             "flags": own.flags + (NOT_ALIGNED,) * (not entry["aligned"]),
         }
-        return Aligned(**{f.name: getattr(own, f.name) for f in fields(own)} | changes, own=own, first=first)
+        return Aligned(**vars(own) | changes, own=own, first=first)
 
     return map_in_parallel(prepare, pairs, "Aligning photographs")
 
@@ -125,7 +126,7 @@ def register(pixels: np.ndarray, first: np.ndarray) -> np.ndarray | None:
 
 
 def _vessels(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Thin dark lines, and where they can be seen. A growing cup would be taken for a zoom, so it is left out."""
+    """Thin dark lines, and where they can be seen. The cup is left out, or its growth would seem a zoom."""
     small = cv2.resize(pixels, (_MATCHED_SIDE,) * 2, interpolation=cv2.INTER_AREA)
     levels = cv2.GaussianBlur(np.log(small[..., 1] + np.float32(8)), (0, 0), 0.7)
     lines = cv2.morphologyEx(levels, cv2.MORPH_BLACKHAT, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))

@@ -44,5 +44,5 @@ def augment(images: np.ndarray, view: View, rng: np.random.Generator) -> np.ndar
 
 
 def turned(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One of a square's eight symmetries, the same for all of an eye's pictures. No pixel changes its value."""
-    return np.rot90(images[:, :, :: rng.choice((1, -1))], rng.integers(4), axes=(1, 2))
+    """One of a square's eight symmetries, the same for all of an eye's pictures. No value changes."""
+    return np.rot90(images[:, :, :: rng.choice((1, -1))], int(rng.integers(4)), axes=(1, 2))

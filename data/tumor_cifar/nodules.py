@@ -1,4 +1,4 @@
-"""The generator, as the set's authors run it. Eq. 12 of GLIM-Net's paper misprints it (docs/tumor-cifar.md)."""
+"""The generator, as the set's authors run it, and not as Eq. 12 prints it (docs/tumor-cifar.md)."""
 
 from typing import NamedTuple
 

@@ -37,14 +37,14 @@ def peak_gigabytes() -> float:
 
 
 def apart(measure: Callable[..., T], *arguments: Any) -> T:
-    """The result of a function in a new process, so that it inherits no graph, and has its own peak memory."""
+    """The result of a function in a new process, which inherits no graph and has its own peak memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure, *arguments).result()
 
 
 @contextmanager
 def batches_timed() -> Iterator[list[tuple[float, float]]]:
-    """A list that gets, for each training step in the block, when it asked for its batch and when that came."""
+    """For each training step in the block, when it asked for its batch and when that came."""
     import retinacast.backend  # noqa: F401
     from retinacast.experiments.training.feed import Feed
 

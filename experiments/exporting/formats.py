@@ -50,7 +50,8 @@ def write_onnx(run: Run, path: Path) -> None:
         raise
     except Exception as error:  # Both libraries report an operation that they lack with errors of any type.
         raise InputError(
-            f"This {run.settings.model} can't be written as ONNX, though it can as a SavedModel: {str(error)[-200:]}"
+            f"This {run.settings.model} can't be written as ONNX, though it can as a SavedModel: "
+            f"{str(error)[:300]}"
         ) from error
     taken = [each.name for each in session.get_inputs()]
     _compare(run, lambda inputs: session.run(["risk"], {name: inputs[name] for name in taken})[0])

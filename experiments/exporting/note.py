@@ -8,7 +8,8 @@ from retinacast.settings import ForecasterSettings
 HEADING = "# A forecaster exported from retinacast"
 _DISC = f"the optic disc's centre, reaching {REACH_IN_DISC_RADII} typical disc radii"
 _VIEWS = {
-    "polar": f"the circle round {_DISC}, unrolled: rows are angle, clockwise from three o'clock, and columns are radius",
+    "polar": f"the circle round {_DISC}, unrolled: rows are angle, clockwise from three o'clock, and "
+    "columns are radius",
     "disc": f"the square round {_DISC} to each side",
     "fundus": "the square that just holds the lit field",
     "whole": "the whole picture, centred on a black square",
@@ -56,23 +57,24 @@ def note_for(run: Run, name: str, onnx: bool) -> str:
     sections = [
         HEADING,
         f"{settings.model}, {settings.preset} preset, image encoder {settings.image_encoder}, trained on "
-        f"{code_span(run.data_name)}{' (simulated)' * run.simulated}. Research software, not a medical device.",
+        f"{code_span(run.data_name)}{' (simulated)' * run.simulated}.",
+        "Research software, not a medical device.",
         "## Inputs",
-        "All are float32, with any number of eyes and visits. Feed them by name. Leave out a visit that has no "
-        f"photograph{', label' * settings.use_labels} or covariate.",
+        "All are float32, with any number of eyes and visits. Feed them by name. Leave out a visit that "
+        f"has no photograph{', label' * settings.use_labels} or covariate.",
         "\n".join(
             ["| name | shape | values |", "|---|---|---|", *(f"| `{a}` | {b} | {c} |" for a, b, c in rows)]
         ),
         "## Preprocessing",
-        f"Turn the photograph upright by its EXIF tag. The `{settings.view}` view is {_VIEWS[settings.view]}. It is "
-        f"averaged down to {size} x {size} pixels, and is black beyond the picture.{aligned} Don't mirror or "
-        "normalise it. Another way of drawing the view gives other risks, so check yours against "
-        "`retinacast.model_inputs`, which needs the run folder:",
+        f"Turn the photograph upright by its EXIF tag. The `{settings.view}` view is "
+        f"{_VIEWS[settings.view]}. It is averaged down to {size} x {size} pixels, and is black beyond the "
+        f"picture.{aligned} Don't mirror or normalise it. Another way of drawing the view gives other "
+        "risks, so check yours against `retinacast.model_inputs`, which needs the run folder:",
         f"```python\n{_example(name, onnx, settings.conditional)}\n```",
         "## Output",
-        f"`risk` {shape}: at i, the risk that the label is positive at {when}, from visits up to i. It includes the "
-        "run's calibration, if it has one, and is 0 at padding and where no forecast was asked for. The thresholds "
-        f"chosen on validation patients are {thresholds[0] or 0.5:.4g} for all eyes, and "
+        f"`risk` {shape}: at i, the risk that the label is positive at {when}, from visits up to i. It "
+        "includes the run's calibration, if it has one, and is 0 at padding and where no forecast was asked "
+        f"for. The run's thresholds are {thresholds[0] or 0.5:.4g} for all eyes, and "
         f"{thresholds[1] or thresholds[0] or 0.5:.4g} for eyes that are negative now.",
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits_of(run.manifest)),

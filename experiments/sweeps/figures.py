@@ -35,7 +35,7 @@ def draw(results: Results, path: Path) -> bool:
     foot = _NOTE_INCHES * (len(notes) + 1)
     with page_style(), replacing(path) as temporary:
         figure = Figure(figsize=(_WIDTH_INCHES, height + foot), layout="constrained")
-        above, below = figure.subfigures(2, 1, height_ratios=(height, foot))
+        above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(height, foot)).ravel()
         above.suptitle(textwrap.fill(results["title"], 100), x=0.01, ha="left", fontweight="bold")
         plot(above, results)
         below.text(0.01, 0.95, "\n".join(notes), va="top", fontsize=7.5, color=MUTED)
@@ -53,7 +53,8 @@ def _swept(results: Results) -> str | None:
 
 
 def _against_number(figure: SubFigure, results: Results) -> None:
-    swept, lines = _swept(results), {}
+    swept = _swept(results)
+    lines: dict[str, list[Any]] = {}
     for row in results["rows"]:
         others = [f"{name} = {value}" for name, value in row["point"].items() if name != swept]
         lines.setdefault(", ".join(filter(None, [row["group"], *others])) or "Ours", []).append(row)

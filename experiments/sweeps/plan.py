@@ -27,7 +27,7 @@ class PlannedRow:
 def plan_rows(
     experiment: Experiment, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
 ) -> list[PlannedRow]:
-    """Later wins: the preset, the file's [settings], `overrides`, and last the row, which they must not blur."""
+    """Later wins: the preset, the file's [settings], `overrides`, and last the row."""
     if "seed" in overrides:
         raise InputError("Give a sweep's seeds with --seeds.")
     rows, planned = rows_of(experiment), []

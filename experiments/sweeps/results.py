@@ -136,12 +136,14 @@ def _notes(results: Mapping[str, Any], experiment: Experiment, source: Source, p
         else ""
     )
     notes = [
-        f"Data: {source.name}{simulated}. Preset: {listed(row['preset'] for row in rows)}. Seeds: {listed(seeds)}.{changed}"
+        f"Data: {source.name}{simulated}. Preset: {listed(row['preset'] for row in rows)}. "
+        f"Seeds: {listed(seeds)}.{changed}"
     ]
     if source.simulated and experiment.paper and experiment.tumor_cifar is None:
         notes.append("The data is simulated, so these results can't be compared with the paper's.")
     if experiment.paper:
-        notes.append(f"The paper's figures are those of {experiment.paper.source}.")
+        whose = "The paper's figures are those of" if experiment.paper.rows else "It follows the paper's"
+        notes.append(f"{whose} {experiment.paper.source}.")
         if any(row["preset"] != "paper" for row in rows):
             notes[-1] += " Our models are not at the paper's size: that is the paper preset."
     spread = (
@@ -151,7 +153,8 @@ def _notes(results: Mapping[str, Any], experiment: Experiment, source: Source, p
     )
     dealt = ", which each seed deals anew" if not source.own_split and len(seeds) > 1 else ""
     notes.append(
-        f"Scores are {spread}{', in percent' * (protocol != 'captions')}, on the test split{dealt}. {_PROTOCOLS[protocol]}"
+        f"Scores are {spread}{', in percent' * (protocol != 'captions')}, on the test split{dealt}. "
+        f"{_PROTOCOLS[protocol]}"
     )
     if counts := sorted({run["scored"] for run in runs}):
         span = f"{counts[0]:,}" + f" to {counts[-1]:,}" * (len(counts) > 1)

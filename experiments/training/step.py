@@ -63,7 +63,7 @@ def traced_step(
 
 @contextmanager
 def _without_rewriting() -> Iterator[None]:
-    """On a CPU, TensorFlow's graph optimiser spends up to half of the start on a step that it can't speed up."""
+    """On a CPU, TensorFlow's graph optimiser takes many seconds over a large step, and gains nothing."""
     before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
@@ -73,7 +73,7 @@ def _without_rewriting() -> Iterator[None]:
 
 
 def _own_part(batch: tuple) -> tuple:
-    """This device's examples. If there are too few to go round, each takes all, at a fraction of the weight."""
+    """This device's examples. If too few go round, each takes all, at a fraction of the weight."""
     replica, size = tf.distribute.get_replica_context(), tf.shape(batch[1])[0]
     index, count = replica.replica_id_in_sync_group, replica.num_replicas_in_sync
     enough = size >= count

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -48,9 +49,7 @@ def test_a_table_over_seeds_with_each_configuration_trained_once_and_a_failure_r
     accuracies = []
     for run in map(retinacast.Run.open, out.glob("runs/*")):
         eyes = [eye.visits for eye in run.training_records() if eye.split == "test"]
-        accuracies.append(
-            100 * np.mean([a.label == b.label for v in eyes for a, b in zip(v, v[1:], strict=False)])
-        )
+        accuracies.append(100 * np.mean([a.label == b.label for v in eyes for a, b in pairwise(v)]))
     first, second = read_rows(out / "mine" / "table.csv")
     assert float(first["accuracy_mean"]) == pytest.approx(statistics.mean(accuracies))
     assert float(first["accuracy_sd"]) == pytest.approx(statistics.stdev(accuracies))
