@@ -8,7 +8,6 @@ import numpy as np
 from retinacast.data.clips import Clip, steps_ahead
 from retinacast.data.examples import Batch
 from retinacast.data.photographs.augmentation import augment, turned
-from retinacast.data.records import EyeHistory
 from retinacast.settings import ForecasterSettings
 
 UNKNOWN = -1.0
@@ -17,13 +16,13 @@ UNKNOWN = -1.0
 class ImageInput(NamedTuple):
     """How photographs enter a model: as pixels (`name` "images") or as an encoder's output ("features").
 
-    `load` takes what `key` gives for an eye and the index of one of its photographed visits.
+    `load` takes what `key` gives for a clip and the index of one of its photographed visits.
     """
 
     name: str
     shape: tuple[int, ...]
     load: Callable[[Any], np.ndarray]
-    key: Callable[[EyeHistory, int], Hashable] = lambda eye, index: eye.visits[index].photograph
+    key: Callable[[Clip, int], Hashable] = lambda clip, index: clip.eye.visits[index].photograph
 
 
 def model_inputs(
@@ -45,7 +44,7 @@ def model_inputs(
             inputs["months"][row, place] = visit.months
             inputs["mask"][row, place] = 1
             if visit.photograph is not None:
-                inputs[images.name][row, place] = images.load(images.key(clip.eye, index))
+                inputs[images.name][row, place] = images.load(images.key(clip, index))
             if clip.graded and visit.label is not None:
                 inputs["labels"][row, place] = visit.label
             if settings.covariates:
@@ -95,7 +94,11 @@ class ForecastExamples:
         """Hide all labels of some clips and single labels of the others, and augment the pixels."""
         labels, share = inputs["labels"], self.settings.hide_labels
         labels[(rng.random((len(labels), 1)) < share) | (rng.random(labels.shape) < share / 2)] = UNKNOWN
-        if self.settings.augment and "images" in inputs:
-            for images, count in zip(inputs["images"], inputs["mask"].sum(axis=1).astype(int), strict=True):
-                own, camera = images[:count], self.settings.augmentation == "camera"
-                images[:count] = augment(own, self.settings.view, rng) if camera else turned(own, rng)
+        settings = self.settings
+        if not (settings.augment and "images" in inputs):
+            return
+        for images, count in zip(inputs["images"], inputs["mask"].sum(axis=1).astype(int), strict=True):
+            if settings.augmentation == "camera":
+                images[:count] = augment(images[:count], settings.view, rng, one_light=settings.aligned)
+            else:
+                images[:count] = turned(images[:count], rng)

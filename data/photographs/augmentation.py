@@ -12,11 +12,12 @@ _EXPOSURE = 0.2
 _TINT = 0.06
 
 
-def augment(images: np.ndarray, view: View, rng: np.random.Generator) -> np.ndarray:
+def augment(images: np.ndarray, view: View, rng: np.random.Generator, one_light: bool = False) -> np.ndarray:
     """Vary one eye's pictures, uint8 (visits, size, size, 3), and return new ones of the same shape.
 
     All visits share the mirroring and tilt, so that a change between visits is still the eye's own.
-    Exposure and tint are drawn for each visit. Both multiply, so black (no photograph) stays black.
+    Exposure and tint are drawn for each visit, or with `one_light` once, for visits that were lit alike.
+    Both multiply, so black (no photograph) stays black.
     """
     size = images.shape[1]
     mirrored = rng.random() < 0.5
@@ -39,7 +40,7 @@ def augment(images: np.ndarray, view: View, rng: np.random.Generator) -> np.ndar
     visits = len(images)
     gains = np.exp(rng.uniform(-_EXPOSURE, _EXPOSURE, (visits, 1)) + rng.uniform(-_TINT, _TINT, (visits, 3)))
     for visit, gain in enumerate(gains):
-        moved[visit] = cv2.transform(moved[visit], np.diag(gain))
+        moved[visit] = cv2.transform(moved[visit], np.diag(gains[0] if one_light else gain))
     return moved
 
 

@@ -12,6 +12,7 @@ from retinacast.data.photographs.reading import SUFFIXES, decode, read_content
 from retinacast.data.tables.image_paths import files_under
 from retinacast.data.tumor_cifar.nodules import SIDE
 from retinacast.errors import DownloadError, InputError
+from retinacast.files import digest_of, file_digest
 
 
 def backgrounds(source: Path | None, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -31,6 +32,18 @@ def backgrounds(source: Path | None, count: int, rng: np.random.Generator) -> np
         raise InputError(
             f"{source} is neither a folder of images nor a sound zip of them: {error}."
         ) from None
+
+
+def source_digest(source: Path | None) -> str:
+    """What tells one copy from another: a zip's bytes, or the names and sizes of a folder's files."""
+    try:
+        if source is not None and source.is_dir():
+            return digest_of(
+                [(p.relative_to(source).as_posix(), p.stat().st_size) for p in files_under(source)]
+            )
+        return "" if source is None else file_digest(source)
+    except OSError as error:
+        raise InputError(f"{source} could not be read: {error.strerror}.") from None
 
 
 def _read(
@@ -71,6 +84,6 @@ def _download() -> np.ndarray:
     except Exception as error:  # Keras reports a failed download as a bare Exception.
         raise DownloadError(
             f"CIFAR-10 could not be downloaded: {str(error)[:200]}. "
-            "Name a folder or zip of its images instead: DATA=path for make, or --cifar path."
+            "Name a folder or zip of its images: DATA for make, --data for sweep, --cifar for tumor-cifar."
         ) from error
     return np.concatenate([train, test])

@@ -5,7 +5,7 @@
 
 import csv
 import json
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from retinacast.console import track
 from retinacast.data.photographs.stacks import open_stack
 from retinacast.data.records import SPLITS, EyeHistory, Frame, Split, Visit
 from retinacast.data.simulation.cohort import require_whole
-from retinacast.data.tumor_cifar.backgrounds import backgrounds
+from retinacast.data.tumor_cifar.backgrounds import backgrounds, source_digest
 from retinacast.data.tumor_cifar.nodules import FRAMES, SIDE, degrade, draw_nodules, paint
 from retinacast.errors import InputError
 
@@ -81,7 +81,7 @@ def plan_of(
     seed: int = 0,
 ) -> dict[str, Any]:
     """All that decides a set's contents, once checked."""
-    if np.shape(samples) != (len(SPLITS),):
+    if not isinstance(samples, Sized) or len(samples) != len(SPLITS):
         raise InputError(f"samples takes three counts, for training, validation and test, and got {samples}.")
     for split, count in zip(SPLITS, samples, strict=True):
         require_whole(f"The count of {split} samples", count, 2, 10**6)
@@ -90,6 +90,7 @@ def plan_of(
     require_whole("seed", seed, 0, 2**31)
     return {
         "cifar": "Keras's download" if cifar is None else cifar.resolve().name,
+        "source": source_digest(cifar),
         "samples": list(map(int, samples)),
         **{"version": int(version), "jpeg_quality": int(jpeg_quality), "seed": int(seed)},
     }
@@ -156,6 +157,8 @@ def _finished_plan(folder: Path) -> dict[str, Any]:
 def _saved_plan(folder: Path) -> dict[str, Any]:
     try:
         plan = json.loads((folder / MARKER).read_bytes())
-        return {name: plan[name] for name in ("cifar", "samples", "version", "jpeg_quality", "seed")}
+        return {
+            name: plan[name] for name in ("cifar", "source", "samples", "version", "jpeg_quality", "seed")
+        }
     except (OSError, ValueError, KeyError, TypeError):
         return {}

@@ -50,9 +50,7 @@ def note_for(run: Run, name: str, onnx: bool) -> str:
     if settings.conditional:
         rows.append(("horizon_months", shape, "Months ahead of each visit, or negative for no forecast"))
     when = "each horizon after visit i" if settings.conditional else "the visit after visit i"
-    aligned = " Each view is then registered to the eye's first and lit like it." * (
-        settings.embeds_change and settings.align_visits
-    )
+    aligned = " Each view is then registered to the eye's first and lit like it." * settings.aligned
     thresholds = [run.facts.get(key) for key in ("threshold", "threshold_negative_now")]
     sections = [
         HEADING,

@@ -34,6 +34,7 @@ class Experiment(_Strict):
     """The keys of the file. docs/sweeps.md describes each."""
 
     title: str = ""
+    notes: list[str] = []
     data: str | None = None
     tumor_cifar: dict[Literal["samples", "version", "jpeg_quality", "seed"], Any] | None = None
     seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0], min_length=1)

@@ -1,5 +1,6 @@
 """A sweep's picture, drawn from its results: one of the papers' figures, or scores against a swept number."""
 
+import base64
 import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from retinacast.data.photographs.reading import read_photograph
+from retinacast.data.photographs.reading import decode
 from retinacast.experiments.evaluation.pages import BLUE, MUTED, ORANGE, RULE, page_style
 from retinacast.experiments.sweeps.tables import Results
 from retinacast.files import replacing
@@ -154,7 +155,7 @@ def _captions(figure: SubFigure, results: Results) -> None:
     examples = results["rows"][0]["runs"][0]["examples"]
     grid = figure.subplots(len(examples), 4, squeeze=False, width_ratios=(1, 0.9, 1.6, 1.6))
     for (picture, *texts), example in zip(grid, examples, strict=True):
-        picture.imshow(read_photograph(Path(example["image"]), 320))
+        picture.imshow(decode(base64.b64decode(example["image"].partition(",")[2])).pixels)
         for axes, key, width in zip(texts, ("keywords", "reference", "caption"), (22, 42, 42), strict=True):
             text = textwrap.fill(example[key], width, max_lines=11)
             axes.text(0, 0.95, text, va="top", fontsize=8).set_in_layout(False)

@@ -47,6 +47,15 @@ class Job:
     def log(self) -> Path:
         return self.order.with_name("log.txt")
 
+    @property
+    def trained(self) -> bool:
+        return (self.run_folder / "run.json").is_file()
+
+    def forget_scores(self) -> None:
+        """Those of a run that was deleted would pass for the scores of the one trained in its place."""
+        for path in self.order.parent.glob("*-*.json"):
+            path.unlink()
+
     def scores_file(self, scoring: Scoring) -> Path:
         return self.order.with_name(f"{'-'.join(filter(None, map(str, scoring)))}.json")
 
@@ -54,7 +63,7 @@ class Job:
         """None until the run has been trained and scored, or if it has since been removed."""
         try:
             saved = json.loads(self.scores_file(scoring).read_bytes())
-            return saved if "scores" in saved and (self.run_folder / "run.json").is_file() else None
+            return saved if "scores" in saved and self.trained else None
         except (OSError, ValueError, TypeError):
             return None
 

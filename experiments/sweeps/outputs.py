@@ -12,12 +12,12 @@ _PICTURE = "figure.png"
 def write_outputs(results: tables.Results, folder: Path) -> None:
     from retinacast.experiments.sweeps.figures import draw  # Matplotlib is slow to import.
 
+    if not (drawn := draw(results, folder / _PICTURE)):
+        (folder / _PICTURE).unlink(missing_ok=True)
     write_json(folder / "results.json", results)
     rows = tables.csv_rows(results)
     write_csv(folder / "table.csv", list(rows[0]), rows)
     write_text(folder / "table.tex", tables.latex(results))
-    (folder / _PICTURE).unlink(missing_ok=True)
-    drawn = draw(results, folder / _PICTURE)
     write_text(folder / "table.md", tables.markdown(results, _PICTURE if drawn else None))
 
     print_table(results["title"], *tables.cells(results))

@@ -23,6 +23,10 @@ class PlannedRow:
     scoring: Scoring
     skipped: str = ""
 
+    def sets(self, name: str) -> bool:
+        """Whether the row itself gives this setting, so that the command line can't."""
+        return name in _for_preset(self.row.overrides, self.settings[0].preset)
+
 
 def plan_rows(
     experiment: Experiment, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
@@ -112,8 +116,10 @@ def _warn_of_idle(planned: Sequence[PlannedRow], overrides: Mapping[str, Any]) -
         if name in each.row.overrides
     ]
     for name in overrides:
-        if all(name in each.row.overrides for each in planned):
+        if all(each.sets(name) for each in planned):
             warnings.append(f"{name} has no effect, since every row sets it")
+        elif own := [each.row.name for each in planned if each.sets(name)]:
+            warnings.append(f"{name} has no effect in the rows that set it: {'; '.join(own)}")
         elif all(name in each.settings[0].idle() for each in planned):
             warnings.append(f"{name} has no effect, since {planned[0].settings[0].idle()[name]}")
     for warning in dict.fromkeys(warnings):

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from retinacast.experiments.sweeps.experiment import Experiment
@@ -93,7 +94,7 @@ def results_of(
         "data": source.name,
         "simulated": source.simulated,
         "seeds": [settings.seed for settings in planned[0].settings],
-        "overrides": {key: str(value) for key, value in overrides.items()},
+        "overrides": {key: _override(key, value, planned) for key, value in overrides.items()},
         "metrics": {metric: headings[metric] for metric in metrics},
         "decimals": 3 if captions else 1,
         "figure": experiment.figure,
@@ -102,6 +103,13 @@ def results_of(
         "failures": failed,
     }
     return results | {"notes": _notes(results, experiment, source, planned[0].scoring.protocol)}
+
+
+def _override(name: str, value: Any, planned: Sequence[PlannedRow]) -> str:
+    """A file is given by its name, since the tables get shared."""
+    own = [each.row.name for each in planned if each.sets(name)]
+    shown = Path(str(value)).name if name.endswith("_file") else str(value)
+    return shown + f" (but for {'; '.join(own)})" * bool(own)
 
 
 def _over_seeds(saved: Sequence[Mapping[str, Any]], metric: str, scale: int) -> dict[str, Any] | None:
@@ -165,6 +173,7 @@ def _notes(results: Mapping[str, Any], experiment: Experiment, source: Source, p
             half
         )
         notes.append(f"{'The threshold is 0.5' if len(half) == len(rows) else chosen}.")
+    notes += experiment.notes
     notes += dict.fromkeys(note for run in runs for note in run.get("notes", ()))
     notes += [
         f"{row['name']} SEES THE FUTURE: its scores are no forecast's." for row in rows if row["sees_future"]

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from retinacast.captioning import Captioner
 from retinacast.data.clips import Clip, cut
+from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.errors import InputError
 from retinacast.experiments.evaluation.forecast_metrics import score_forecasts
@@ -21,7 +22,7 @@ from retinacast.settings import ForecasterSettings
 
 _SHOWN_VISITS = 4
 _STEPS_BETWEEN_VISITS = np.linspace(0, 1, 6)
-_EXAMPLES = 4
+_EXAMPLES, _EXAMPLE_PIXELS = 4, 256
 
 
 def score_all(
@@ -124,6 +125,7 @@ def _changes(forecaster: Forecaster, clips: Sequence[Clip]) -> dict[str, Any]:
 
 def _caption_scores(captioner: Captioner, test: Sequence[CaptionExample], beams: int) -> dict[str, Any]:
     from retinacast.experiments.evaluation.caption_metrics import normalise, score_captions
+    from retinacast.experiments.evaluation.pages import embed_image
 
     if not (test := [example for example in test if normalise(example.description)]):
         raise InputError("There is nothing to score: no test row has a description.")
@@ -132,7 +134,8 @@ def _caption_scores(captioner: Captioner, test: Sequence[CaptionExample], beams:
     scores = score_captions(captions, [example.description for example in test], patients)
     examples = [
         {
-            "image": str(test[n].photograph.path),
+            # The picture itself, since the scores outlive the data's place.
+            "image": embed_image(read_photograph(test[n].photograph.path, _EXAMPLE_PIXELS), _EXAMPLE_PIXELS),
             "keywords": test[n].keywords,
             "reference": test[n].description,
             "caption": captions[n],

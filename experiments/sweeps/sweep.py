@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from retinacast.console import print_table, remark, say
@@ -65,7 +66,7 @@ def sweep_with(
 ) -> dict[str, Any]:
     path, out, options = find(name_or_file), out.absolute(), options or TableOptions()
     experiment = load(path)
-    seeds = list(dict.fromkeys(experiment.seeds if seeds is None else seeds))
+    seeds = list(dict.fromkeys(np.ravel(experiment.seeds if seeds is None else seeds).tolist()))
     _check_arguments(path, out, seeds, processes)
     try:
         rows = plan_rows(experiment, preset, seeds, overrides)
@@ -155,7 +156,7 @@ def _dry_run(title: str, rows: Sequence[PlannedRow], jobs: dict[Settings, Job]) 
     for row in rows:
         for settings in row.settings:
             job = jobs.get(settings)
-            trained = job is not None and (job.run_folder / "run.json").is_file()
+            trained = job is not None and job.trained
             state = "to score" if trained else "shares a training" if settings in met else "to train"
             state = (
                 f"skipped: {row.skipped}"

@@ -21,6 +21,8 @@ def work(job: Job, scorings: list[Scoring]) -> None:
     with FileLock(job.order.with_name(".lock")):
         if not (scorings := [scoring for scoring in scorings if job.scores(scoring) is None]):
             return
+        if not job.trained:
+            job.forget_scores()
         order, start = json.loads(job.order.read_bytes()), time.monotonic()
         options = TypeAdapter(TableOptions).validate_python(order["options"])
         run, records, trained = train_and_keep(

@@ -55,7 +55,7 @@ class Forecaster:
 
     def inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """One padded batch for `sequence_model`. The arguments are those of `risks`."""
-        self.features(clip.eye for clip in clips)
+        self.visuals.embed(clips)
         return self._inputs(clips, horizons)
 
     def _inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
@@ -73,7 +73,7 @@ class Forecaster:
         A negative horizon is not asked for, and its risk means nothing. Only C-GLIM-Net reads more of a
         horizon than its sign; the other models take k = 1.
         """
-        self.features(clip.eye for clip in clips)
+        self.visuals.embed(clips)
         results: dict[int, np.ndarray] = {}
         for batch in self._batches(clips, horizons):
             inputs = self._inputs([clips[n] for n in batch], [horizons[n] for n in batch])

@@ -38,6 +38,10 @@ class Visuals:
         self.encoded.encode(photographs)
         return {photograph: self.encoded.features[photograph] for photograph in photographs}
 
+    def embed(self, clips: Sequence[Clip]) -> None:
+        """Make the features that `as_features` will be asked for."""
+        self.encoded.encode(photograph for clip in clips for photograph in clip.eye.photographs)
+
     def view(self, eye: EyeHistory, index: int) -> Prepared:
         """The view of a visit whose eye has been prepared."""
         return self._view_of(self._view_key(eye, index))
@@ -45,7 +49,9 @@ class Visuals:
     def as_pixels(self) -> ImageInput:
         size = self.settings.image_size
         load = lru_cache(_BYTES_OF_PIXELS_KEPT // (size * size * 3))(lambda key: self._view_of(key).pixels())
-        return ImageInput("images", (size, size, 3), load, self._view_key)
+        return ImageInput(
+            "images", (size, size, 3), load, lambda clip, index: self._view_key(clip.eye, index)
+        )
 
     def as_features(self, shape: tuple[int, ...]) -> ImageInput:
         return ImageInput("features", shape, self.encoded.features.__getitem__)
@@ -58,9 +64,9 @@ class Visuals:
 
 
 class ChangeVisuals(Visuals):
-    """For the embedding of change, where a visit's features depend on the eye's earlier photographs.
+    """For the embedding of change, where a visit's features depend on the photographs shown before it.
 
-    They are made for a whole history in one pass, so a clip's change is from the eye's first photograph.
+    So they are made for each clip, as in training. Views are aligned to the eye's first whatever the clip.
     """
 
     def __init__(self, model: Any, settings: ForecasterSettings) -> None:
@@ -78,25 +84,46 @@ class ChangeVisuals(Visuals):
         return {pair[0]: self._aligned[pair] for pair in pairs}
 
     def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
-        histories = {history: eye for eye in eyes if (history := _history(eye))}
-        new = sorted((history for history in histories if history not in self._features), key=len)
-        self.prepared([histories[history] for history in new])
-        step = max(1, _PIXELS_IN_A_BATCH // (self.settings.image_size**2 * len(new[-1]))) if new else 1
-        pixels = self.as_pixels()
+        clips = [Clip(eye, tuple(range(len(eye.visits))), len(eye.visits)) for eye in eyes]
+        self.embed(clips)
+        return {
+            photograph: features
+            for clip in clips
+            if clip.eye.photographs
+            for photograph, features in zip(
+                clip.eye.photographs, self._features[self._history(clip)], strict=False
+            )
+        }
+
+    def embed(self, clips: Sequence[Clip]) -> None:
+        clip_of = {history: clip for clip in clips if (history := self._history(clip))}
+        if not (new := sorted((history for history in clip_of if history not in self._features), key=len)):
+            return
+        self.prepared([clip_of[history].eye for history in new])
+        step, pixels = (
+            max(1, _PIXELS_IN_A_BATCH // (self.settings.image_size**2 * len(new[-1]))),
+            self.as_pixels(),
+        )
         for start in track(range(0, len(new), step), "Embedding change"):
             batch = new[start : start + step]
             inputs = model_inputs(
-                [_photographed(histories[history]) for history in batch], pixels, self.settings
+                [_photographed(clip_of[history]) for history in batch], pixels, self.settings
             )
             features = self._embed({name: inputs[name] for name in ("images", "months", "mask")})
             self._features.update(zip(batch, features, strict=True))
-        return {p: self._features[history][n] for history in histories for n, (p, _) in enumerate(history)}
 
     def as_features(self, shape: tuple[int, ...]) -> ImageInput:
-        def key(eye: EyeHistory, index: int) -> Hashable:
-            return _history(eye), sum(visit.photograph is not None for visit in eye.visits[:index])
+        def key(clip: Clip, index: int) -> Hashable:
+            return self._history(clip), _photographed(clip).shown.index(index)
 
         return ImageInput("features", shape, lambda place: self._features[place[0]][place[1]], key)
+
+    def _history(self, clip: Clip) -> tuple:
+        """All that a clip's features depend on."""
+        visits = clip.eye.visits
+        return tuple(
+            (self._view_key(clip.eye, n), visits[n].months) for n in clip.shown if visits[n].photograph
+        )
 
     @cached_property
     def _embed(self) -> Any:
@@ -119,9 +146,5 @@ def visuals_of(model: Any, settings: ForecasterSettings) -> Visuals:
     return (ChangeVisuals if settings.embeds_change else Visuals)(model, settings)
 
 
-def _history(eye: EyeHistory) -> tuple[tuple[Photograph, float], ...]:
-    return tuple((visit.photograph, visit.months) for visit in eye.visits if visit.photograph)
-
-
-def _photographed(eye: EyeHistory) -> Clip:
-    return Clip(eye, tuple(n for n, visit in enumerate(eye.visits) if visit.photograph), len(eye.visits))
+def _photographed(clip: Clip) -> Clip:
+    return Clip(clip.eye, tuple(n for n in clip.shown if clip.eye.visits[n].photograph), clip.end)

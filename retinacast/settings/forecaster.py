@@ -61,6 +61,11 @@ class ForecasterSettings(Settings):
         """Whether a visit's features depend on the eye's earlier photographs too."""
         return self.image_encoder == "change"
 
+    @property
+    def aligned(self) -> bool:
+        """Whether each photograph is registered to the eye's first, and lit like it."""
+        return self.embeds_change and self.align_visits
+
     def idle(self) -> dict[str, str]:
         frozen_only = ("encoder_weights", "feature_components", "feature_dropout")
         unread = ["augment", "mixed_precision"] if self.frozen_encoder else list(frozen_only)
@@ -79,7 +84,7 @@ class ForecasterSettings(Settings):
     def _consistent(self) -> Self:
         if len({name.casefold() for name in self.covariates}) < len(self.covariates):
             raise ValueError("covariates names a column twice")
-        if self.d_model % self.heads:
+        if self.d_model % self.heads and "heads" not in self.idle():
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         if self.clip_visits == 1:
             raise ValueError("clip_visits must be at least 2, or 0 for whole histories")

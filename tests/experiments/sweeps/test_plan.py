@@ -67,6 +67,8 @@ def test_the_command_line_wins_over_the_base_and_a_row_over_both(capsys):
     warnings = capsys.readouterr().err
     assert "initial_a has no effect in the row 'initial_a = 0.3', since time_attention is false" in warnings
     assert "initial_a has no effect, since every row sets it" in warnings
+    planned("glim-table3", epochs="1")
+    assert "epochs has no effect in the rows that set it: DLSTM; DeepGF; GLIM-Net." in capsys.readouterr().err
 
 
 def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
@@ -100,6 +102,8 @@ def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
         ("figure = 'horizons'", "Only c-glim"),
         ("metrics = ['acc']", "Unknown metric 'acc'"),
         ("[paper]\nsource = 'x'\nrows.ours.auc = [90]", "Unknown row 'ours'"),
+        ("data = 'absent'\ntumor_cifar = {}", "absent could not be read"),
+        ("tumor_cifar.samples = [2, [2], 2]", "count of validation samples"),
         ("data = 'absent.csv'", "absent.csv does not exist"),
     ],
 )

@@ -66,12 +66,18 @@ def test_a_table_over_seeds_with_each_configuration_trained_once_and_a_failure_r
         assert "visits.csv (simulated). Preset: default. Seeds: 0, 1." in text
         assert "can't be compared with the paper's" in text
 
+    # The scores that a deleted run left must not pass for its successor's.
+    (stale := next(out.glob("jobs/*/visits-1.json")).with_name("clips-1.json")).write_text('{"scores": {}}')
+    shutil.rmtree(out / "runs" / stale.parent.name)
+    assert program("sweep", mine, "--data", small_cohort, "--out", out)[0] == 0
+    assert not stale.exists()
+
     # Another table shares those runs. With no patient to test on, its other row fails.
     (tmp_path / "other.toml").write_text(
         '[settings]\nmodel = "carry-forward"\n[grid]\ntest_share = [0.0, 0.3]'
     )
     status, printed = program("sweep", tmp_path / "other.toml", "--data", small_cohort, "--out", out)
-    assert (status, trainings(out)) == (1, 3)
+    assert (status, trainings(out)) == (1, 4)
     assert "test_share = 0, seed 0, FAILED and is left out: There is nothing to score" in printed
     assert [row["seeds"] for row in read_rows(out / "other" / "table.csv")] == ["", "0"]
     assert Image.open(out / "other" / "figure.png").width > 1000

@@ -12,12 +12,14 @@ from retinacast.data.clips import clips_with_targets
 from retinacast.data.examples import Batch
 from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.photographs import inspection, preparation
+from retinacast.data.sources import read_visits
 from retinacast.experiments.training.fit import fit
 from retinacast.experiments.training.forecaster import CrossEntropyTerms
 from retinacast.experiments.training.scoring import EmbedOnceScorer, Scorer
 from retinacast.forecasting import Forecaster
 from retinacast.layers.convolution import NormalizedConvolution
 from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.models.registry import build_from
 from retinacast.runs.workspace import claim
 from retinacast.settings import resolve
 from tests.cohorts import rows_from, write_rows
@@ -64,6 +66,23 @@ def test_after_one_new_visit_only_its_photograph_is_decoded_and_embedded(
     monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "empty cache"))
     (cold,) = retinacast.forecast(small_run, tmp_path / "visits.csv", months=37)
     assert cold.risk == pytest.approx(warm[36].risk, abs=1e-5)
+
+
+def test_change_is_scored_over_clips_as_it_is_trained_and_augmentation_keeps_the_matched_light(small_cohort):
+    settings = resolve("glim", "small", image_encoder="change", cnn_width=0, image_size=32)
+    forecaster, eyes = Forecaster(build_from(settings), settings, {}), read_visits(small_cohort).records[:2]
+    forecaster.prepared(eyes)
+    examples = ForecastExamples(
+        clips_with_targets(eyes, settings, 6), forecaster.visuals.as_pixels(), settings
+    )
+    plain, varied = (
+        examples.batch(range(len(examples)), rng).inputs for rng in (None, np.random.default_rng(0))
+    )
+    risks = [outcome.risk for outcome in forecaster.backtest(eyes, paper_protocol=True)]
+    assert len(examples) > 2
+    np.testing.assert_allclose(risks, forecaster.model(plain).numpy().ravel(), atol=1e-5)
+    before, after = (np.abs(np.diff(each["images"].astype(int), axis=1)).mean() for each in (plain, varied))
+    assert after < 1.3 * before
 
 
 class Pictures:
