@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from retinacast.data.examples import Batch
+from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.text.vocabulary import END, PADDING, START
 
 
@@ -14,9 +15,10 @@ from retinacast.data.text.vocabulary import END, PADDING, START
 class CaptionExamples:
     """Descriptions as word numbers, each beside its row of every array in `images` and `keywords`.
 
-    The arrays are the model's inputs by name: pixels and tokens, or a frozen encoder's features. Those in
-    `keywords` have one more row, the last, for no keywords at all; a share `hide_keywords` of training
-    examples get that one. An epoch goes through the descriptions `repeats` times.
+    The arrays are the model's inputs by name: tokens, or a frozen encoder's features. Those in `keywords`
+    have one more row, the last, for no keywords at all; a share `hide_keywords` of training examples get
+    that one. An encoder that is trained reads `views` from disk instead, a batch at a time. An epoch goes
+    through the descriptions `repeats` times.
     """
 
     descriptions: Sequence[Sequence[int]]
@@ -25,6 +27,7 @@ class CaptionExamples:
     keywords: Mapping[str, np.ndarray] = field(default_factory=dict)
     hide_keywords: float = 0.0
     repeats: int = 1
+    views: Sequence[Prepared] = ()
 
     def __len__(self) -> int:
         return len(self.descriptions) * self.repeats
@@ -45,6 +48,8 @@ class CaptionExamples:
             "words": np.where(real, words[:, :-1], PADDING).astype("int32"),
             "next_words": next_words,
         }
+        if self.views:
+            inputs["images"] = np.stack([self.views[row].pixels() for row in rows]).astype("float32")
         # Every word weighs the same, as in Eq. 8, so the loss reads as nats a word.
         return Batch(inputs, next_words, (real / self._mean_targets).astype("float32"))
 

@@ -8,6 +8,8 @@ from keras import ops
 
 from retinacast.layers.configured import ConfiguredLayer, register
 
+_ROWS_AT_ONCE = 2048
+
 
 @register
 class LabelEmbedding(ConfiguredLayer):
@@ -95,9 +97,10 @@ class PrincipalComponents(ConfiguredLayer):
         """Find the axes of the training photographs' (n, features) features."""
         mean, spread = features.mean(axis=0), features.std(axis=0)
         spread = np.maximum(spread, 0.1 * spread.mean() + 1e-6)
-        scores = ((features - mean) / spread).astype("float64")
-        variances, vectors = np.linalg.eigh(scores.T @ scores / len(scores))
-        kept = min(self.components, len(variances), max(len(scores) - 1, 1))
+        parts = np.array_split(features, -(-len(features) // _ROWS_AT_ONCE))
+        scores = (((part - mean) / spread).astype("float64") for part in parts)
+        variances, vectors = np.linalg.eigh(sum(each.T @ each for each in scores) / len(features))
+        kept = min(self.components, len(variances), max(len(features) - 1, 1))
         axes = np.zeros(self.axes.shape)
         axes[:, :kept] = vectors[:, ::-1][:, :kept] / np.sqrt(variances[::-1][:kept].mean() + 1e-6)
         self.mean.assign(mean)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from retinacast.console import exit_on_mistake, print_table, remark
+from retinacast.console import exit_on_mistake, print_table, remark, say
 from retinacast.errors import unknown_name
 from retinacast.experiments.benchmarks import commands, photographs, reuse, scale, step
 from retinacast.experiments.benchmarks.measuring import Figure, apart
@@ -25,7 +25,7 @@ def main() -> None:
     with exit_on_mistake(), TemporaryDirectory() as folder:
         scratch, os.environ["RETINACAST_CACHE"] = Path(folder), f"{folder}/cache"
         parts: dict[str, Callable[[], list[Figure]]] = {
-            "step": lambda: apart(step.measure, rate),
+            "step": lambda: apart(step.measure, scratch, rate),
             "reuse": lambda: apart(reuse.measure, scratch),
             "photographs": lambda: apart(photographs.measure),
             "commands": lambda: commands.measure(scratch, given.data, given.run),
@@ -33,12 +33,12 @@ def main() -> None:
         }
         if unknown := [name for name in given.parts if name not in parts]:
             raise unknown_name("part", unknown[0], parts)
+        commands.check(given.data, given.run)
         rate = apart(step.matmul_rate)
-        figures = [Figure("Float32 matrix multiplication", f"{rate:.0f} GFLOP/s")]
+        say(f"{cores()} cores, {platform.machine()}. Float32 matrices multiply at {rate:.0f} GFLOP/s.")
         for name in given.parts or parts:
             remark(f"Measuring: {name}")
-            figures += parts[name]()
-        print_table(f"{cores()} cores, {platform.machine()}", ("", "measured", "goal"), figures)
+            print_table(name, ("", "measured", "goal"), parts[name]())
 
 
 if __name__ == "__main__":

@@ -17,6 +17,14 @@ from retinacast.runs import Run
 _EYES = 70
 
 
+def check(table: Path | None, captioner: Path | None) -> None:
+    """Raise InputError now for what would stop `measure` after minutes."""
+    if table is not None:
+        read_visits(table)
+    if captioner is not None and Run.open(captioner).settings.model != "captioner":
+        raise InputError(f"{captioner} holds a forecaster, not a captioner.")
+
+
 def measure(scratch: Path, table: Path | None, captioner: Path | None) -> list[Figure]:
     """Without a table or a captioner's run, simulated ones stand in."""
 

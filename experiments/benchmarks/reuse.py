@@ -1,6 +1,7 @@
 """What embedding each photograph once saves, with paper-size models on simulated eyes of SIGF's shape."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -56,6 +57,14 @@ def measure(scratch: Path) -> list[Figure]:
             timings.append(best_of(1, lambda: conditional.forecast([eye], range(1, horizons + 1))))
         return min(timings)
 
+    def new_features() -> int:
+        os.environ["RETINACAST_CACHE"] = cache = mkdtemp(dir=scratch)
+        counts = []
+        for history in (replace(eye, visits=eye.visits[:-1]), eye):
+            Forecaster(conditional.model, conditional.settings, conditional.facts).forecast([history], [12])
+            counts.append(sum(path.is_file() for path in Path(cache, "features").rglob("*")))
+        return counts[1] - counts[0]
+
     (one, many), (one_cached, many_cached) = (
         [forecast(n, embed) for n in (1, _HORIZONS)] for embed in (True, False)
     )
@@ -71,7 +80,8 @@ def measure(scratch: Path) -> list[Figure]:
             "3 times",
         ),
         Figure(
-            "The same, with its features already cached",
+            "The same, with its features already in memory",
             f"{many_cached / one_cached:.1f} times ({many_cached:.2f} s)",
         ),
+        Figure("Photographs embedded for one new visit, with a warm cache", str(new_features()), "1"),
     ]

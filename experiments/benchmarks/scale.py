@@ -1,7 +1,8 @@
-"""Time and memory at SIGF's size and at ten times that, with the small preset, which learns from pixels."""
+"""Time and memory at SIGF's size and at ten times that."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,20 +12,30 @@ from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.sources import read_visits
 from retinacast.experiments.benchmarks.measuring import Figure, apart, batches_timed, peak_gigabytes, seconds
 from retinacast.files import write_csv
+from retinacast.settings import resolve
 
 _PHOTOGRAPHS, _VISITS, _SIDE = (3_700, 37_000), 10, 96
+# One learns from pixels. The other keeps a frozen encoder's features, which are as wide at 28 px as at 224.
+_KINDS: dict[str, dict[str, Any]] = {
+    "small preset": {"preset": "small"},
+    "default preset at 28 px": {"preset": "default", "image_size": 28},
+}
 
 
 def measure(scratch: Path) -> list[Figure]:
     tables = _write_tables(scratch / "scale")
-    apart(_fill_cache, tables[-1])
-    trainings = [apart(_train, table) for table in tables]
+    return [figure for kind in _KINDS for figure in _measure(kind, tables)]
+
+
+def _measure(kind: str, tables: list[Path]) -> list[Figure]:
+    apart(_fill_cache, tables[-1], _KINDS[kind])
+    trainings = [apart(_train, table, _KINDS[kind]) for table in tables]
     forecasts = [apart(_forecast, table) for table in tables]
 
     def compared(what: str, small: tuple, large: tuple) -> list[Figure]:
         return [
             Figure(
-                f"{what} of {_PHOTOGRAPHS[1]:,} photographs, against {_PHOTOGRAPHS[0]:,}",
+                f"{what}, {_PHOTOGRAPHS[1]:,} photographs against {_PHOTOGRAPHS[0]:,}, {kind}",
                 f"{large[0] / small[0]:.1f} times ({large[0]:.0f} s)",
                 "11 times",
             ),
@@ -32,7 +43,7 @@ def measure(scratch: Path) -> list[Figure]:
         ]
 
     waiting = Figure("Training's wait for input, at the larger size", f"{trainings[1][2]:.1%}", "under 5%")
-    return [*compared("An epoch", *trainings), waiting, *compared("A forecast", *forecasts)]
+    return [*compared("An epoch's steps", *trainings), waiting, *compared("A forecast", *forecasts)]
 
 
 def _write_tables(folder: Path) -> list[Path]:
@@ -64,17 +75,18 @@ def _use_cache_of(table: Path) -> None:
     os.environ["RETINACAST_CACHE"] = str(table.with_name("cache"))
 
 
-def _fill_cache(table: Path) -> None:
+def _fill_cache(table: Path, chosen: dict[str, Any]) -> None:
     """Otherwise the larger table would find the smaller one's photographs prepared, and not its own."""
     _use_cache_of(table)
-    prepare_photographs([p for eye in read_visits(table).records for p in eye.photographs], "polar", 48)
+    settings, eyes = resolve("glim", chosen["preset"], **chosen), read_visits(table).records
+    prepare_photographs([p for eye in eyes for p in eye.photographs], settings.view, settings.image_size)
 
 
-def _train(table: Path) -> tuple[float, float, float]:
+def _train(table: Path, chosen: dict[str, Any]) -> tuple[float, float, float]:
     """The seconds of the second epoch's steps, the whole training's peak memory, and the share of waiting."""
     _use_cache_of(table)
     with batches_timed() as moments:
-        retinacast.train(table, table.with_suffix(""), preset="small", epochs=2)
+        retinacast.train(table, table.with_suffix(""), overwrite=True, epochs=2, **chosen)
     asked, came = np.array(moments[len(moments) // 2 :]).T
     epoch = (asked[-1] - asked[0]) * len(asked) / (len(asked) - 1)
     return epoch, peak_gigabytes(), (came - asked).sum() / epoch

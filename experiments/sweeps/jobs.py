@@ -40,7 +40,7 @@ class Job:
 
     @property
     def order(self) -> Path:
-        """The table, its options and the settings, as JSON."""
+        """The working folder, the table, its options and the settings, as JSON."""
         return self.out / "jobs" / self.name / "order.json"
 
     @property

@@ -137,6 +137,7 @@ def _run(
                 write_json(
                     job.order,
                     {
+                        "folder": str(Path.cwd()),
                         "table": str(table),
                         "options": plain_options,
                         "settings": settings.model_dump(mode="json"),

@@ -1,8 +1,10 @@
 """The process that `run_job` starts: it trains one run unless that is done, and scores it."""
 
 import json
+import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -24,6 +26,8 @@ def work(job: Job, scorings: list[Scoring]) -> None:
         if not job.trained:
             job.forget_scores()
         order, start = json.loads(job.order.read_bytes()), time.monotonic()
+        with suppress(OSError):  # Settings may name files relative to where the sweep was started.
+            os.chdir(order["folder"])
         options = TypeAdapter(TableOptions).validate_python(order["options"])
         run, records, trained = train_and_keep(
             validate(order["settings"]), Path(order["table"]), job.run_folder, options

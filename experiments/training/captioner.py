@@ -149,11 +149,10 @@ def _examples(captioner: Captioner, learner: keras.Model, part: Sequence[Caption
     images, keywords, strings = {}, {}, [*(example.keywords for example in part), ""]
     if "image_features" in learner.input:
         images["image_features"] = captioner.image_features(part)
-    elif "images" in learner.input:
-        images["images"] = np.stack([prepared.pixels() for prepared in captioner.prepared(part)])
+    views = captioner.prepared(part) if "images" in learner.input else ()
     if "keyword_features" in learner.input:
         keywords["keyword_features"] = captioner.keyword_features(strings)
     elif lexicon.tokenizer is not None:
         keywords = lexicon.tokenizer.batch(strings)
     descriptions = [lexicon.words.encode(description_words(example, settings)) for example in part]
-    return CaptionExamples(descriptions, settings.max_words, images, keywords)
+    return CaptionExamples(descriptions, settings.max_words, images, keywords, views=views)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -73,11 +74,21 @@ def from_leader(values: Any) -> np.ndarray:
     """
     if worker_index() is None:
         return np.asarray(values)
+    own = np.asarray(values, "float64")
+    return _summed(lambda device: own if device == 0 else np.zeros_like(own))
+
+
+def on_every_machine(holds: bool) -> bool:
+    """Whether something holds on all machines. All must call it, and all get the same answer."""
+    return holds if worker_index() is None else not _summed(lambda device: np.array(float(not holds)))
+
+
+def _summed(value_of: Callable[[int], np.ndarray]) -> np.ndarray:
     import tensorflow as tf
 
-    strategy, own = _strategy(True, False), np.asarray(values, "float64")
+    strategy = _strategy(True, False)
     on_each = strategy.experimental_distribute_values_from_function(
-        lambda replica: tf.constant(own if replica.replica_id_in_sync_group == 0 else np.zeros_like(own))
+        lambda replica: tf.constant(value_of(replica.replica_id_in_sync_group))
     )
     try:
         return strategy.reduce("sum", on_each, axis=None).numpy()

@@ -8,11 +8,12 @@ from retinacast.console import remark
 from retinacast.data.records import SPLITS
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
 from retinacast.experiments.training.cohort import training_clips
-from retinacast.experiments.training.devices import from_leader, strategy_for, worker_index
+from retinacast.experiments.training.devices import from_leader, on_every_machine, strategy_for, worker_index
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record, describe, read_for
-from retinacast.runs.workspace import checkpoint_in, claim
+from retinacast.runs.workspace import Workspace, claim
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, combine
 
 
@@ -57,15 +58,17 @@ def train_and_keep(
         training_clips(records, settings)
     if worker_index() is not None:
         strategy_for(settings)
+    data = describe(table, options, reading.records, folder, settings)
     if worker_index():
-        return _follow(records, settings, folder), records, None
-    with claim(folder, settings, describe(table, options, reading.records, folder, settings)) as workspace:
+        return _follow(records, Workspace(folder, settings, data)), records, None
+    with claim(folder, settings, data) as workspace:
         if not overwrite and workspace.already_finished():
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             from_leader(False)
             return Run.open(folder), records, None
         workspace.begin(overwrite)
         from_leader(True)
+        _require_agreement(True, folder)
         reading.announce(workspace.skipped_rows)
         remark(_plan(settings, records))
         trained = _train(records, settings, workspace.checkpoint)
@@ -74,12 +77,21 @@ def train_and_keep(
     return run, records, trained.model
 
 
-def _follow(records: Sequence[Record], settings: Settings, folder: Path) -> Run:
+def _follow(records: Sequence[Record], workspace: Workspace) -> Run:
     """Train beside the first machine of TF_CONFIG, which alone writes the folder."""
     if from_leader(False):
-        _train(records, settings, checkpoint_in(folder))
+        _require_agreement(workspace.begun(), workspace.folder)
+        _train(records, workspace.settings, workspace.checkpoint)
         from_leader(False)
-    return Run.open(folder)
+    return Run.open(workspace.folder)
+
+
+def _require_agreement(agrees: bool, folder: Path) -> None:
+    if not on_every_machine(agrees):
+        raise InputError(
+            f"{'Another' if agrees else 'This'} machine of TF_CONFIG can't read {folder}, or has other "
+            "settings or data than the first. Give all the same command, with --out on shared storage."
+        )
 
 
 def _train(records: Sequence[Record], settings: Settings, checkpoint: Path) -> Trained:

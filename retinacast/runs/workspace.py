@@ -36,14 +36,14 @@ _CHECKPOINT, _STAGED = "checkpoint.npz", "staged"
 
 
 class Workspace:
-    """A run folder that this process alone may write."""
+    """A run folder, which only the process that has `claim`ed it may write."""
 
     def __init__(self, folder: Path, settings: Settings, data: Provenance) -> None:
         self.folder, self.settings, self.data = folder, settings, data
         self._work = folder / UNFINISHED
         self._staged = self._work / _STAGED
         self._plan = {"settings": settings.model_dump(mode="json"), "fingerprint": data.fingerprint}
-        self.checkpoint = checkpoint_in(folder)
+        self.checkpoint = self._work / _CHECKPOINT
         # A run that is being replaced keeps its own list until the new run is whole.
         self._replacing = (folder / MANIFEST).exists()
         self.skipped_rows = (self._work if self._replacing else folder) / _SKIPPED
@@ -76,6 +76,10 @@ class Workspace:
         shutil.rmtree(self._staged, ignore_errors=True)
         for path in (*self._work.glob(".*.partial*"), self.skipped_rows):
             path.unlink(missing_ok=True)
+
+    def begun(self) -> bool:
+        """Whether some process has begun this very run in the folder."""
+        return self._saved_plan() == self._plan
 
     def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
         self._stage(trained, records)
@@ -144,10 +148,6 @@ class Workspace:
                 f"{self.folder} holds {what} that differs from this one: {'; '.join(changes)}. "
                 "Choose another --out, or replace it with --overwrite."
             )
-
-
-def checkpoint_in(folder: Path) -> Path:
-    return folder / UNFINISHED / _CHECKPOINT
 
 
 @contextmanager

@@ -48,6 +48,10 @@ class CaptionerSettings(Settings):
     def trains_keyword_encoder(self) -> bool:
         return self.keyword_encoder == "gpt2" and (self.fine_tune_gpt2 or not self.gpt2_weights)
 
+    def idle(self) -> dict[str, str]:
+        trains_an_encoder = self.image_encoder == "multiscale" or self.trains_keyword_encoder
+        return super().idle() | ({} if trains_an_encoder else {"mixed_precision": "no encoder is trained"})
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.image_encoder == self.keyword_encoder == "none":

@@ -70,7 +70,7 @@ class ForecasterSettings(Settings):
         frozen_only = ("encoder_weights", "feature_components", "feature_dropout")
         unread = ["augment", "mixed_precision"] if self.frozen_encoder else list(frozen_only)
         unread += ["cnn_width"] * (self.frozen_encoder or self.image_encoder == "linear")
-        unread += ["change_places", "align_visits"] * (not self.embeds_change)
+        unread += ["mixed_precision"] if self.embeds_change else ["change_places", "align_visits"]
         idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
         if not self.conditional:
             idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim is given a horizon")

@@ -12,7 +12,7 @@ import retinacast
 from tests.cohorts import QUICK, free_port
 from tests.experiments.training import on_devices
 
-# Dropout is off, since each device draws its own. Batches of five leave the devices uneven shares.
+# Dropout is off, since its masks depend on how a batch is shared. Batches of five give uneven shares.
 SETTINGS = {
     **QUICK,
     **{"epochs": 4, "batch_size": 5, "clip_visits": 6, "dropout": 0, "l2": 1e-3, "clip_norm": 1.0},
@@ -30,12 +30,12 @@ def alone(small_cohort, tmp_path_factory):
     return retinacast.train(small_cohort, tmp_path_factory.mktemp("alone"), **SETTINGS)
 
 
-@pytest.mark.parametrize(("machines", "cpus"), [(1, 2), (2, 1)], ids=["two devices", "two machines"])
-def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path):
-    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(machines)]}
+def on_machines(commands):
+    """What each of Python's commands prints and remarks, run together as the machines of a TF_CONFIG."""
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in commands]}
     processes = [
         subprocess.Popen(
-            [sys.executable, on_devices.__file__, small_cohort, tmp_path, str(cpus), json.dumps(SETTINGS)],
+            [sys.executable, *command],
             env={
                 **os.environ,
                 "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": n}}),
@@ -44,14 +44,19 @@ def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path
             stderr=subprocess.PIPE,
             text=True,
         )
-        for n in range(machines)
+        for n, command in enumerate(commands)
     ]
     try:
-        outputs = [process.communicate(timeout=400) for process in processes]
+        return [process.communicate(timeout=400) for process in processes]
     finally:
         for process in processes:
             process.kill()
-    for printed, remarks in outputs:
+
+
+@pytest.mark.parametrize(("machines", "cpus"), [(1, 2), (2, 1)], ids=["two devices", "two machines"])
+def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path):
+    command = [on_devices.__file__, small_cohort, tmp_path, str(cpus), json.dumps(SETTINGS)]
+    for printed, remarks in on_machines([command] * machines):
         assert "Resuming after epoch 2" in remarks
         assert printed, remarks
         assert json.loads(printed)["replicas"] == 2
@@ -65,6 +70,14 @@ def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path
         )
     risks = ([row.risk for row in retinacast.forecast(run, small_cohort)] for run in (shared, alone))
     np.testing.assert_allclose(*risks, atol=1e-4)
+
+
+def test_machines_that_were_given_different_commands_both_stop(small_cohort, tmp_path):
+    command = ["-m", "retinacast", "train", small_cohort, "--out", tmp_path, "--preset", "small", "--set"]
+    (_, first), (_, second) = on_machines([[*command, "epochs=1"], [*command, "epochs=2"]])
+    assert "Another machine of TF_CONFIG can't read" in first
+    assert "This machine of TF_CONFIG can't read" in second
+    assert not (tmp_path / "run.json").exists()
 
 
 @pytest.mark.parametrize(
