@@ -128,21 +128,14 @@ def _run(
     titles: dict[Job, str] = {}
     if options.image_folder is not None:
         options = replace(options, image_folder=Path(options.image_folder).absolute())
+    plain_options = TypeAdapter(TableOptions).dump_python(options, mode="json")
+    order = {"folder": str(Path.cwd()), "table": str(table), "options": plain_options}
     for row in rows:
         for settings in row.settings if not row.skipped else ():
             if (job := jobs[settings]).scores(row.scoring) is None and row.scoring not in work[job]:
                 work[job].append(row.scoring)
                 titles.setdefault(job, f"{row.row.name}, seed {settings.seed},")
-                plain_options = TypeAdapter(TableOptions).dump_python(options, mode="json")
-                write_json(
-                    job.order,
-                    {
-                        "folder": str(Path.cwd()),
-                        "table": str(table),
-                        "options": plain_options,
-                        "settings": settings.model_dump(mode="json"),
-                    },
-                )
+                write_json(job.order, {**order, "settings": settings.model_dump(mode="json")})
     total = len(set(jobs.values()))
     remark(f"{counted(total, 'run')}: {total - len(work)} finished, {len(work)} to do.")
     if not work:
@@ -157,15 +150,12 @@ def _dry_run(title: str, rows: Sequence[PlannedRow], jobs: dict[Settings, Job]) 
     for row in rows:
         for settings in row.settings:
             job = jobs.get(settings)
-            trained = job is not None and job.trained
-            state = "to score" if trained else "shares a training" if settings in met else "to train"
-            state = (
-                f"skipped: {row.skipped}"
-                if row.skipped
-                else "finished"
-                if job and job.scores(row.scoring)
-                else state
-            )
+            if row.skipped:
+                state = f"skipped: {row.skipped}"
+            elif job and job.trained:
+                state = "finished" if job.scores(row.scoring) else "to score"
+            else:
+                state = "shares a training" if settings in met else "to train"
             runs.append(
                 {
                     "row": row.row.name,
