@@ -103,12 +103,24 @@ def _stop(process: subprocess.Popen) -> None:
 
 def meteor_2005(pairs: Sequence[Pair], resampling: Resampling) -> np.ndarray:
     """The mean of Eq. 15 over the captions of each resample, by NLTK."""
-    wordnet = _wordnet(Path(os.environ.get("WNSEARCHDIR") or "/usr/share/wordnet"))
+    wordnet = _wordnet(_system_folder())
     scores = {
         (caption, references): meteor_score([r.split() for r in references], caption.split(), wordnet=wordnet)
         for caption, references in dict.fromkeys(pairs)
     }
     return resampling.means(np.array([scores[pair] for pair in pairs]))
+
+
+def has_wordnet() -> bool:
+    try:
+        _wordnet(_system_folder())
+    except MeteorUnavailableError:
+        return False
+    return True
+
+
+def _system_folder() -> Path:
+    return Path(os.environ.get("WNSEARCHDIR") or "/usr/share/wordnet")
 
 
 class _SystemWordNet(WordNetCorpusReader):

@@ -132,7 +132,8 @@ def _run(
     order = {"folder": str(Path.cwd()), "table": str(table), "options": plain_options}
     for row in rows:
         for settings in row.settings if not row.skipped else ():
-            if (job := jobs[settings]).scores(row.scoring) is None and row.scoring not in work[job]:
+            _forget_if_incomplete(job := jobs[settings], row.scoring)
+            if job.scores(row.scoring) is None and row.scoring not in work[job]:
                 work[job].append(row.scoring)
                 titles.setdefault(job, f"{row.row.name}, seed {settings.seed},")
                 write_json(job.order, {**order, "settings": settings.model_dump(mode="json")})
@@ -142,6 +143,15 @@ def _run(
         return {}
     remark(f"Each writes its progress to {next(iter(work)).out / 'jobs'}/NAME/log.txt.")
     return run_all(work, titles, processes, scheduler)
+
+
+def _forget_if_incomplete(job: Job, scoring: Scoring) -> None:
+    """Captions that were scored without WordNet are scored again once it is installed."""
+    if (saved := job.scores(scoring)) and (meteor := saved["scores"].get("meteor_2005")):
+        from retinacast.experiments.evaluation.meteor import has_wordnet  # NLTK is slow to import.
+
+        if meteor["value"] is None and has_wordnet():
+            job.scores_file(scoring).unlink()
 
 
 def _dry_run(title: str, rows: Sequence[PlannedRow], jobs: dict[Settings, Job]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 Results = Mapping[str, Any]
+_PAPERS = "Paper's"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
@@ -17,13 +18,28 @@ def cells(results: Results) -> tuple[list[str], list[list[str]]]:
         published = any(metric in row["paper"] for row in rows)
         if not published and not any(row["scores"][metric] for row in rows) and any(r["seeds"] for r in rows):
             continue
-        header += [heading, *[f"Paper's {heading.removesuffix(' (2005)')}"] * published]
+        header += [heading, *[f"{_PAPERS} {heading.removesuffix(' (2005)')}"] * published]
         for row, line in zip(rows, lines, strict=True):
             line.append(_ours(row, metric, decimals, len(results["seeds"])))
             line += [
                 " ± ".join(f"{value:.{decimals}f}" for value in row["paper"].get(metric, ()))
             ] * published
     return header, lines
+
+
+def stacked(results: Results) -> tuple[list[str], list[list[str]]]:
+    """The same with intervals and the paper's figures on lines of their own, to fit a terminal."""
+    header, rows = cells(results)
+    own = [n for n, heading in enumerate(header) if n > 1 and not heading.startswith(_PAPERS)]
+    lines = []
+    for row in rows:
+        means = [row[n].partition(" (")[0] for n in own]
+        intervals = [row[n].partition(" (")[2].replace(")", "") for n in own]
+        papers = [row[n + 1] if n + 1 < len(row) and n + 1 not in own else "" for n in own]
+        lines.append([*row[:2], *means])
+        for name, texts in (("95% interval", intervals), ("paper", papers)):
+            lines += [[f"  {name}", "", *texts]] * any(texts)
+    return [*header[:2], *(header[n] for n in own)], lines
 
 
 def _ours(row: Mapping[str, Any], metric: str, decimals: int, seeds: int) -> str:

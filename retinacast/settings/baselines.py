@@ -97,7 +97,7 @@ BASELINES: dict[str, Baseline] = {
         {"d_model": 384, "heads": 6, "encoder_layers": 12, "dropout": 0.2},
         {"encoder_layers": 2, "learning_rate": 1e-3},
     ),
-    "cabnet": _classifier("CABNet", ("cnn_width",), {"cnn_width": 32}, {"cnn_width": 4}),
+    "cabnet": _classifier("CABNet", ("cnn_width",), {"cnn_width": 32}, {"cnn_width": 8}),
     "cog-net": _classifier(
         "An approximation of CoG-Net",
         ("cnn_width", "encoder_layers", "head_width", "dropout"),

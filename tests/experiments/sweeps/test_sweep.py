@@ -16,6 +16,7 @@ from PIL import Image
 
 import retinacast
 from retinacast.data.sources import read_visits
+from retinacast.experiments.evaluation.meteor import has_wordnet
 from tests.cohorts import free_port, read_rows, rows_from
 
 NAME = "=1+1 & <b>50%_|"
@@ -43,8 +44,9 @@ def test_a_table_over_seeds_with_each_configuration_trained_once_and_a_failure_r
 ):
     (mine := tmp_path / "mine.toml").write_text(EXPERIMENT)
     out = tmp_path / "out"
-    assert program("sweep", mine, "--data", small_cohort, "--out", out)[0] == 0
-    assert trainings(out) == 2
+    status, printed = program("sweep", mine, "--data", small_cohort, "--out", out)
+    assert (status, trainings(out)) == (0, 2)
+    assert "paper 89.5 ± 0.8" in " ".join(printed.split())
 
     accuracies = []
     for run in map(retinacast.Run.open, out.glob("runs/*")):
@@ -176,9 +178,8 @@ def test_figure_3_by_the_papers_protocol_on_a_folder_laid_out_as_deepeyenet(smal
         ]
         (folder / f"DeepEyeNet_{split}.json").write_text(json.dumps(entries))
     # VGG and GPT-2 are stood in for, to spare their downloads.
-    results = retinacast.sweep(
-        "caption-fig3", tmp_path, data=folder, preset="paper", image_encoder="none", gpt2_weights=""
-    )
+    options = {"data": folder, "preset": "paper", "image_encoder": "none", "gpt2_weights": ""}
+    results = retinacast.sweep("caption-fig3", tmp_path, **options)
 
     (run,) = results["rows"][0]["runs"]
     assert run["scored"] == len(rows[26:])
@@ -186,3 +187,11 @@ def test_figure_3_by_the_papers_protocol_on_a_folder_laid_out_as_deepeyenet(smal
     settings = retinacast.Run.open(tmp_path / "runs" / run["run"]).settings
     assert (settings.epochs, settings.batch_size, settings.text) == (2, 64, "letters")
     assert (tmp_path / "caption-fig3" / "figure.png").is_file()
+
+    if has_wordnet():  # Scores from before it was installed are made again.
+        scores = next(tmp_path.glob("jobs/*/captions-*.json"))
+        whole, saved = (json.loads(scores.read_text()) for _ in range(2))
+        saved["scores"]["meteor_2005"]["value"] = None
+        scores.write_text(json.dumps(saved))
+        retinacast.sweep("caption-fig3", tmp_path, **options)
+        assert (json.loads(scores.read_text()), trainings(tmp_path)) == (whole, 1)
