@@ -1,6 +1,7 @@
 """Inference as a TensorFlow graph that is traced once, whatever the sizes of its batches."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,31 @@ def graph_function(
     layer: Callable[..., Any], inputs: tuple | Mapping[str, Any]
 ) -> Callable[[Any], np.ndarray]:
     """`layer` as a function of NumPy arrays. `inputs` is one float shape, or a model's named inputs."""
-    signature = tf.TensorSpec(inputs) if isinstance(inputs, tuple) else input_specs(inputs)
+    signature = _signature(inputs)
     traced = tf.function(lambda x: layer(x, training=False), input_signature=[signature], autograph=False)
-    return lambda x: traced(tf.nest.map_structure(lambda v, s: tf.cast(v, s.dtype), x, signature)).numpy()
+    return lambda x: traced(_cast(x, signature)).numpy()
+
+
+def encoder_function(
+    layer: Callable[..., Any], inputs: tuple | Mapping[str, Any]
+) -> Callable[[Any], np.ndarray]:
+    """`graph_function`, but a first call on one or two items is eager: it may well be the only call."""
+    traced, calls = graph_function(layer, inputs), count()
+
+    def encode(values: Any) -> np.ndarray:
+        if next(calls) or len(tf.nest.flatten(values)[0]) > 2:
+            return traced(values)
+        return layer(_cast(values, _signature(inputs)), training=False).numpy()
+
+    return encode
+
+
+def _signature(inputs: tuple | Mapping[str, Any]) -> Any:
+    return tf.TensorSpec(inputs) if isinstance(inputs, tuple) else input_specs(inputs)
+
+
+def _cast(values: Any, signature: Any) -> Any:
+    return tf.nest.map_structure(lambda value, spec: tf.cast(value, spec.dtype), values, signature)
 
 
 def at_least_two(images: np.ndarray) -> np.ndarray:

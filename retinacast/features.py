@@ -11,7 +11,7 @@ from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared, prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.files import ArrayCache, digest_of
-from retinacast.models.graph import at_least_two, graph_function
+from retinacast.models.graph import at_least_two, encoder_function
 from retinacast.settings.common import View
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Encoded:
     @cached_property
     def function(self) -> Callable[[np.ndarray], np.ndarray]:
         """The encoder as a graph, which follows its weights as they are trained."""
-        return graph_function(self._encoder(), (None, self.size, self.size, 3))
+        return encoder_function(self._encoder(), (None, self.size, self.size, 3))
 
 
 def photograph_features(
@@ -51,19 +51,22 @@ def photograph_features(
 ) -> np.ndarray:
     """The encoder's output for each photograph: (photographs, features). `function` is its graph."""
     size = prepared[0].size
-    function = function or graph_function(encoder, (None, size, size, 3))
+    function = function or encoder_function(encoder, (None, size, size, 3))
     if not prepared[0].key:  # A frame is embedded in less time than a file is opened.
         return np.stack(list(embedded(function, prepared, lambda view: view.pixels(), size)))
     cache, weights = ArrayCache("features"), _weights_digest(encoder)
-    keys = [digest_of(weights, photograph.key) for photograph in prepared]
-    distinct = dict(zip(keys, prepared, strict=True))
-    found = {key: entry["features"] for key in distinct if (entry := cache.get(key))}
-    missing = [key for key in distinct if key not in found]
-    fresh = embedded(function, missing, lambda key: distinct[key].pixels(), size)
+    found = np.empty((len(prepared), *encoder.compute_output_shape((None, size, size, 3))[1:]), "float32")
+    missing: dict[str, list[int]] = {}
+    for row, photograph in enumerate(prepared):
+        if entry := cache.get(key := digest_of(weights, photograph.key)):
+            found[row] = entry["features"]
+        else:
+            missing.setdefault(key, []).append(row)
+    fresh = embedded(function, list(missing.values()), lambda rows: prepared[rows[0]].pixels(), size)
     for key, features in zip(missing, track(fresh, "Embedding photographs", len(missing)), strict=True):
         cache.put(key, features=features)
-        found[key] = features
-    return np.stack([found[key] for key in keys])
+        found[missing[key]] = features
+    return found
 
 
 def embedded(

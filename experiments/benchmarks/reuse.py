@@ -40,8 +40,8 @@ def measure(scratch: Path) -> list[Figure]:
         Scorer(glim.model, loss, 4),
         EmbedOnceScorer(glim.sequence_model, glim.visuals.encoded.function, loss, 16),
     ):
-        score(clips, range(4))  # This traces its graph.
-        timings.append(seconds(lambda: score(clips, range(len(clips)))))  # noqa: B023
+        # The first pass traces the graph, and has oneDNN make its kernels for each shape of batch.
+        timings.append(best_of(3, lambda: score(clips, range(len(clips)))))  # noqa: B023
 
     conditional = untrained("c-glim")
     eye = sorted(eyes, key=lambda eye: len(eye.visits))[_EYES // 2]
@@ -54,7 +54,7 @@ def measure(scratch: Path) -> list[Figure]:
                 conditional.visuals.encoded.features.clear()
                 for view in conditional.prepared([eye]).values():
                     view.pixels()
-            timings.append(best_of(1, lambda: conditional.forecast([eye], range(1, horizons + 1))))
+            timings.append(seconds(lambda: conditional.forecast([eye], range(1, horizons + 1))))
         return min(timings)
 
     def new_features() -> int:

@@ -15,6 +15,7 @@ from retinacast.files import write_csv
 from retinacast.settings import resolve
 
 _PHOTOGRAPHS, _VISITS, _SIDE = (3_700, 37_000), 10, 96
+_EPOCHS = 5
 # One learns from pixels. The other keeps a frozen encoder's features, which are as wide at 28 px as at 224.
 _KINDS: dict[str, dict[str, Any]] = {
     "small preset": {"preset": "small"},
@@ -36,14 +37,14 @@ def _measure(kind: str, tables: list[Path]) -> list[Figure]:
         return [
             Figure(
                 f"{what}, {_PHOTOGRAPHS[1]:,} photographs against {_PHOTOGRAPHS[0]:,}, {kind}",
-                f"{large[0] / small[0]:.1f} times ({large[0]:.0f} s)",
+                f"{large[0] / small[0]:.1f} times ({large[0]:.1f} s)",
                 "11 times",
             ),
             Figure("Its peak memory", f"{large[1] / small[1] - 1:+.0%} ({large[1]:.2f} GB)", "under +25%"),
         ]
 
     waiting = Figure("Training's wait for input, at the larger size", f"{trainings[1][2]:.1%}", "under 5%")
-    return [*compared("An epoch's steps", *trainings), waiting, *compared("A forecast", *forecasts)]
+    return [*compared("An epoch", *trainings), waiting, *compared("A forecast", *forecasts)]
 
 
 def _write_tables(folder: Path) -> list[Path]:
@@ -83,13 +84,14 @@ def _fill_cache(table: Path, chosen: dict[str, Any]) -> None:
 
 
 def _train(table: Path, chosen: dict[str, Any]) -> tuple[float, float, float]:
-    """The seconds of the second epoch's steps, the whole training's peak memory, and the share of waiting."""
+    """The quickest whole epoch's seconds, the training's peak memory, and its share of waiting for input."""
     _use_cache_of(table)
     with batches_timed() as moments:
-        retinacast.train(table, table.with_suffix(""), overwrite=True, epochs=2, **chosen)
-    asked, came = np.array(moments[len(moments) // 2 :]).T
-    epoch = (asked[-1] - asked[0]) * len(asked) / (len(asked) - 1)
-    return epoch, peak_gigabytes(), (came - asked).sum() / epoch
+        retinacast.train(table, table.with_suffix(""), overwrite=True, epochs=_EPOCHS, **chosen)
+    # The first epoch traces the graphs, and the last has no next one to mark its end.
+    asked, came = np.array(moments).T.reshape(2, _EPOCHS, -1)[:, 1:]
+    epochs = np.diff(asked[:, 0])
+    return epochs.min(), peak_gigabytes(), (came - asked)[:-1].sum() / epochs.sum()
 
 
 def _forecast(table: Path) -> tuple[float, float]:

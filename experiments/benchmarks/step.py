@@ -50,7 +50,7 @@ def measure(scratch: Path, rate: float) -> list[Figure]:
     with batches_timed() as moments:
         start = time.perf_counter()
         model = build_from(settings)
-        fit(model, CrossEntropyTerms(), train, validation, settings)
+        fit(model, CrossEntropyTerms(), train, validation, settings, scratch / "checkpoint.npz")
     (asked, came), peak = np.array(moments[1:]).T, peak_gigabytes()
     step, waiting = np.diff(asked).min(), (came - asked).sum() / (came[-1] - asked[0])
     predict, inputs = graph_function(model, model.input), validation.batch(range(_CLIPS)).inputs
@@ -65,7 +65,7 @@ def measure(scratch: Path, rate: float) -> list[Figure]:
             f"{asked[0] - start:.0f} s",
             "a sixth of the peer's",
         ),
-        Figure("Peak memory in that training", f"{peak:.1f} GB", "half the peer's"),
+        Figure("Peak memory, with validation and a checkpoint", f"{peak:.1f} GB", "half the peer's"),
         Figure("Its wait for input", f"{waiting:.1%}", "under 5%"),
         Figure(
             f"Inference on {inputs['mask'].sum():.0f} photographs",

@@ -29,7 +29,8 @@ class Checkpoint(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if worker_index():  # The first machine writes for all.
             return
-        arrays = {f"variable_{n}": variable.numpy() for n, variable in enumerate(_variables(self.model))}
+        # NumPy copies each variable only as it writes it, so there is never a copy of them all.
+        arrays = {f"variable_{n}": variable for n, variable in enumerate(_variables(self.model))}
         arrays |= {f"best_{n}": weight for n, weight in enumerate(self.state.best_weights)}
         plain = json.dumps({name: getattr(self.state, name) for name in _PLAIN_FIELDS})
         with replacing(self.path) as temporary:

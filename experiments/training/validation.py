@@ -63,5 +63,6 @@ class KeepBest(keras.callbacks.Callback):
         score = auc if self.settings.monitor == "val_auc" and auc is not None else -loss
         if state.best_score is None or score > state.best_score:
             state.best_epoch, state.best_score = epoch + 1, score
+            state.best_weights = []  # Freed first, or both copies would be held at once.
             state.best_weights = self.model.get_weights()
         self.model.stop_training = state.out_of_patience(self.settings.patience)

@@ -21,7 +21,7 @@ from retinacast.features import Encoded
 from retinacast.models.beam_search import Hypothesis, beam_search
 from retinacast.models.caption_search import DecoderSteps
 from retinacast.models.captioner import part_of
-from retinacast.models.graph import graph_function
+from retinacast.models.graph import encoder_function
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
 
@@ -105,7 +105,7 @@ class Captioner:
     @cached_property
     def _encode(self) -> Any:
         encoder = part_of(self.model, "keyword_encoder")
-        return graph_function(encoder, encoder.input)
+        return encoder_function(encoder, encoder.input)
 
     def _caption(self, example: CaptionExample, best: Hypothesis) -> Caption:
         words = self.lexicon.words.decode(best.words)

@@ -59,9 +59,10 @@ def caption(
         reading.announce(out and skipped_rows_beside(out))
         examples = list(reading.records)
 
-    from retinacast.captioning.captioner import Captioner  # A mistake above should not wait for TensorFlow.
+    model = run.model  # This imports TensorFlow, which a mistake above should not wait for.
+    from retinacast.captioning.captioner import Captioner
 
-    captions = Captioner.from_run(run).describe(examples, beams)
+    captions = Captioner.from_run(run, model).describe(examples, beams)
     if out:
         write_captions(out, captions)
     return captions

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -105,10 +106,10 @@ class Run:
     @cached_property
     def model(self) -> Any:
         """The whole Keras model. Screening and safe mode keep any code in the file from running."""
-        path = self.file(MODEL)
-        screen_model(path)
-        from retinacast.models.saving import load_model  # TensorFlow is slow to import.
-
+        with ThreadPoolExecutor(1) as pool:  # TensorFlow is slow to import, and a large file to check.
+            checked = pool.submit(self.file, MODEL)
+            from retinacast.models.saving import load_model
+        screen_model(path := checked.result())
         return load_model(path)
 
     @cached_property

@@ -7,12 +7,12 @@ from retinacast.data.records import Photograph
 
 
 def test_a_photograph_is_embedded_once_for_each_encoder(small_cohort, monkeypatch):
-    embedded, plain = [], features.graph_function
+    embedded, plain = [], features.encoder_function
 
     def counting(encoder, shape):
         return lambda pixels: embedded.append(len(np.unique(pixels, axis=0))) or plain(encoder, shape)(pixels)
 
-    monkeypatch.setattr(features, "graph_function", counting)
+    monkeypatch.setattr(features, "encoder_function", counting)
     paths = sorted((small_cohort.parent / "images").iterdir())[:4]
     views = prepare_photographs([Photograph(path) for path in paths], "polar", 16)
     first, second = (

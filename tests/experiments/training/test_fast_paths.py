@@ -19,6 +19,8 @@ from retinacast.experiments.training.scoring import EmbedOnceScorer, Scorer
 from retinacast.forecasting import Forecaster
 from retinacast.layers.convolution import NormalizedConvolution
 from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.models.glim import image_encoder_of
+from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from
 from retinacast.runs.workspace import claim
 from retinacast.settings import resolve
@@ -83,6 +85,12 @@ def test_change_is_scored_over_clips_as_it_is_trained_and_augmentation_keeps_the
     np.testing.assert_allclose(risks, forecaster.model(plain).numpy().ravel(), atol=1e-5)
     before, after = (np.abs(np.diff(each["images"].astype(int), axis=1)).mean() for each in (plain, varied))
     assert after < 1.3 * before
+
+
+def test_an_encoders_eager_first_call_gives_what_its_graph_does(small_run):
+    encode = encoder_function(image_encoder_of(small_run.model), shape := (None, 16, 16, 3))
+    pixels = np.random.default_rng(0).integers(0, 256, (2, *shape[1:]), "uint8")
+    np.testing.assert_allclose(encode(pixels), encode(pixels), atol=1e-5)
 
 
 class Pictures:
