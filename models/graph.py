@@ -1,5 +1,6 @@
 """Inference as a TensorFlow graph that is traced once, whatever the sizes of its batches."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
@@ -26,7 +27,9 @@ def encoder_function(
     def encode(values: Any) -> np.ndarray:
         if next(calls) or len(tf.nest.flatten(values)[0]) > 2:
             return traced(values)
-        return layer(_cast(values, _signature(inputs)), training=False).numpy()
+        with warnings.catch_warnings():  # Keras takes attention over a single token for a mistake.
+            warnings.filterwarnings("ignore", "You are using a softmax over axis")
+            return layer(_cast(values, _signature(inputs)), training=False).numpy()
 
     return encode
 
