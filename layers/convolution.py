@@ -81,10 +81,10 @@ class NormalizedConvolution(ConfiguredLayer):
     def _convolved(self, maps: Any, kernel: Any) -> Any:
         """Tiny maps are padded first: with oneDNN's padding, the kernel's gradient is 50 times slower."""
         sides = maps.shape[1:3]
-        if self.window == (1, 1) and (maps.shape[-1] % 8 or self.filters % 8):
-            # With such channel counts, oneDNN's strided 1 x 1 convolution corrupts memory in its gradient.
-            return ops.conv(maps[:, :: self.stride, :: self.stride], kernel)
-        if None in sides or min(sides) > max(self.window) or self.window == (1, 1):
+        if self.window == (1, 1):
+            # At some sizes, oneDNN's strided 1 x 1 convolution corrupts memory in its kernel's gradient.
+            return ops.conv(maps[:, :: self.stride, :: self.stride] if self.stride > 1 else maps, kernel)
+        if None in sides or min(sides) > max(self.window):
             return ops.conv(maps, kernel, self.stride, "same")
         margins = [
             max((-(-side // self.stride) - 1) * self.stride + window - side, 0)

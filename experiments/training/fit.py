@@ -13,7 +13,7 @@ import tensorflow as tf
 from retinacast.console import progress_bar
 from retinacast.data.examples import Examples
 from retinacast.experiments.training.checkpoint import Checkpoint
-from retinacast.experiments.training.devices import lost_machine, strategy_for
+from retinacast.experiments.training.devices import lost_machine, strategy_for, worker_index
 from retinacast.experiments.training.feed import Feed
 from retinacast.experiments.training.optimizer import make_optimizer
 from retinacast.experiments.training.progress import ShowProgress
@@ -104,6 +104,8 @@ def _set_train_function(model: keras.Model, feed: Feed, step: Any) -> None:
         try:
             return record(step(batch), float(len(batch[1])))
         except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+            if worker_index() is None:  # oneDNN's failures are of these kinds too.
+                raise
             raise lost_machine(error) from None
 
     model.train_function = train_function

@@ -123,3 +123,14 @@ def test_change_looks_where_brightness_rises_steadily_and_not_at_a_flash():
     assert (after_dimming(22, 8) != latest).any()
     for outside in ((5, 25), (23, 10), (20, 7)):
         np.testing.assert_array_equal(after_dimming(*outside), latest)
+
+
+def test_a_strided_shortcuts_gradient_is_right_for_any_number_of_photographs():
+    layer, rng = NormalizedConvolution(16, 1, 2), np.random.default_rng(0)
+    layer.build((None, 12, 12, 8))
+    for count in range(1, 130):
+        maps = rng.uniform(size=(count, 12, 12, 8)).astype("float32")
+        with tf.GradientTape() as tape:
+            total = tf.reduce_sum(layer(maps))
+        expected = maps[:, ::2, ::2].sum(axis=(0, 1, 2), dtype="float64")
+        np.testing.assert_allclose(tape.gradient(total, layer.kernel)[0, 0, :, 0], expected, rtol=2e-3)
