@@ -4,6 +4,7 @@ Import this module before either of them. Set TF_CPP_MIN_LOG_LEVEL=0 to see the 
 """
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -48,9 +49,21 @@ def _stderr_held_back() -> Iterator[None]:
             os.close(screen)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A tenth of the import would go to searching for garbage among objects that are all kept."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 reuse_freed_memory()
 _quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
-with _stderr_held_back() if _quiet else nullcontext():
+with _collector_paused(), _stderr_held_back() if _quiet else nullcontext():
     import keras  # noqa: F401
     import tensorflow as tf
 

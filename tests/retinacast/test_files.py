@@ -1,9 +1,11 @@
+import hashlib
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinacast.files import ArrayCache, guard_formula, replacing, unguard_formula
+from retinacast.files import ArrayCache, file_digest, guard_formula, replacing, unguard_formula
 
 
 @given(st.text("'=+-@ \t\ra1"))
@@ -29,3 +31,9 @@ def test_a_damaged_cache_entry_is_absent_or_right(place, change):
     cache.path("key").write_bytes(content)
     entry = cache.get("key")
     assert entry is None or (list(entry) == ["values"] and np.array_equal(entry["values"], values))
+
+
+@pytest.mark.parametrize("size", [0, 2**24 + 5])
+def test_a_digest_made_in_blocks_is_that_of_the_whole_file(tmp_path, size):
+    (tmp_path / "file").write_bytes(content := np.random.default_rng(0).bytes(size))
+    assert file_digest(tmp_path / "file") == hashlib.sha256(content).hexdigest()
