@@ -18,7 +18,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 	$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint grape simulated-checks discs caption-odir caption-medpix bench
+.PHONY: help install demo test test-all lint grape simulated-checks discs caption-odir caption-medpix bench
 .PHONY: $(GLIM) glim-table3 $(CAPTION) reproduce grape-models
 
 help: ## List the targets
@@ -35,7 +35,10 @@ $(READY): pyproject.toml requirements.txt
 demo: $(READY) ## Simulate a cohort, then train, forecast, describe and report
 	@$(BIN)/retinacast demo --out $(OUT)/demo
 
-test: $(READY) ## Run the tests
+test: $(READY) ## Run the quick tests
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: $(READY) ## Run every test, the slow ones too
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY) ## Run ruff, mypy and import-linter
@@ -81,10 +84,10 @@ grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
 	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
 
 simulated-checks: $(READY) ## Measure calibration and Grad-CAM on a large simulated cohort
-	$(MODULE).simulated_checks --out $(OUT)/$@ $(overrides)
+	$(MODULE).studies.simulated_checks --out $(OUT)/$@ $(overrides)
 
 discs: $(READY) ## Score the disc finder: DATA="folder ...", each with a discs.csv
-	$(MODULE).disc_accuracy $(or $(DATA),$(error Name the data sets: make discs DATA="path/to/idrid path/to/grape"))
+	$(MODULE).studies.disc_accuracy $(or $(DATA),$(error Name the data sets: make discs DATA="path/to/idrid path/to/grape"))
 
 caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=file]
 	$(compare_captions) $(overrides)

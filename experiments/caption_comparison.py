@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from retinacast.captioning.evaluation import controls as caption_controls
+from retinacast.captioning.evaluation.metrics import TITLES, CaptionScores, normalise, score_captions
+from retinacast.commands.train import train_with
 from retinacast.console import exit_on_mistake, print_table, remark, say
 from retinacast.data.records import CaptionExample
 from retinacast.data.text.glove import WHERE_TO_GET
 from retinacast.errors import InputError
-from retinacast.experiments.evaluation import caption_controls
-from retinacast.experiments.evaluation.caption_metrics import TITLES, CaptionScores, normalise, score_captions
-from retinacast.experiments.evaluation.intervals import Estimate
-from retinacast.experiments.training.train import train_with
 from retinacast.files import write_json
+from retinacast.reporting.bootstrap import Estimate
 from retinacast.runs import Run
 from retinacast.settings import combine, parse_assignments
 

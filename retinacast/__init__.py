@@ -13,19 +13,19 @@ from retinacast.version import __version__
 if TYPE_CHECKING:
     from retinacast import layers, models
     from retinacast.captioning import caption
+    from retinacast.commands.check import check
+    from retinacast.commands.demo import demo
+    from retinacast.commands.evaluate import evaluate
+    from retinacast.commands.prepare import prepare
+    from retinacast.commands.summary import summary
+    from retinacast.commands.train import train
     from retinacast.data.simulation import simulate
     from retinacast.data.tables.options import TableOptions
     from retinacast.data.tumor_cifar.folder import tumor_cifar
-    from retinacast.experiments.checking import check
-    from retinacast.experiments.demo import demo
-    from retinacast.experiments.evaluation.evaluate import evaluate
-    from retinacast.experiments.exporting.export import export
-    from retinacast.experiments.exporting.inputs import model_inputs
-    from retinacast.experiments.forecasts import forecast
-    from retinacast.experiments.preparing import prepare
-    from retinacast.experiments.summaries import summary
     from retinacast.experiments.sweeps.sweep import sweep
-    from retinacast.experiments.training.train import train
+    from retinacast.forecasting.exporting.export import export
+    from retinacast.forecasting.exporting.inputs import model_inputs
+    from retinacast.forecasting.forecasts import forecast
     from retinacast.runs import Run
 
 __all__ = [
@@ -55,17 +55,17 @@ _HOMES = {
     "Run": "runs",
     "TableOptions": "data.tables.options",
     "caption": "captioning",
-    "check": "experiments.checking",
-    "demo": "experiments.demo",
-    "evaluate": "experiments.evaluation.evaluate",
-    "export": "experiments.exporting.export",
-    "forecast": "experiments.forecasts",
-    "model_inputs": "experiments.exporting.inputs",
-    "prepare": "experiments.preparing",
+    "check": "commands.check",
+    "demo": "commands.demo",
+    "evaluate": "commands.evaluate",
+    "export": "forecasting.exporting.export",
+    "forecast": "forecasting.forecasts",
+    "model_inputs": "forecasting.exporting.inputs",
+    "prepare": "commands.prepare",
     "simulate": "data.simulation",
-    "summary": "experiments.summaries",
+    "summary": "commands.summary",
     "sweep": "experiments.sweeps.sweep",
-    "train": "experiments.training.train",
+    "train": "commands.train",
     "tumor_cifar": "data.tumor_cifar.folder",
 }
 

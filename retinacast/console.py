@@ -1,10 +1,11 @@
 """The terminal. Results go to standard output; progress and remarks go to standard error."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -37,6 +38,14 @@ def exit_on_mistake() -> Iterator[None]:
     except InputError as error:
         remark(f"Error: {error}")
         sys.exit(2)
+
+
+def run_script(main: Callable[..., None]) -> None:
+    """Run a function as a program, with its arguments as the flags."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(main)
+    with exit_on_mistake():
+        app()
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

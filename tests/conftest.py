@@ -1,12 +1,16 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
 
 import retinacast.backend  # Before any test imports Keras.
 from retinacast.cli.main import main
+from tests.browser import Browser
 from tests.cohorts import QUICK
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -72,3 +76,25 @@ def program(monkeypatch, capsys):
         return stop.value.code, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    """Headless Chromium. Tests that use it skip where it is absent."""
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs Chromium on the PATH")
+    return Browser(program, tmp_path_factory.mktemp("browser"))
+
+
+@pytest.fixture(scope="session")
+def draw():
+    """`draw(path, blue, rng)` saves an orange disc on black, with this much blue, and returns its name."""
+
+    def save(path, blue, rng):
+        inside = np.hypot(*np.mgrid[-31.5:32, -31.5:32]) < 30
+        pixels = (np.array([190, 100, blue]) + rng.normal(0, 6, (64, 64, 3))) * inside[..., None]
+        Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(path)
+        return path.name
+
+    return save

@@ -18,7 +18,7 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 # The field is searched at a scale where a disc's radius is about 8 pixels, and vessels are just visible.
 _SEARCH_SIZE = 128
-# Fitted on the tuning half of IDRiD and GRAPE (experiments/disc_accuracy.py), and rounded.
+# Fitted on the tuning half of IDRiD and GRAPE (experiments/studies/disc_accuracy.py), and rounded.
 _CUE_WEIGHTS = {"patch": 2.0, "light": 1.6, "edge": 1.8, "vessels": 0.7, "spokes": 0.7, "arcades": 1.6}
 # A lower peak than this, above the mean score, is as often wrong as right.
 _CLEAR_SCORE = 16

@@ -46,7 +46,7 @@ def apart(measure: Callable[..., T], *arguments: Any) -> T:
 def batches_timed() -> Iterator[list[tuple[float, float]]]:
     """For each training step in the block, when it asked for its batch and when that came."""
     import retinacast.backend  # noqa: F401
-    from retinacast.experiments.training.feed import Feed
+    from retinacast.training.feed import Feed
 
     moments: list[tuple[float, float]] = []
     plain = Feed.next_of

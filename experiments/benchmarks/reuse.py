@@ -16,12 +16,12 @@ _EYES, _HORIZONS = 16, 60
 
 
 def measure(scratch: Path) -> list[Figure]:
-    from retinacast.experiments.training.forecaster import CrossEntropyTerms
+    from retinacast.forecasting.training import CrossEntropyTerms
 
     # isort: split
-    from retinacast.experiments.training.scoring import EmbedOnceScorer, Scorer
-    from retinacast.forecasting import Forecaster
+    from retinacast.forecasting.forecaster import Forecaster
     from retinacast.models.registry import build_from
+    from retinacast.training.scoring import EmbedOnceScorer, Scorer
 
     def untrained(model: str) -> Forecaster:
         settings = resolve(model, "paper")

@@ -28,13 +28,13 @@ def matmul_rate() -> float:
 
 def measure(scratch: Path, rate: float) -> list[Figure]:
     """One epoch through `fit` itself, so a step includes its batch and callbacks."""
-    from retinacast.experiments.training.forecaster import CrossEntropyTerms
+    from retinacast.forecasting.training import CrossEntropyTerms
 
     # isort: split
-    from retinacast.experiments.training.fit import fit
     from retinacast.forecasting.visuals import visuals_of
     from retinacast.models.graph import graph_function
     from retinacast.models.registry import build_from
+    from retinacast.training.fit import fit
 
     settings = resolve("glim", "paper", epochs=1)
     assert isinstance(settings, ForecasterSettings)

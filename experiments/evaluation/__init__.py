@@ -1,1 +1,1 @@
-"""Metrics, controls, figures and reports."""
+"""Cross-validating a preset, with no run to start from."""

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from retinacast.data.photographs.reading import decode
-from retinacast.experiments.evaluation.pages import BLUE, MUTED, ORANGE, RULE, page_style
 from retinacast.experiments.sweeps.tables import Results
 from retinacast.files import replacing
+from retinacast.reporting.pages import BLUE, MUTED, ORANGE, RULE, page_style
 
 _WIDTH_INCHES, _NOTE_CHARACTERS, _NOTE_INCHES = 9.0, 150, 0.15
 

@@ -12,10 +12,10 @@ from retinacast.data.clips import Clip, cut
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.errors import InputError
-from retinacast.experiments.evaluation.forecast_metrics import score_forecasts
 from retinacast.experiments.sweeps.jobs import Scoring
-from retinacast.forecasting import Forecaster, Outcome
-from retinacast.forecasting.forecaster import PAPER_CLIP_VISITS, from_latest
+from retinacast.forecasting.evaluation.metrics import score_forecasts
+from retinacast.forecasting.forecaster import PAPER_CLIP_VISITS, Forecaster, from_latest
+from retinacast.forecasting.results import Outcome
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record
 from retinacast.settings import ForecasterSettings
@@ -124,8 +124,8 @@ def _changes(forecaster: Forecaster, clips: Sequence[Clip]) -> dict[str, Any]:
 
 
 def _caption_scores(captioner: Captioner, test: Sequence[CaptionExample], beams: int) -> dict[str, Any]:
-    from retinacast.experiments.evaluation.caption_metrics import normalise, score_captions
-    from retinacast.experiments.evaluation.pages import embed_image
+    from retinacast.captioning.evaluation.metrics import normalise, score_captions
+    from retinacast.reporting.pages import embed_image
 
     if not (test := [example for example in test if normalise(example.description)]):
         raise InputError("There is nothing to score: no test row has a description.")

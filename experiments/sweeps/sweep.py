@@ -148,7 +148,7 @@ def _run(
 def _forget_if_incomplete(job: Job, scoring: Scoring) -> None:
     """Captions that were scored without WordNet are scored again once it is installed."""
     if (saved := job.scores(scoring)) and (meteor := saved["scores"].get("meteor_2005")):
-        from retinacast.experiments.evaluation.meteor import has_wordnet  # NLTK is slow to import.
+        from retinacast.captioning.evaluation.meteor import has_wordnet  # NLTK is slow to import.
 
         if meteor["value"] is None and has_wordnet():
             job.scores_file(scoring).unlink()

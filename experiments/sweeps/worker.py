@@ -10,10 +10,10 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from retinacast.commands.train import train_and_keep
 from retinacast.console import exit_on_mistake, remark
 from retinacast.data.tables.options import TableOptions
 from retinacast.experiments.sweeps.jobs import Job, Scoring
-from retinacast.experiments.training.train import train_and_keep
 from retinacast.files import write_json
 from retinacast.settings import validate
 

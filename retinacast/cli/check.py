@@ -24,9 +24,9 @@ def check(
     out: Annotated[Path | None, typer.Option(metavar="CLEAN.csv", help="Write the clean table here.")] = None,
 ) -> None:
     """Show what was understood of a table, and every problem with it."""
+    from retinacast.commands import check as checking
     from retinacast.data.covariates import numeric_columns
     from retinacast.data.tables.table import quoted
-    from retinacast.experiments import checking
 
     result = checking.check(table, out, options=options)
     reading = result.reading

@@ -10,6 +10,6 @@ def demo(
     out: Annotated[Path, typer.Option(help="The folder for all that it makes.")] = Path("runs/demo"),
 ) -> None:
     """Simulate a cohort, then train, score, forecast and describe. It takes a few minutes."""
-    from retinacast.experiments import demo as experiment
+    from retinacast.commands import demo as experiment
 
     experiment.demo(out)

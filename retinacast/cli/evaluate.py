@@ -29,6 +29,6 @@ def evaluate(
     options: TableOptions,
 ) -> None:
     """Score a run beside simple controls, with 95% intervals, and write a report."""
-    from retinacast.experiments.evaluation import evaluate as evaluation
+    from retinacast.commands import evaluate as evaluation
 
     evaluation.evaluate(run, table, out=out, by=by or (), folds=folds, beams=beams, options=options)

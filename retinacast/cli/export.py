@@ -13,7 +13,7 @@ def export(
     out: Annotated[Path, typer.Option(help="A folder for a SavedModel, or a file that ends in .onnx.")],
 ) -> None:
     """Write a forecaster, with its calibration, for use without retinacast."""
-    from retinacast.experiments.exporting import export as exporting
+    from retinacast.forecasting.exporting import export as exporting
 
     note = exporting.export(run, out)
     say(f"{out} gives the run's risks. {note} says which inputs it expects.")

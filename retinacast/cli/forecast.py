@@ -38,7 +38,7 @@ def forecast(
             f"--months takes numbers with commas between, such as 12,24, but got '{months}'."
         ) from None
 
-    from retinacast.experiments import forecasts
+    from retinacast.forecasting import forecasts
 
     rows = forecasts.forecast(run, table, out, months=horizons, report=report, options=options)
     ranked = sorted(rows, key=lambda row: -(row.risk or 0))

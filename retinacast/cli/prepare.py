@@ -25,8 +25,8 @@ def prepare(
     options: TableOptions,
 ) -> None:
     """Write polar images, disc positions and a contact sheet to check them on."""
+    from retinacast.commands import prepare as preparing
     from retinacast.data.tables.table import counted
-    from retinacast.experiments import preparing
 
     results = preparing.prepare(photographs, out, options=options)
     flagged = [(result.image.name, "; ".join(result.flags)) for result in results if result.flags]

@@ -14,7 +14,7 @@ def summary(
     assignments: Assignments = None,
 ) -> None:
     """Print a model's layers and parameter counts. Nothing is downloaded."""
-    from retinacast.experiments.summaries import print_summary
+    from retinacast.commands.summary import print_summary
     from retinacast.settings import combine, parse_assignments
 
     print_summary(combine(model, preset, config, parse_assignments(assignments or ())))

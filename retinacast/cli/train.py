@@ -31,7 +31,7 @@ def train(
 
     settings = combine(model, preset, config, parse_assignments(assignments or ()))
 
-    from retinacast.experiments.training.train import train_with
+    from retinacast.commands.train import train_with
     from retinacast.runs.model_card import score_table
 
     run = train_with(settings, table, out, options, overwrite)

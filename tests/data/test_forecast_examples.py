@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from retinacast.data.clips import clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
-from retinacast.experiments.training.forecaster import CrossEntropyTerms
+from retinacast.forecasting.training import CrossEntropyTerms
 from retinacast.settings import resolve
 from tests.cohorts import eye_of
 

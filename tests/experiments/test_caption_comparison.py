@@ -5,7 +5,7 @@ import pytest
 
 from retinacast.experiments import caption_comparison
 from retinacast.experiments.caption_comparison import advantage, main
-from retinacast.experiments.evaluation.intervals import Estimate
+from retinacast.reporting.bootstrap import Estimate
 from tests.caption_tables import TINY, narrow_vgg_weights, write_caption_table
 from tests.tiny_gpt2 import write_tiny_gpt2
 

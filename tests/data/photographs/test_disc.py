@@ -6,8 +6,14 @@ import pytest
 
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
-from retinacast.experiments import disc_accuracy
-from retinacast.experiments.disc_accuracy import CHANGES, changed, disc_errors, is_held_out, read_marked
+from retinacast.experiments.studies import disc_accuracy
+from retinacast.experiments.studies.disc_accuracy import (
+    CHANGES,
+    changed,
+    disc_errors,
+    is_held_out,
+    read_marked,
+)
 
 
 def test_the_disc_is_found_after_every_change_and_beside_brighter_exudates(eye, true_disc, save):

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 import retinacast
+from retinacast.commands import contact_sheet
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
-from retinacast.experiments import contact_sheet
 
 
 @pytest.fixture

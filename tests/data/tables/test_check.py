@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 import retinacast
 from retinacast.cli.main import app
+from retinacast.commands.check import check
 from retinacast.data.sources import read_captions, read_visits
 from retinacast.data.tables.image_paths import files_under
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.experiments.checking import check
 from tests.cohorts import rows_from, write_rows
 
 

@@ -3,11 +3,11 @@ import datetime
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from retinacast.commands.check import check
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Photograph, Visit
 from retinacast.data.sources import read_captions, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.experiments.checking import check
 
 IDS = st.sampled_from(["007", "7", "=1+1", "<b>x</b>", "-5", "@a", "O'Neil", 'a "b"; c, d', "Müller"])
 VISITS = st.dictionaries(

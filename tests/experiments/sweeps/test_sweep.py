@@ -15,8 +15,8 @@ import pytest
 from PIL import Image
 
 import retinacast
+from retinacast.captioning.evaluation.meteor import has_wordnet
 from retinacast.data.sources import read_visits
-from retinacast.experiments.evaluation.meteor import has_wordnet
 from tests.cohorts import free_port, read_rows, rows_from
 
 NAME = "=1+1 & <b>50%_|"

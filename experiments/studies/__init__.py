@@ -1,0 +1,1 @@
+"""Measurements behind figures in the docs, a script each."""

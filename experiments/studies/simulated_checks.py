@@ -1,0 +1,107 @@
+"""Two things that only a simulated cohort can settle: are the risks calibrated, and is Grad-CAM on the disc?
+
+It trains the demo's model on a cohort whose validation and test splits are large enough to tell.
+"""
+
+import argparse
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retinacast.commands.demo import CONVERSION_RATE
+from retinacast.commands.train import train
+from retinacast.console import exit_on_mistake, print_table
+from retinacast.data.clips import cut
+from retinacast.data.photographs.preparation import to_original
+from retinacast.data.records import EyeHistory
+from retinacast.data.simulation import simulate
+from retinacast.errors import InputError
+from retinacast.forecasting.evaluation.metrics import calibration_slope
+from retinacast.forecasting.explanation import Explainer
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.results import Outcome
+from retinacast.reporting.bootstrap import Resampling
+from retinacast.settings import parse_assignments
+
+_EYES, _SEED, _MAPPED_EYES = 1200, 2, 300
+_SETTINGS = {"model": "c-glim", "preset": "small", "validation_share": 0.25, "test_share": 0.55}
+
+
+def calibration_row(outcomes: Sequence[Outcome]) -> list[object]:
+    labels, risks = [outcome.label for outcome in outcomes], [outcome.risk for outcome in outcomes]
+    slope = calibration_slope(labels, risks, Resampling([outcome.eye.patient_id for outcome in outcomes]))
+    shown = slope.note if slope.value is None else f"{slope.value:.2f} ({slope.low:.2f}-{slope.high:.2f})"
+    return [len(outcomes), shown, f"{np.mean(risks):.3f}", f"{np.mean(labels):.3f}"]
+
+
+def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Path) -> np.ndarray:
+    """(eyes, 2): the share of each eye's map that lies on its true disc, and that of an even map.
+
+    The first is NaN for an empty map.
+    """
+    with truth.open(encoding="utf-8", newline="") as file:
+        discs = {Path(row["image"]).name: row for row in csv.DictReader(file)}
+    explainer, shares = Explainer(forecaster, 12.0), []
+    for eye in eyes:
+        heat, photograph = explainer.grad_cam(cut(eye, forecaster.settings)), eye.visits[-1].photograph
+        if heat is None or photograph is None:
+            raise InputError("This run's image encoder keeps no positions, so it has no Grad-CAM map.")
+        view, disc = forecaster.prepared([eye])[photograph], discs[photograph.path.name]
+        rows, columns = np.indices((view.height, view.width))
+        distances = np.hypot(columns - float(disc["disc_x"]), rows - float(disc["disc_y"]))
+        maps = [to_original(each, view, rows.shape) for each in (heat, np.ones_like(heat))]
+        on_disc = distances <= float(disc["disc_radius"])
+        shares.append([each[on_disc].sum() / each.sum() if each.any() else np.nan for each in maps])
+    return np.array(shares)
+
+
+def report(out: Path, overrides: Mapping[str, Any]) -> None:
+    cohort = simulate(out / "simulated", eyes=_EYES, conversion_rate=CONVERSION_RATE, seed=_SEED)
+    run = train(cohort.visits, out / "run", overwrite=True, **{**_SETTINGS, **overrides})
+    eyes, forecaster = (
+        [eye for eye in run.training_records() if eye.split == "test"],
+        Forecaster.from_run(run),
+    )
+    about = f"{run.settings.model}, {run.settings.preset} preset, on {len(eyes)} simulated test eyes"
+
+    rows = []
+    for name, calibration in (("raw", None), ("calibrated", run.facts["calibration"])):
+        forecaster.facts = {**run.facts, "calibration": calibration}
+        outcomes = forecaster.backtest(eyes)
+        groups = {
+            "negative now": [outcome for outcome in outcomes if outcome.current_label == 0],
+            "all": outcomes,
+            "all, labels withheld": forecaster.backtest(eyes, graded=False),
+        }
+        rows += [[name, group, *calibration_row(some)] for group, some in groups.items()]
+    print_table(
+        f"Calibration: {about}", ("risks", "eyes", "forecasts", "slope", "mean risk", "observed"), rows
+    )
+
+    shares = shares_on_disc(forecaster, eyes[:_MAPPED_EYES], cohort.visits.with_name("truth.csv"))
+    positive = np.array([eye.visits[-1].label == 1 for eye in eyes[:_MAPPED_EYES]])
+    rows = [
+        [name, len(some), np.isnan(some[:, 0]).sum(), *(f"{share:.0%}" for share in np.nanmean(some, axis=0))]
+        for name, some in (("positive", shares[positive]), ("negative", shares[~positive]), ("all", shares))
+    ]
+    print_table(
+        f"Grad-CAM: {about}", ("latest label", "eyes", "empty maps", "on the disc", "an even map"), rows
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Measure calibration and Grad-CAM on a new simulated cohort."
+    )
+    parser.add_argument("--out", type=Path, required=True, help="The folder for the cohort and the run.")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
+    given = parser.parse_args()
+    with exit_on_mistake():
+        report(given.out, parse_assignments(given.set))
+
+
+if __name__ == "__main__":
+    main()

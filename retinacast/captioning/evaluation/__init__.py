@@ -1,0 +1,1 @@
+"""Scoring a captioner beside its controls."""

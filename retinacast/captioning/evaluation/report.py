@@ -1,0 +1,180 @@
+"""Evaluating a captioner: its captions and its controls', as files and as a few lines on the screen."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retinacast.captioning.evaluation import controls
+from retinacast.captioning.evaluation.checks import known_findings
+from retinacast.captioning.evaluation.metrics import TITLES, normalise
+from retinacast.captioning.evaluation.results import (
+    CONTROLS,
+    MODEL,
+    ROW_SCORES,
+    CaptionResults,
+    caption_results,
+    gallery_rows,
+)
+from retinacast.console import print_table, remark, say
+from retinacast.data.photographs.reading import read_photograph
+from retinacast.data.records import CaptionExample
+from retinacast.data.tables.table import counted
+from retinacast.errors import InputError
+from retinacast.reporting.bootstrap import Estimate
+from retinacast.reporting.figures import learning_curves
+from retinacast.reporting.held_out import HeldOut
+from retinacast.reporting.outputs import REPORT, print_heading, write_results
+from retinacast.reporting.pages import embed_image, render
+from retinacast.reporting.subgroups import match_columns
+from retinacast.runs import Run
+
+if TYPE_CHECKING:
+    from retinacast.captioning import Caption, Captioner
+
+_COLUMNS = ("age", "eye", "keywords", "patient_id", "sex")
+_THUMBNAIL_PIXELS = 256
+
+
+def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, out: Path) -> dict[str, Any]:
+    """Caption the held-out photographs, write the three files, print a summary and return the metrics."""
+    by = match_columns(by, _COLUMNS)
+    examples = [example for example in held_out.records if normalise(example.description)]
+    if not examples:
+        raise InputError(f"{held_out.provenance.data} has no description with a word in it to score against.")
+    training = _training_examples(run, held_out)
+
+    from retinacast.captioning import Captioner  # A mistake above should not wait for TensorFlow.
+
+    captioner = Captioner.from_run(run)
+    captions = captioner.describe(examples, beams)
+    controls, unavailable = _controls(run, captioner, training, examples, beams)
+    texts = {MODEL: [caption.text for caption in captions], **controls}
+    remark(f"Scoring {counted(len(examples), 'caption')}.")
+    results = caption_results(examples, texts, known_findings([*training, *examples]), by)
+    metrics = {
+        "kind": "captioner",
+        **held_out.as_json(),
+        "keyword_encoder": run.facts["keyword_encoder"],
+        "beams": beams,
+        "warnings": [*held_out.warnings, *_without_patients(examples), *results.scores.notes],
+        **results.metrics,
+        "unavailable_controls": unavailable,
+    }
+    metrics["counts"] |= {
+        "flagged_captions": sum(bool(caption.flags) for caption in captions),
+        "references_without_words": len(held_out.records) - len(examples),
+        "skipped_rows": held_out.skipped_rows,
+    }
+    rows = [_row(n, examples[n], captions[n], results, controls, held_out.seen) for n in range(len(examples))]
+    gallery = {
+        title: [rows[n] | {"picture": _thumbnail(examples[n])} for n in chosen]
+        for title, chosen in gallery_rows(
+            results, [(row["caption"], row["reference"]) for row in rows]
+        ).items()
+    }
+    page = render(
+        "captioner.html",
+        title="How well does the model describe?",
+        provenance=held_out.provenance,
+        metrics=metrics,
+        titles=TITLES,
+        control_titles=CONTROLS,
+        pretrained_gpt2=getattr(run.settings, "pretrained_gpt2", False),
+        gallery=gallery,
+        loss_curve=learning_curves([run.history], {"loss": "Training", "val_loss": "Validation"}, "Loss"),
+    )
+    write_results(out, held_out, metrics, rows, page)
+    _print_summary(metrics)
+    say(f"\nReport: {out / REPORT}")
+    return metrics
+
+
+def _without_patients(examples: Sequence[CaptionExample]) -> list[str]:
+    count = sum(not example.patient_id for example in examples)
+    warning = (
+        f"There is no patient_id for {counted(count, 'photograph')}, so each counts as a patient. "
+        "If one person has several, the intervals are too narrow, and the model may have seen that "
+        "person in training."
+    )
+    return [warning] if count else []
+
+
+def _training_examples(run: Run, held_out: HeldOut) -> list[CaptionExample]:
+    """Empty if the run's own table is out of reach, as it is at another clinic."""
+    try:
+        return [record for record in held_out.own_table or run.training_records() if record.split == "train"]
+    except InputError:
+        return []
+
+
+def _controls(
+    run: Run,
+    captioner: "Captioner",
+    training: Sequence[CaptionExample],
+    examples: Sequence[CaptionExample],
+    beams: int,
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each control's captions, and the reason for each control that has none."""
+    unavailable = {}
+    if len(examples) < 2:
+        unavailable["shuffled_images"] = "there is only one photograph"
+    if getattr(run.settings, "image_encoder", None) == "none":
+        unavailable |= dict.fromkeys(("nearest", "shuffled_images"), "the model has no image encoder")
+    if not training:
+        unavailable |= dict.fromkeys(("commonest", "nearest"), "the table trained on has moved or changed")
+
+    captions = {}
+    if "commonest" not in unavailable:
+        captions["commonest"] = controls.commonest_descriptions(training, examples)
+    if "nearest" not in unavailable:
+        known, asked = captioner.image_features(training), captioner.image_features(examples)
+        captions["nearest"] = controls.nearest_descriptions(training, known, examples, asked)
+    if "shuffled_images" not in unavailable:
+        shuffled = controls.with_shuffled_images(examples)
+        captions["shuffled_images"] = [caption.text for caption in captioner.describe(shuffled, beams)]
+    return captions, unavailable
+
+
+def _row(
+    number: int,
+    example: CaptionExample,
+    caption: "Caption",
+    results: CaptionResults,
+    controls: Mapping[str, Sequence[str]],
+    seen: frozenset[str],
+) -> dict[str, Any]:
+    check = results.checks[number]
+    scores = {name: float(results.scores.per_caption[name][number]) for name in ROW_SCORES}
+    return {
+        "image": example.name,
+        **{column: getattr(example, column) for column in ("patient_id", "eye", "age", "sex", "keywords")},
+        "reference": example.description,
+        "caption": caption.text,
+        "confidence": round(float(caption.confidence), 4),
+        **{name: None if math.isnan(score) else round(score, 4) for name, score in scores.items()},
+        "wrong_side": None if check.wrong_side is None else int(check.wrong_side),
+        "unsupported_findings": "; ".join(check.unsupported_findings),
+        **{f"control_{name}": texts[number] for name, texts in controls.items()},
+        **({"seen_in_training": int((example.patient_id or example.name) in seen)} if seen else {}),
+        "flags": "; ".join(caption.flags),
+    }
+
+
+def _thumbnail(example: CaptionExample) -> str:
+    return embed_image(read_photograph(example.photograph.path, _THUMBNAIL_PIXELS))
+
+
+def _print_summary(metrics: Mapping[str, Any]) -> None:
+    print_heading(metrics)
+    shown = ("exact_match", "bleu_avg", "cider", "rouge_l")
+    systems = {"Model": metrics} | {c["title"]: c["scores"] for c in metrics["controls"].values()}
+    counts = metrics["counts"]
+    print_table(
+        f"{counted(counts['captions'], 'caption')} for {counted(counts['patients'], 'patient')}",
+        ("", *(TITLES[name] for name in shown)),
+        ((title, *(Estimate(**scores[name]) for name in shown)) for title, scores in systems.items()),
+    )
+    for name, reason in metrics["unavailable_controls"].items():
+        say(f"“{CONTROLS[name]}” is unavailable: {reason}.")
+    say(f"\n{metrics['verdict']['sentence']}")

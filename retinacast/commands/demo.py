@@ -1,0 +1,115 @@
+"""The whole toolkit on a simulated cohort, in a few minutes."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retinacast.commands.evaluate import evaluate
+from retinacast.commands.train import train
+from retinacast.console import print_table, remark, say
+from retinacast.data.clips import cut
+from retinacast.data.records import EyeHistory
+from retinacast.data.simulation import SimulatedCohort, simulate
+from retinacast.errors import DownloadError
+from retinacast.files import replacing
+from retinacast.forecasting.forecasts import write_forecasts
+from retinacast.runs import Run
+
+if TYPE_CHECKING:
+    from retinacast.forecasting.forecaster import Forecaster
+
+# Fewer eyes than SIGF has, for speed, and more conversions, so that the test split has enough to score.
+EYES, CONVERSION_RATE = 240, 0.4
+_MONTHS = (12.0, 24.0, 48.0)
+_SHOWN = 3
+_CAPTIONER: dict[str, Any] = {"image_encoder": "resnet18", "image_size": 128, "epochs": 12}
+
+
+def demo(out: Path | str = "runs/demo") -> Path:
+    """Simulate a cohort in `out`, train both models on it, and return the path of the forecaster's report.
+
+    It replaces an earlier demo in `out`. Only the captioner needs a download, and is left out without one.
+    """
+    out = Path(out)
+    say(f"1. Simulating a cohort of {EYES} eyes. No real eye appears in this demo.")
+    cohort = simulate(out / "simulated", eyes=EYES, conversion_rate=CONVERSION_RATE)
+
+    say("\n2. Training C-GLIM-Net from scratch.")
+    run = train(cohort.visits, out / "forecaster", model="c-glim", preset="small", overwrite=True)
+
+    say("\n3. Scoring it on patients that it has not seen.")
+    evaluate(run, out=out / "evaluation", by=["camera"])
+    held_out = [eye for eye in run.training_records() if eye.split == "test"]
+    best = cohort.best_auc((eye.patient_id, eye.eye) for eye in held_out)
+    say(f"The simulator's own truth reaches an AUC of {best:.3f} on the eyes negative now.")
+    say("The regressions on the photograph borrow the features that the model learned, so they come close.")
+
+    say("\n4. Forecasting.")
+    _forecast(run, cohort, held_out, out)
+
+    say("\n5. Describing photographs, with GPT-2 reading the keywords.")
+    try:
+        _describe(cohort, out)
+    except DownloadError as error:
+        remark(f"The captioner is left out. {error}")
+
+    report = out / "evaluation" / "report.html"
+    say(f"\nRisk against time:  {out / 'risk.png'}")
+    say(f"A page on each eye: {out / 'eyes' / 'index.html'}")
+    say(f"The report:         {report}")
+    return report
+
+
+def _forecast(run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], out: Path) -> None:
+    """Forecast for a few eyes that convert and a few that don't, with their later visits withheld."""
+    from retinacast.forecasting.eye_pages.writing import write_eye_pages
+    from retinacast.forecasting.forecaster import Forecaster
+
+    long_negative = [eye for eye in held_out if not any(visit.label for visit in eye.visits[:5])]
+    chosen = [[eye for eye in long_negative if eye.converts == kind][:_SHOWN] for kind in (True, False)]
+    whole = [*chosen[0], *chosen[1]]
+    eyes = [replace(eye, visits=tuple(v for v in eye.visits[:-1] if not v.label)) for eye in whole]
+
+    forecaster = Forecaster.from_run(run)
+    forecasts = forecaster.forecast(eyes, _MONTHS)
+    write_forecasts(out / "forecasts.csv", forecasts)
+    rows = []
+    for eye, history in zip(eyes, whole, strict=True):
+        risks = [f"{f.risk:.2f}" for f in forecasts if (f.patient_id, f.eye) == (eye.patient_id, eye.eye)]
+        following = history.visits[len(eye.visits)]
+        gap_months = following.months - eye.visits[-1].months
+        outcome = f"{'positive' if following.label else 'negative'} after {gap_months:.0f} months"
+        rows.append((eye.patient_id, eye.eye, len(eye.visits), *risks, outcome))
+    header = ("patient", "eye", "visits", *(f"risk in {months:g} months" for months in _MONTHS), "came true")
+    print_table("Simulated held-out eyes, negative at every visit shown to the model", header, rows)
+    write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, out / "eyes")
+    title = f"Simulated eye {eyes[0].patient_id} {eyes[0].eye}. Its next visit, withheld, was {rows[0][-1]}."
+    _draw(forecaster, eyes[0], title, out / "risk.png")
+
+
+def _draw(forecaster: "Forecaster", eye: EyeHistory, title: str, path: Path) -> None:
+    from retinacast.forecasting.explanation import Explainer
+    from retinacast.forecasting.eye_pages.course import courses
+    from retinacast.forecasting.eye_pages.pictures import pictures_of
+    from retinacast.forecasting.eye_pages.timeline import timeline
+    from retinacast.reporting.pages import page_style
+
+    (course,) = courses(forecaster, [cut(eye, forecaster.settings)], _MONTHS)
+    attention = Explainer(forecaster, course.months_ahead).attention(course.clip)
+    with page_style(), replacing(path) as temporary:
+        timeline(course, pictures_of(forecaster.prepared([eye])), attention, title).savefig(
+            temporary, dpi=130
+        )
+
+
+def _describe(cohort: SimulatedCohort, out: Path) -> None:
+    from retinacast.captioning import Captioner
+
+    run = train(cohort.captions, out / "captioner", model="captioner", overwrite=True, **_CAPTIONER)
+    distinct = {row.keywords: row for row in run.training_records() if row.split == "test"}
+    examples = list(distinct.values())[:_SHOWN]
+    for example, caption in zip(examples, Captioner.from_run(run).describe(examples, 3), strict=True):
+        say(f"\n{example.photograph.path} (simulated, held out)")
+        say(f"  Keywords:  {example.keywords}")
+        say(f"  Draft:     {caption.text}")
+        say(f"  Reference: {example.description}")

@@ -1,0 +1,1 @@
+"""Scoring a forecaster beside its controls."""

@@ -1,0 +1,70 @@
+"""Cross-validation by patient, for cohorts too small to spare a test split."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from retinacast.console import remark
+from retinacast.data.splits import cross_validation_splits
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+from retinacast.forecasting.cohort import training_clips
+from retinacast.forecasting.evaluation.report import report_forecasts
+from retinacast.forecasting.evaluation.rows import backtest, columns_of, require_forecasts
+from retinacast.reporting.held_out import HeldOut, whole_table
+from retinacast.reporting.outputs import check_folder
+from retinacast.reporting.subgroups import match_columns
+from retinacast.settings import ForecasterSettings, Settings
+
+
+def cross_validate(
+    table: Path | str,
+    settings: Settings,
+    folds: int,
+    out: Path | str,
+    *,
+    by: Sequence[str] = (),
+    options: TableOptions | None = None,
+) -> dict[str, Any]:
+    """Train a forecaster for each fold, and report on their test forecasts pooled, as `evaluate` does.
+
+    Each fold has its own validation patients, calibration, thresholds and controls. A `split` column is
+    ignored, and the models are not kept.
+    """
+    forecaster_settings = only_forecasters(settings)
+    check_folder(Path(out), Path(table))
+    return run_folds(
+        whole_table(Path(table), settings, folds, options), forecaster_settings, folds, by, Path(out)
+    )
+
+
+def only_forecasters(settings: Settings) -> ForecasterSettings:
+    if not isinstance(settings, ForecasterSettings):
+        raise InputError(
+            "--folds is for forecasters. A captioner is scored on its test split or another table."
+        )
+    return settings
+
+
+def run_folds(
+    held_out: HeldOut, settings: ForecasterSettings, folds: int, by: Sequence[str], out: Path
+) -> dict[str, Any]:
+    by = match_columns(by, columns_of(held_out.records))
+    require_forecasts(held_out.records, held_out.provenance.data)
+    splits = cross_validation_splits(held_out.records, folds, settings.validation_share, settings.seed)
+    for eyes in splits:  # A fold that can't be trained is refused before any other is.
+        training_clips(eyes, settings)
+
+    # These import TensorFlow, which a mistake above should not wait for.
+    from retinacast.forecasting.forecaster import Forecaster
+    from retinacast.forecasting.training import train_forecaster
+
+    backtests = []
+    for fold, eyes in enumerate(splits, start=1):
+        remark(f"Fold {fold} of {folds}")
+        trained = train_forecaster(eyes, settings)
+        test = [eye for eye in eyes if eye.split == "test"]
+        backtests.append(
+            backtest(Forecaster(trained.model, settings, trained.facts), test, trained.history, fold)
+        )
+    return report_forecasts(held_out, backtests, settings, by, out)

@@ -1,0 +1,132 @@
+"""A forecaster's forecasts as rows, each beside its outcome and the controls' answers."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from retinacast.data.records import EyeHistory
+from retinacast.errors import InputError
+from retinacast.forecasting.controls import Question, apply_controls
+
+if TYPE_CHECKING:
+    from retinacast.forecasting.forecaster import Forecaster
+    from retinacast.forecasting.results import Outcome
+
+MODEL = "model"
+_OWN_COLUMNS = ("eye", "patient_id")
+
+
+class Call(NamedTuple):
+    """A risk, with the validation thresholds of whichever model or control gave it."""
+
+    risk: float
+    threshold: float
+    threshold_negative_now: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """`calls` has the model's under MODEL, and each control's under its name.
+
+    `risk_labels_withheld` is the same model's risk when told no label, if it was trained for that too.
+    """
+
+    outcome: "Outcome"
+    calls: Mapping[str, Call]
+    fold: int | None = None
+    risk_labels_withheld: float | None = None
+
+    @property
+    def history_visits(self) -> int:
+        return self.outcome.visit + 1
+
+    def cell(self, column: str) -> str | float | None:
+        """The column's latest value up to the visit that the forecast was made at."""
+        eye = self.outcome.eye
+        if column in _OWN_COLUMNS:
+            return getattr(eye, column)
+        earlier = eye.visits[self.outcome.visit :: -1]
+        return next(
+            (v.covariates.get(column, v.columns[column]) for v in earlier if column in v.columns), None
+        )
+
+    def for_csv(self, by: Sequence[str], seen: Collection[str]) -> dict[str, Any]:
+        outcome, call, withheld = self.outcome, self.calls[MODEL], self.risk_labels_withheld
+        visit = outcome.eye.visits[outcome.visit]
+        cells = {
+            "patient_id": outcome.eye.patient_id,
+            "eye": outcome.eye.eye,
+            **({"date": visit.date} if visit.date else {}),
+            "months": round(visit.months, 2),
+            "visits": self.history_visits,
+            "months_ahead": round(outcome.months_ahead, 2),
+            "current_label": outcome.current_label,
+            "label": outcome.label,
+            **call._asdict(),
+            **({} if withheld is None else {"risk_labels_withheld": withheld}),
+            **{f"control_{name}": other.risk for name, other in self.calls.items() if name != MODEL},
+            **({"fold": self.fold} if self.fold else {}),
+            **({"seen_in_training": int(outcome.eye.patient_id in seen)} if seen else {}),
+            "flags": "; ".join(outcome.flags),
+        }
+        return cells | {f"by_{column}": self.cell(column) for column in by}
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """One model's rows: each forecast once, and pooled over clips as in the paper."""
+
+    rows: Sequence[Row]
+    paper_rows: Sequence[Row]
+    unavailable: Mapping[str, str]
+    facts: Mapping[str, Any]
+    history: Sequence[Mapping[str, Any]]
+
+
+def backtest(
+    forecaster: "Forecaster",
+    eyes: Sequence[EyeHistory],
+    history: Sequence[Mapping[str, Any]],
+    fold: int | None = None,
+) -> Backtest:
+    def rows_of(outcomes: "Sequence[Outcome]", controls: Any) -> tuple[list[Row], dict[str, str]]:
+        questions = [Question(outcome.eye, outcome.visit, outcome.months_ahead) for outcome in outcomes]
+        answers, unavailable = apply_controls(
+            controls, questions, forecaster.features(eyes) if controls else {}
+        )
+        rows = []
+        for index, outcome in enumerate(outcomes):
+            calls = {MODEL: Call(outcome.risk, forecaster.threshold, forecaster.threshold_negative_now)}
+            calls |= {name: Call(float(risks[index]), *cuts) for name, (risks, *cuts) in answers.items()}
+            rows.append(Row(outcome, calls, fold))
+        return rows, unavailable
+
+    outcomes = forecaster.backtest(eyes)
+    rows, unavailable = rows_of(outcomes, forecaster.facts.get("controls")) if outcomes else ([], {})
+    if forecaster.settings.use_labels and forecaster.settings.hide_labels:
+        withheld = forecaster.backtest(eyes, graded=False)
+        rows = [replace(row, risk_labels_withheld=o.risk) for row, o in zip(rows, withheld, strict=True)]
+    paper_rows, _ = rows_of(forecaster.backtest(eyes, paper_protocol=True), None)
+    return Backtest(rows, paper_rows, unavailable, forecaster.facts, history)
+
+
+def exclusions(eyes: Sequence[EyeHistory]) -> dict[str, int]:
+    """Why visits gave no scored forecast. With the forecasts, these add up to all visits."""
+    pairs = [pair for eye in eyes for pair in zip(eye.visits, eye.visits[1:], strict=False)]
+    return {
+        "last_visit": len(eyes),
+        "no_photograph": sum(visit.photograph is None for visit, _ in pairs),
+        "next_visit_ungraded": sum(bool(visit.photograph) and after.label is None for visit, after in pairs),
+    }
+
+
+def require_forecasts(eyes: Sequence[EyeHistory], name: str) -> None:
+    if sum(exclusions(eyes).values()) == sum(len(eye.visits) for eye in eyes):
+        raise InputError(
+            f"{name} has nothing to score: no photographed visit is followed by a labelled one. "
+            "For risks without scores, use `retinacast forecast`."
+        )
+
+
+def columns_of(eyes: Sequence[EyeHistory]) -> list[str]:
+    return [*_OWN_COLUMNS, *sorted({name for eye in eyes for visit in eye.visits for name in visit.columns})]

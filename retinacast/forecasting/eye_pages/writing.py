@@ -1,0 +1,92 @@
+"""Filling in the page of each eye, and their index."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from retinacast.console import track
+from retinacast.data.clips import cut
+from retinacast.data.records import EyeHistory
+from retinacast.forecasting.explanation import Explainer
+from retinacast.forecasting.eye_pages.course import Course, courses, question
+from retinacast.forecasting.eye_pages.folder import INDEX, page_name, write_pages
+from retinacast.forecasting.eye_pages.pictures import pictures_of
+from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline, when
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.results import Forecast
+from retinacast.reporting.pages import Provenance, embed_figure, embed_image, page_style, render
+from retinacast.runs import Run
+from retinacast.runs.provenance import is_simulated, name_of
+
+_MAP_PIXELS = 360
+_SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
+
+
+def write_eye_pages(
+    run: Run,
+    forecaster: Forecaster,
+    table: Path,
+    eyes: Sequence[EyeHistory],
+    forecasts: Sequence[Forecast],
+    folder: Path,
+) -> None:
+    """Write `folder`/index.html, which lists the eyes by risk, and a page for each eye that has a risk."""
+    rows: dict[tuple[str, str], list[Forecast]] = defaultdict(list)
+    for row in forecasts:
+        rows[row.patient_id, row.eye].append(row)
+    horizons = list(dict.fromkeys(row.months_ahead for row in forecasts))
+    clips = [clip for eye in eyes if (clip := cut(eye, forecaster.settings)).shown]
+    names = {(c.eye.patient_id, c.eye.eye): page_name(number) for number, c in enumerate(clips, start=1)}
+    shared = {
+        "provenance": Provenance.of_run(run, name_of(table), is_simulated(eyes)),
+        "questions": [question(months) for months in horizons],
+        "calibrated": bool(run.facts["calibration"]),
+        "percent": percent,
+        "index": INDEX,
+    }
+
+    def pages() -> Iterator[tuple[str, str]]:
+        explainer, splits = Explainer(forecaster, horizons[0]), run.patients
+        for course in track(courses(forecaster, clips, list(filter(None, horizons))), "Drawing each eye"):
+            key = course.clip.eye.patient_id, course.clip.eye.eye
+            title, contents = f"Patient {key[0]}, {_SIDES[key[1]]}", _contents(course, explainer)
+            contents["seen_in_training"] = splits.get(key[0], "test") != "test"
+            yield names[key], render("eyes/eye.html", title=title, forecasts=rows[key], **contents, **shared)
+
+    # An eye without a risk comes first, so that it is not overlooked.
+    ranked = sorted(rows.items(), key=lambda item: -2.0 if item[1][0].risk is None else -item[1][0].risk)
+    listed = [{"page": names.get(key), "forecasts": own} for key, own in ranked]
+    write_pages(folder, pages(), render("eyes/index.html", title="Eyes by risk", eyes=listed, **shared))
+
+
+def percent(risk: float) -> str:
+    """A risk in whole percent, and never as a certainty."""
+    return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
+
+
+def _contents(course: Course, explainer: Explainer) -> dict[str, Any]:
+    settings = explainer.forecaster.settings
+    pictures = pictures_of(explainer.forecaster.prepared([course.clip.eye]))
+    attention, heat = explainer.attention(course.clip), explainer.grad_cam(course.clip)
+    with page_style():
+        figure = embed_figure(timeline(course, pictures, attention), photographs=True)
+    contents = {
+        "timeline": figure,
+        "photographs_left_out": max(len(pictures) - MOST_PHOTOGRAPHS, 0),
+        "visits": list(zip_longest(course.visits, course.risks, () if attention is None else attention)),
+        "attends": attention is not None,
+        "covariates": settings.covariates,
+        "uses_labels": settings.use_labels,
+        "when": when,
+        "map": None,
+    }
+    if heat is not None:
+        visit, picture = next((v, pictures[v.photograph]) for v in course.visits[::-1] if v.photograph)
+        pair = (picture, picture.under(heat))
+        views = [each.whole(_MAP_PIXELS) for each in pair]
+        views += [each.close_up(_MAP_PIXELS) for each in pair if picture.has_close_up]
+        images = [embed_image(view, _MAP_PIXELS) for view in views]
+        contents["map"] = {"when": when(visit), "images": images, "empty": not heat.any(), "cells": len(heat)}
+    return contents

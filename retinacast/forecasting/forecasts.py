@@ -1,0 +1,125 @@
+"""From a saved run and a visit table to a table of forecasts."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from retinacast.console import print_table, remark
+from retinacast.data.covariates import absent_covariates
+from retinacast.data.sources import read_visits
+from retinacast.data.tables.options import TableOptions
+from retinacast.errors import InputError
+from retinacast.files import skipped_rows_beside, write_csv
+from retinacast.runs import Run
+from retinacast.settings import ForecasterSettings
+
+if TYPE_CHECKING:
+    from retinacast.forecasting.results import Forecast
+
+DEFAULT_MONTHS = (12.0,)
+MAX_MONTHS, MAX_HORIZONS = 1200, 240
+
+
+def forecast(
+    run: Run | Path | str,
+    table: Path | str,
+    out: Path | str | None = None,
+    *,
+    months: Sequence[float] | float | None = None,
+    report: Path | str | None = None,
+    options: TableOptions | None = None,
+) -> "list[Forecast]":
+    """A calibrated risk for each eye of a visit table, from all its visits, written to `out` if given.
+
+    GLIM-Net forecasts the next visit. C-GLIM-Net forecasts each of `months` after the latest visit (12 by
+    default). `report` names a folder for a page on each eye.
+    """
+    run = run if isinstance(run, Run) else Run.open(run)
+    settings = run.settings
+    if not isinstance(settings, ForecasterSettings):
+        raise InputError(f"{run.folder} holds a captioner. Use `retinacast caption` with it.")
+    horizons = _horizons(run, settings, months)
+    out = None if out is None else Path(out)
+    if out:
+        run.check_output(out, Path(table))
+    if report is not None:
+        from retinacast.forecasting.eye_pages.folder import check_report_folder
+
+        check_report_folder(Path(report))
+    reading = read_visits(table, options)
+    eyes = reading.records
+    if absent := absent_covariates(eyes, settings.covariates):
+        remark(f"The model uses {', '.join(absent)}, which no visit of {table} has. They count as missing.")
+    reading.announce(out and skipped_rows_beside(out))
+
+    from retinacast.forecasting.forecaster import (
+        Forecaster,  # A mistake above should not wait for TensorFlow.
+    )
+
+    forecaster = Forecaster.from_run(run)
+    forecasts = forecaster.forecast(eyes, horizons)
+    if out:
+        write_forecasts(out, forecasts)
+    if report is not None:
+        from retinacast.forecasting.eye_pages.writing import write_eye_pages
+
+        write_eye_pages(run, forecaster, Path(table), eyes, forecasts, Path(report))
+    return forecasts
+
+
+def write_forecasts(path: Path, forecasts: "Sequence[Forecast]") -> None:
+    rows = [dataclasses.asdict(row) for row in forecasts]
+    for row in rows:
+        row["flags"] = "; ".join(row["flags"])
+        if row["risk"] is not None:
+            row["risk"] = float(f"{row['risk']:.6g}")
+        if row["months_ahead"] is not None and row["months_ahead"].is_integer():
+            row["months_ahead"] = int(row["months_ahead"])
+    write_csv(path, list(rows[0]), rows)
+
+
+def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
+    print_table(
+        title,
+        ("patient", "eye", "visits", "last label", "months ahead", "risk", "flags"),
+        (
+            (
+                row.patient_id,
+                row.eye,
+                row.visits,
+                row.last_label,
+                "next visit" if row.months_ahead is None else f"{row.months_ahead:g}",
+                None if row.risk is None else f"{row.risk:.3f}",
+                "; ".join(row.flags),
+            )
+            for row in forecasts
+        ),
+    )
+
+
+def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | float | None) -> list[float]:
+    if not settings.conditional:
+        if months is not None:
+            name = "GLIM-Net" if settings.model == "glim" else settings.model
+            raise InputError(
+                f"{run.folder} holds {name}, which forecasts the next visit whenever that is. "
+                "For --months, train with --model c-glim."
+            )
+        return []
+    asked = np.ravel(DEFAULT_MONTHS if months is None else months)
+    if asked.dtype.kind not in "iuf":
+        raise InputError(f"--months takes numbers, but got {months!r}.")
+    horizons = list(dict.fromkeys(map(float, asked)))
+    if not 0 < len(horizons) <= MAX_HORIZONS:
+        raise InputError(f"--months takes 1 to {MAX_HORIZONS} numbers, but got {len(horizons)}.")
+    for horizon in horizons:
+        if not (math.isfinite(horizon) and 0 < horizon <= MAX_MONTHS):
+            raise InputError(f"--months must be above 0 and at most {MAX_MONTHS}, but got {horizon:g}.")
+    longest = run.facts["horizon_months"][1]
+    if beyond := [f"{horizon:g}" for horizon in horizons if horizon > longest]:
+        remark(f"Training saw horizons up to {longest:.1f} months, so {', '.join(beyond)} will be flagged.")
+    return horizons

@@ -1,0 +1,1 @@
+"""What both tasks' reports share: the bootstrap, the verdict and the page templates."""

@@ -1,0 +1,70 @@
+"""The learning curves that every report has, and the style of its small charts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from retinacast.reporting.pages import (
+    BLUE,
+    MUTED,
+    ORANGE,
+    chart,
+    embed_figure,
+)
+
+GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
+
+
+def learning_curves(
+    histories: Sequence[Sequence[Mapping[str, Any]]], keys: Mapping[str, str], title: str
+) -> str | None:
+    """A line for each key (to its legend entry) and each history, or None if there is nothing to draw."""
+    if all(entry.get(key) is None for history in histories for entry in history for key in keys):
+        return None
+    with small_chart() as (figure, axes):
+        for history in histories:
+            epochs = [entry["epoch"] for entry in history]
+            for key, label in keys.items():
+                values = np.array([entry.get(key) for entry in history], dtype=float)
+                style: Any = {"color": BLUE} if key.startswith("val") else {"color": MUTED, "dashes": (4, 2)}
+                axes.plot(epochs, values, label=label, linewidth=1.8 if len(histories) == 1 else 1, **style)
+                if key.startswith("val"):
+                    kept = [index for index, entry in enumerate(history) if entry.get("best")][-1:]
+                    axes.plot(
+                        [epochs[i] for i in kept],
+                        values[kept],
+                        "o",
+                        color=ORANGE,
+                        label="Epoch kept",
+                        zorder=4,
+                    )
+        longest = max(histories, key=len)
+        starts = [after for before, after in pairwise(longest) if after.get("stage") != before.get("stage")]
+        for number, entry in enumerate(starts, start=2):
+            axes.axvline(entry["epoch"] - 0.5, label="New stage", **GUIDE)
+            if len(longest) <= 15 * len(starts):
+                at = (entry["epoch"] - 0.5, 1)
+                axes.annotate(f" {number}", at, xycoords=("data", "axes fraction"), va="top", color=MUTED)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set(xlabel="Epoch", ylabel=title)
+        handles, labels = axes.get_legend_handles_labels()
+        once = dict(zip(labels, handles, strict=True))
+        figure.subplots_adjust(top=0.89)
+        figure.legend(once.values(), once, loc="upper right", ncols=4, columnspacing=1, borderaxespad=0)
+        return embed_figure(figure)
+
+
+@contextmanager
+def small_chart() -> Iterator[tuple[Figure, Axes]]:
+    """Fixed margins line the axes up across figures, and spare each a second drawing."""
+    with chart(4.6, 2.8) as (figure, axes):
+        figure.set_layout_engine(None)
+        figure.subplots_adjust(left=0.15, right=0.97, bottom=0.165, top=0.97)
+        axes.locator_params(nbins=5)
+        yield figure, axes

@@ -1,0 +1,101 @@
+"""Choosing the records that an evaluation scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading
+from retinacast.data.tables.table import counted, some
+from retinacast.errors import InputError
+from retinacast.reporting.pages import Provenance
+from retinacast.runs import Run
+from retinacast.runs.provenance import (
+    Record,
+    is_simulated,
+    name_of,
+    read_for,
+    split_key,
+    with_saved_splits,
+)
+from retinacast.settings import ForecasterSettings, Settings
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """`design` says how the records were chosen, and `description` says so in words.
+
+    `seen` has the patients that the model met in training or validation. `own_table` has all records of the
+    run's own table where that was read, and `reading` the table that the user named.
+    """
+
+    records: Sequence[Record]
+    provenance: Provenance
+    design: Literal["test_split", "other_table", "cross_validation"]
+    description: str
+    seen: frozenset[str] = frozenset()
+    warnings: tuple[str, ...] = ()
+    own_table: Sequence[Record] | None = None
+    reading: Reading | None = None
+
+    @property
+    def skipped_rows(self) -> int:
+        return len(self.reading.skipped) if self.reading else 0
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "notice": "Research software, not a medical device.",
+            **vars(self.provenance),
+            "design": self.design,
+            "description": self.description,
+            "patients_seen_in_training": len(self.seen),
+        }
+
+
+def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> HeldOut:
+    """The run's test split, or else every record of a table that is not the run's own."""
+    if table is None:
+        return _test_split(run, run.training_records())
+    reading = read_for(run.settings, table, options)
+    records, splits = reading.records, run._splits
+    if own := with_saved_splits(records, run.manifest.data, run.settings, splits):
+        held_out = _test_split(run, own)
+        warning = "This is the run's own table, so the patients seen in training are left out."
+        return replace(held_out, reading=reading, warnings=(warning,))
+
+    met = [record for record in records if splits.get(split_key(record), "test") != "test"]
+    seen = frozenset(record.patient_id or record.name for record in met)
+    warning = (
+        f"This table has {counted(len(seen), 'patient')} seen in training or validation, going by their ids "
+        f"({some(sorted(seen))}). "
+        "They are scored too. If they are the same people, the scores are too good."
+    )
+    provenance = Provenance.of_run(run, name_of(table), is_simulated(reading.records))
+    description = "Scored on the whole of a table other than the one trained on."
+    return HeldOut(
+        records, provenance, "other_table", description, seen, (warning,) if seen else (), None, reading
+    )
+
+
+def whole_table(table: Path, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
+    """Every record of a table, for cross-validation."""
+    reading = read_for(settings, table, options)
+    provenance = Provenance.of(settings, name_of(table), is_simulated(reading.records))
+    return replace(for_folds(reading.records, provenance, folds), reading=reading)
+
+
+def for_folds(records: Sequence[Record], provenance: Provenance, folds: int) -> HeldOut:
+    description = f"Cross-validated in {folds} folds by patient: no model forecasts a patient that it saw."
+    return HeldOut(records, provenance, "cross_validation", description)
+
+
+def _test_split(run: Run, records: Sequence[Record]) -> HeldOut:
+    test = [record for record in records if record.split == "test"]
+    if not test:
+        folds = ", or cross-validate with --folds 5" if isinstance(run.settings, ForecasterSettings) else ""
+        raise InputError(
+            f"The run {run.folder} has no test split. Name another table after the run folder{folds}."
+        )
+    description = "Scored on the run's test split, which took no part in training or in any choice."
+    return HeldOut(test, Provenance.of_run(run), "test_split", description, own_table=records)

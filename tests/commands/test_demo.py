@@ -1,0 +1,29 @@
+"""The demo's steps, on a smaller cohort and model than `make demo` uses."""
+
+from PIL import Image
+
+import retinacast
+from retinacast.errors import DownloadError
+from tests.cohorts import QUICK, read_rows
+
+
+def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(tmp_path, monkeypatch, capsys):
+    def train(table, out, *, model, **settings):
+        if model == "captioner":
+            raise DownloadError("openai-community/gpt2 could not be fetched.")
+        return retinacast.train(table, out, model=model, **settings | QUICK, epochs=1)
+
+    monkeypatch.setattr("retinacast.commands.demo.EYES", 30)
+    monkeypatch.setattr("retinacast.commands.demo._SHOWN", 1)
+    monkeypatch.setattr("retinacast.commands.demo.train", train)
+    report = retinacast.demo(tmp_path)
+
+    printed, remarks = capsys.readouterr()
+    assert "The captioner is left out. openai-community/gpt2" in remarks
+    assert printed.splitlines()[-1].endswith(str(report))
+    assert "Simulated data" in report.read_text(encoding="utf-8")
+    held_out = retinacast.Run.open(tmp_path / "forecaster").patients
+    rows = read_rows(tmp_path / "forecasts.csv")
+    assert {(held_out[row["patient_id"]], row["last_label"]) for row in rows} == {("test", "0")}
+    with Image.open(tmp_path / "risk.png") as picture:
+        assert len(picture.getcolors(10**6)) > 1000  # It holds photographs.

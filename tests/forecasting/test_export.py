@@ -1,0 +1,74 @@
+"""Exports against `forecast`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import retinacast
+from retinacast.forecasting.exporting import formats
+from tests.cohorts import rows_from, write_rows
+
+CAPTIONER = Path(__file__).parents[1] / "fixtures" / "format-1" / "captioner"
+
+
+@pytest.fixture(scope="module")
+def run(small_run):
+    """With a calibration that is far from none, and differs with the current label."""
+    run = retinacast.Run.open(small_run)
+    run.facts = {
+        **run.facts,
+        "calibration": {"negative": [0.5, -1.0], "graded": [2.0, 0.3], "ungraded": [1.3, 0.8]},
+    }
+    return run
+
+
+@pytest.mark.parametrize("name", ["saved", "model.onnx"])
+def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
+    name, run, small_cohort, tmp_path, monkeypatch
+):
+    if name.endswith(".onnx"):
+        pytest.importorskip("tf2onnx")
+    rows = []
+    for patient, (count, label) in enumerate(((1, "0"), (2, "1"), (9, ""), (40, "0"))):
+        visits = [{**row, "patient_id": patient, "eye": "OD"} for row in rows_from(small_cohort)[:count]]
+        rows += [{**row, "date": f"{1980 + year}-03-01", "label": label} for year, row in enumerate(visits)]
+    rows[4] |= {"image": "", "iop": ""}
+    monkeypatch.chdir(tmp_path)
+    expected = [row.risk for row in retinacast.forecast(run, write_rows(Path("visits.csv"), rows), months=12)]
+
+    note = retinacast.export(run, name).read_text()
+    assert "(batch, visits, 16, 16, 3)" in note
+    assert "iop" in note
+    example, risks = re.search("```python\n(.*?)```", note, re.DOTALL)[1], []
+    exec(
+        example.replace('"RUN"', "run"),
+        {"run": run, "print": lambda patient, eye, risk: risks.append(risk[0])},
+    )
+    np.testing.assert_allclose(risks, expected, atol=1e-4)
+    assert len(set(np.round(risks, 3))) == 4
+
+
+def test_an_export_that_disagrees_with_the_run_is_not_written(run, tmp_path, monkeypatch):
+    def wrong(run, path):
+        path.mkdir()
+        formats._compare(run, lambda inputs: run.model(inputs).numpy())  # It lacks the calibration.
+
+    monkeypatch.setattr(formats, "write_saved_model", wrong)
+    with pytest.raises(retinacast.InputError, match="differ from the run's"):
+        retinacast.export(run, tmp_path / "saved")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_only_forecasters_are_exported_and_nothing_of_the_users_is_replaced(small_run, tmp_path, program):
+    (tmp_path / "mine.onnx").write_text("mine")
+    for folder, out, message in (
+        (next(CAPTIONER.rglob("run.json")).parent, tmp_path / "saved", "only forecasters"),
+        (small_run.folder, tmp_path, "is no export"),
+        (small_run.folder, small_run.folder, "is no export"),
+        (small_run.folder, tmp_path / "mine.onnx", "ONNX needs|is no export"),
+    ):
+        status, printed = program("export", folder, "--out", out)
+        assert (status, bool(re.search(message, printed))) == (2, True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -1,0 +1,61 @@
+"""What a forecaster learns from a simulated cohort."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import retinacast
+from retinacast.data.sources import read_visits
+from retinacast.data.splits import assign_splits
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.training import train_forecaster
+from retinacast.settings import resolve
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learning")
+    cohort = retinacast.simulate(folder / "cohort", eyes=90, conversion_rate=0.5, image_size=128)
+    return retinacast.train(cohort.visits, folder / "run", model="c-glim", preset="small", image_size=32)
+
+
+@pytest.fixture(scope="module")
+def held_out(run):
+    return [eye for eye in run.training_records() if eye.split == "test"]
+
+
+def test_risk_rises_with_the_horizon_for_eyes_that_convert(run, held_out):
+    converting = [eye for eye in held_out if eye.converts]
+    before = [replace(eye, visits=tuple(v for v in eye.visits if not v.label)) for eye in converting]
+    forecasts = Forecaster.from_run(run).forecast(before, [3, 12, 24, 48])
+    risks = np.reshape([row.risk for row in forecasts], (-1, 4))
+    assert len(risks) >= 5
+    assert (np.diff(risks) > 0).all()
+    assert (risks[:, -1] - risks[:, 0]).mean() > 0.1
+
+
+def test_one_model_serves_graded_and_ungraded_eyes(run, held_out):
+    for graded, least in ((True, 0.9), (False, 0.8)):
+        outcomes = Forecaster.from_run(run).backtest(held_out, graded=graded)
+        assert roc_auc_score([o.label for o in outcomes], [o.risk for o in outcomes]) > least
+
+
+def test_a_and_b_are_learned_in_every_attention_layer(run):
+    for name, initial in (("A", run.settings.initial_a), ("B", run.settings.initial_b)):
+        values = [float(weight.numpy()) for weight in run.model.weights if weight.name == name]
+        assert len(set(values)) == 3
+        assert all(abs(value - initial) > 1e-3 for value in values)
+
+
+def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(small_cohort, downloaded):
+    eyes = assign_splits(read_visits(small_cohort).records, 0.3, 0.3, 0)
+    settings = resolve(
+        "glim", "default", image_encoder="resnet18", image_size=32, epochs=2, covariates=["iop"]
+    )
+    with_test = downloaded(train_forecaster, eyes, settings)
+    without = train_forecaster([eye for eye in eyes if eye.split != "test"], settings)
+    np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())
+    assert {**with_test.facts, "scores": None} == {**without.facts, "scores": None}
+    assert with_test.history[1]["loss"] < with_test.history[0]["loss"]

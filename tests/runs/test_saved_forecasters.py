@@ -1,0 +1,41 @@
+"""Runs saved by earlier releases, on simulated data. Users hold such runs: never remake these."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import retinacast
+from tests.cohorts import read_rows
+
+SAVED = Path(__file__).parents[1] / "fixtures" / "format-1" / "forecasters"
+
+
+def assert_holds(path, expected):
+    for row, then in zip(read_rows(path), read_rows(expected), strict=True):
+        for column, cell in then.items():
+            if column.startswith(("risk", "control", "threshold")) and cell:
+                assert float(row[column]) == pytest.approx(float(cell), abs=2e-3), column
+            elif column != "flags":  # A later release may warn of more.
+                assert row[column] == cell
+
+
+@pytest.mark.parametrize(("name", "months"), [("glim", None), ("c-glim", [6, 24])])
+def test_a_format_1_run_forecasts_and_evaluates_as_it_did(name, months, tmp_path):
+    run = retinacast.Run.open(SAVED / name)
+    assert len(run.history) == 6
+    retinacast.forecast(run, SAVED / "simulated" / "visits.csv", tmp_path / "forecasts.csv", months=months)
+    assert_holds(tmp_path / "forecasts.csv", SAVED / f"{name}-forecasts.csv")
+    retinacast.evaluate(run, out=tmp_path)
+    assert_holds(tmp_path / "predictions.csv", SAVED / f"{name}-predictions.csv")
+
+
+def test_format_1_runs_of_the_baselines_and_of_the_embedding_of_change_forecast_as_they_did(tmp_path):
+    shutil.unpack_archive(SAVED / "other-models.zip", tmp_path)
+    expected = json.loads((tmp_path / "risks.json").read_text())
+    assert len(expected) == 11
+    for name, then in expected.items():
+        risks = [row.risk for row in retinacast.forecast(tmp_path / name, SAVED / "simulated" / "visits.csv")]
+        # These tiny models tell the eyes apart only slightly, so the tolerance follows their range.
+        assert risks == pytest.approx(then, abs=0.05 * (max(then) - min(then)) + 2e-6), name

@@ -1,0 +1,74 @@
+"""A program for test_devices.py. It trains, is stopped in the third epoch, and resumes.
+
+Its arguments are the table, the run folder, the number of logical CPUs, and the settings as JSON.
+"""
+
+import json
+import sys
+from unittest import mock
+
+import retinacast.backend
+
+# isort: split
+import keras
+import numpy as np
+import tensorflow as tf
+
+from retinacast.data.examples import Batch
+from retinacast.forecasting.training import CrossEntropyTerms
+from retinacast.layers.convolution import NormalizedConvolution
+from retinacast.settings import resolve
+from retinacast.training.devices import strategy_for
+from retinacast.training.fit import fit
+from retinacast.training.schedules import LearningRates
+
+
+class Maps:
+    def __len__(self):
+        return 8
+
+    def batch(self, indices, rng=None):
+        maps = np.random.default_rng(0).normal(np.arange(8)[:, None, None, None], 1, (8, 4, 4, 1))[
+            list(indices)
+        ]
+        labels = np.array(indices, "float32")[:, None] % 2
+        return Batch({"maps": maps.astype("float32")}, labels, np.ones_like(labels))
+
+
+def normalised_weights(**settings):
+    """A network's weights after batches of five examples and three, and after batches of seven and one.
+
+    A lone example is counted once for each device in Bessel's correction of the moving variance.
+    """
+    uneven, lone = (_trained(resolve("glim", "small", epochs=2, batch_size=n, **settings)) for n in (5, 7))
+    weights = [*uneven.weights, *(weight for weight in lone.weights if weight.name != "moving_variance")]
+    return np.concatenate([weight.numpy().ravel() for weight in weights]).tolist()
+
+
+def _trained(settings):
+    keras.utils.set_random_seed(0)
+    with strategy_for(settings).scope():
+        maps = keras.Input((4, 4, 1), name="maps")
+        features = keras.layers.Flatten()(NormalizedConvolution(2, 3, relu=True)(maps))
+        model = keras.Model({"maps": maps}, keras.layers.Dense(1, "sigmoid")(features))
+    fit(model, CrossEntropyTerms(), Maps(), Maps(), settings)
+    return model
+
+
+def stop_in_third_epoch(self, epoch, logs=None, plain=LearningRates.on_epoch_begin):
+    if epoch == 2:
+        raise KeyboardInterrupt
+    plain(self, epoch, logs)
+
+
+if __name__ == "__main__":
+    table, out, cpus, settings = *sys.argv[1:4], json.loads(sys.argv[4])
+    devices = [tf.config.LogicalDeviceConfiguration()] * int(cpus)
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
+    try:
+        with mock.patch.object(LearningRates, "on_epoch_begin", stop_in_third_epoch):
+            retinacast.train(table, out, all_devices=True, **settings)
+    except KeyboardInterrupt:
+        run = retinacast.train(table, out, all_devices=True, **settings)
+    replicas = strategy_for(run.settings).num_replicas_in_sync
+    print(json.dumps({"replicas": replicas, "weights": normalised_weights(all_devices=True)}))

@@ -1,0 +1,151 @@
+"""Each way of doing less work, or of doing it otherwise, against the plain one."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+
+import retinacast
+from retinacast import features
+from retinacast.data.clips import clips_with_targets
+from retinacast.data.examples import Batch
+from retinacast.data.forecast_examples import ForecastExamples
+from retinacast.data.photographs import inspection, preparation
+from retinacast.data.sources import read_visits
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.training import CrossEntropyTerms
+from retinacast.layers.convolution import NormalizedConvolution
+from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.models.glim import image_encoder_of
+from retinacast.models.graph import encoder_function
+from retinacast.models.registry import build_from
+from retinacast.runs.workspace import claim
+from retinacast.settings import resolve
+from retinacast.training.fit import fit
+from retinacast.training.scoring import EmbedOnceScorer, Scorer
+from tests.cohorts import rows_from, write_rows
+
+
+def test_overlapping_clips_are_scored_alike_with_each_photograph_embedded_once(small_run):
+    forecaster, eyes, loss = Forecaster.from_run(small_run), small_run.training_records(), CrossEntropyTerms()
+    forecaster.prepared(eyes)
+    clips = clips_with_targets(eyes, small_run.settings, 6)
+    examples, embedded = ForecastExamples(clips, forecaster.visuals.as_pixels(), small_run.settings), []
+
+    def encode(pixels):
+        embedded.append(len(pixels))
+        return forecaster.visuals.encoded.function(pixels)
+
+    once = EmbedOnceScorer(forecaster.sequence_model, encode, loss, 16)(examples, range(len(clips)))
+    for ours, plain in zip(once, Scorer(forecaster.model, loss, 4)(examples, range(len(clips))), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5)
+    assert (
+        sum(embedded) == sum(len(eye.visits) - 1 for eye in eyes) < sum(len(clip.shown) for clip in clips) / 2
+    )
+
+
+def test_after_one_new_visit_only_its_photograph_is_decoded_and_embedded(
+    small_run, small_cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "cache"))
+    rows, decoded, embedded = rows_from(small_cohort)[:5], set(), []
+    retinacast.forecast(small_run, write_rows(tmp_path / "visits.csv", rows[:4]))
+    for module in (inspection, preparation):
+        monkeypatch.setattr(
+            module,
+            "decode",
+            lambda content, side, plain=module.decode: decoded.add(content) or plain(content, side),
+        )
+    monkeypatch.setattr(
+        features,
+        "at_least_two",
+        lambda pixels, plain=features.at_least_two: embedded.append(len(pixels)) or plain(pixels),
+    )
+    warm = retinacast.forecast(small_run, write_rows(tmp_path / "visits.csv", rows), months=range(1, 61))
+    assert (len(decoded), embedded) == (1, [1])
+
+    monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "empty cache"))
+    (cold,) = retinacast.forecast(small_run, tmp_path / "visits.csv", months=37)
+    assert cold.risk == pytest.approx(warm[36].risk, abs=1e-5)
+
+
+def test_change_is_scored_over_clips_as_it_is_trained_and_augmentation_keeps_the_matched_light(small_cohort):
+    settings = resolve("glim", "small", image_encoder="change", cnn_width=0, image_size=32)
+    forecaster, eyes = Forecaster(build_from(settings), settings, {}), read_visits(small_cohort).records[:2]
+    forecaster.prepared(eyes)
+    examples = ForecastExamples(
+        clips_with_targets(eyes, settings, 6), forecaster.visuals.as_pixels(), settings
+    )
+    plain, varied = (
+        examples.batch(range(len(examples)), rng).inputs for rng in (None, np.random.default_rng(0))
+    )
+    risks = [outcome.risk for outcome in forecaster.backtest(eyes, paper_protocol=True)]
+    assert len(examples) > 2
+    np.testing.assert_allclose(risks, forecaster.model(plain).numpy().ravel(), atol=1e-5)
+    before, after = (np.abs(np.diff(each["images"].astype(int), axis=1)).mean() for each in (plain, varied))
+    assert after < 1.3 * before
+
+
+def test_an_encoders_eager_first_call_gives_what_its_graph_does(small_run):
+    encode = encoder_function(image_encoder_of(small_run.model), shape := (None, 16, 16, 3))
+    pixels = np.random.default_rng(0).integers(0, 256, (2, *shape[1:]), "uint8")
+    np.testing.assert_allclose(encode(pixels), encode(pixels), atol=1e-5)
+
+
+class Pictures:
+    """Bright pictures are positive. The second visit of every other eye is padding."""
+
+    def __len__(self):
+        return 8
+
+    def batch(self, indices, rng=None):
+        eyes = np.array(indices)
+        labels, mask = (
+            np.stack([eyes // 4] * 2, 1).astype("float32"),
+            np.stack([eyes >= 0, eyes % 2], 1).astype("float32"),
+        )
+        images = np.random.default_rng(0).uniform(0, 1, (8, 2, 8, 8, 3))[eyes] + labels[..., None, None, None]
+        return Batch({"images": images.astype("float32"), "mask": mask}, labels, mask)
+
+
+def trained(**settings):
+    keras.utils.set_random_seed(0)
+    parts = [
+        keras.Input((8, 8, 3)),
+        NormalizedConvolution(4, 3, relu=True),
+        keras.layers.GlobalAveragePooling2D(),
+    ]
+    inputs = {
+        "images": keras.Input((None, 8, 8, 3), name="images"),
+        "mask": keras.Input((None,), name="mask"),
+    }
+    tokens = EachPhotograph(keras.Sequential(parts, name="image_encoder"))(inputs["images"], inputs["mask"])
+    model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(tokens)[..., 0])
+    settings = resolve("glim", "small", epochs=4, learning_rate=0.05, **settings)
+    return model, np.array(
+        [entry["loss"] for entry in fit(model, CrossEntropyTerms(), Pictures(), Pictures(), settings)]
+    )
+
+
+def test_xla_trains_to_the_same_losses():
+    np.testing.assert_allclose(trained(xla=True)[1], trained()[1], rtol=1e-3)
+
+
+def test_mixed_precision_trains_to_nearly_the_same_losses_and_leaves_a_float32_model():
+    (model, halved), (_, plain) = trained(mixed_precision=True), trained()
+    assert 1e-5 < np.abs(halved - plain).max() < 0.02
+    assert "bfloat16" not in json.dumps(keras.saving.serialize_keras_object(model))
+
+
+def test_a_training_that_a_release_without_the_newer_settings_began_is_resumed(small_run, tmp_path):
+    def begin():
+        with claim(tmp_path, small_run.settings, small_run.manifest.data) as workspace:
+            workspace.begin(overwrite=False)
+            return workspace.checkpoint
+
+    (checkpoint := begin()).write_bytes(b"an epoch")
+    plan = json.loads(checkpoint.with_name("plan.json").read_text())
+    del plan["settings"]["xla"], plan["settings"]["target_visit"]
+    checkpoint.with_name("plan.json").write_text(json.dumps(plan))
+    assert begin().read_bytes() == b"an epoch"

@@ -1,0 +1,118 @@
+"""The training function, on a logistic regression whose every step can be worked out."""
+
+import keras
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from retinacast.data.examples import Batch
+from retinacast.errors import InputError
+from retinacast.forecasting.training import CrossEntropyTerms
+from retinacast.settings import resolve
+from retinacast.training.fit import fit
+from retinacast.training.optimizer import FusedAdam
+
+
+class Points:
+    """Labelled numbers. `taught` records the index of each example that was asked for to train on."""
+
+    def __init__(self, values, labels):
+        self.values, self.labels = (np.array(x, "float32")[:, None] for x in (values, labels))
+        self.taught = []
+
+    def __len__(self):
+        return len(self.values)
+
+    def batch(self, indices, rng=None):
+        indices = list(indices)
+        self.taught += indices * (rng is not None)
+        return Batch({"x": self.values[indices]}, self.labels[indices], np.ones((len(indices), 1), "float32"))
+
+
+def regression(slope=1.0):
+    x = keras.Input((1,), name="x")
+    dense = keras.layers.Dense(1, "sigmoid", kernel_initializer=keras.initializers.Constant(slope))
+    return keras.Model({"x": x}, dense(x))
+
+
+def train(model, points, validation=None, checkpoint=None, preset="small", **settings):
+    return fit(
+        model,
+        CrossEntropyTerms(),
+        points,
+        validation or points,
+        resolve("glim", preset, **settings),
+        checkpoint,
+    )
+
+
+def test_each_stage_has_the_papers_learning_rate_and_keeps_the_hardest_examples():
+    rng = np.random.default_rng(0)
+    values = rng.permutation(np.linspace(0.01, 3, 170)) * (signs := rng.choice([-1, 1], 170))
+    points = Points(values, signs < 0)
+    history = train(regression(), points, Points([1], [1]), preset="paper", epochs=32)
+
+    rates = np.repeat([3e-8, 1e-7, 6e-6, 6e-6, 1e-5, 5e-7], [5, 5, 5, 5, 5, 7])
+    np.testing.assert_allclose([entry["learning_rate"] for entry in history], rates, rtol=1e-6)
+    counts = np.repeat([170, 43, 43, 22, 20, 12], [5, 5, 5, 5, 5, 7])  # A quarter of the paper's.
+    assert [entry["examples"] for entry in history] == counts.tolist()
+    hardest_first = np.argsort(-np.abs(values))  # Every example is on the wrong side.
+    for count, epoch in zip(counts, np.split(points.taught, counts.cumsum()[:-1]), strict=True):
+        assert sorted(epoch) == sorted(hardest_first[:count])
+
+
+def test_the_best_epoch_on_validation_data_is_kept_and_patience_ends_training():
+    model, validation = regression(2.0), Points([1, 1, 1, 1], [1, 1, 1, 0])
+    settings = {"schedule": "constant", "learning_rate": 0.1, "epochs": 30, "patience": 3}
+    history = train(model, Points([1], [0]), validation, **settings)
+
+    losses = [entry["val_loss"] for entry in history]
+    best = int(np.argmin(losses))
+    assert best > 0
+    assert [entry["best"] for entry in history] == [False] * best + [True, False, False, False]
+    risk = expit(sum(weight.item() for weight in model.get_weights()))
+    assert -(3 * np.log(risk) + np.log(1 - risk)) / 4 == pytest.approx(losses[best], rel=1e-5)
+
+
+def test_the_best_epoch_survives_a_stop_that_comes_after_it(tmp_path):
+    class Interrupted(Points):
+        def batch(self, indices, rng=None):
+            if len(self.taught) == 8:
+                raise InputError("eye.jpg changed while it was in use.")
+            return super().batch(indices, rng)
+
+    unbroken, resumed, validation = regression(2.0), regression(2.0), Points([1, 1, 1, 1], [1, 1, 1, 0])
+    settings = {"schedule": "constant", "learning_rate": 0.1, "epochs": 12}
+    expected = train(unbroken, Points([1], [0]), validation, **settings)
+    assert next(entry["epoch"] for entry in expected if entry["best"]) < 8
+    with pytest.raises(InputError, match=r"eye\.jpg changed"):
+        train(regression(2.0), Interrupted([1], [0]), validation, tmp_path / "saved.npz", **settings)
+    assert (
+        train(resumed, points := Points([1], [0]), validation, tmp_path / "saved.npz", **settings) == expected
+    )
+    assert len(points.taught) == 4
+    np.testing.assert_equal(resumed.get_weights(), unbroken.get_weights())
+
+
+def test_a_damaged_checkpoint_is_reported_and_training_starts_again(tmp_path, capsys):
+    expected = train(regression(), Points([1], [0]), None, saved := tmp_path / "saved.npz", epochs=2)
+    saved.write_bytes(saved.read_bytes()[:-100])
+    assert train(regression(), Points([1], [0]), None, saved, epochs=2) == expected
+    assert "saved.npz is damaged" in capsys.readouterr().err
+
+
+def test_a_loss_that_is_not_a_number_stops_training_with_a_message(tmp_path):
+    with pytest.raises(InputError, match=r"epoch 1: the loss became nan.*learning_rate"):
+        train(regression(), Points([np.nan], [0]), None, tmp_path / "saved.npz")
+    assert not (tmp_path / "saved.npz").exists()
+
+
+def test_fused_adam_is_adam():
+    gradients = np.random.default_rng(0).normal(size=(5, 3, 2)).astype("float32")
+    results = []
+    for kind in (FusedAdam, keras.optimizers.Adam):
+        weight, optimizer = keras.Variable(np.ones((3, 2), "float32")), kind(0.1, weight_decay=0.1)
+        for gradient in gradients:
+            optimizer.apply([keras.ops.convert_to_tensor(gradient)], [weight])
+        results.append(weight.numpy())
+    np.testing.assert_allclose(*results, rtol=1e-4)
