@@ -16,12 +16,15 @@ class Photograph:
     """An image file.
 
     `disc` is the user's own (x, y) of the optic disc, in the upright original's pixels. `origin` says
-    where the file was named, such as "visits.csv, row 5", for messages.
+    where the file was named, such as "visits.csv, row 5", for messages. `kind` and `disc_diameter_px` are
+    what the table states of it, if anything: a whole photograph or a crop of the disc, and the disc's size.
     """
 
     path: Path
     disc: tuple[float, float] | None = None
     origin: str = field(default="", compare=False)
+    kind: Literal["whole", "crop"] | None = field(default=None, kw_only=True)
+    disc_diameter_px: float | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
