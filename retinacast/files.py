@@ -95,12 +95,8 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, ob
 
 
 def file_digest(path: Path) -> str:
-    """SHA-256, in large blocks: beside a busy thread, each block waits for the interpreter's lock."""
-    digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(2**24):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest_of(*parts: object) -> str:
