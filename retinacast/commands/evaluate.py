@@ -11,7 +11,7 @@ from retinacast.forecasting.evaluation.report import report_forecasts
 from retinacast.forecasting.evaluation.rows import backtest, columns_of, require_forecasts
 from retinacast.reporting.held_out import for_folds, held_out_of
 from retinacast.reporting.outputs import check_folder
-from retinacast.reporting.pages import Provenance
+from retinacast.reporting.pages import ResultSource
 from retinacast.reporting.subgroups import match_columns
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
@@ -48,7 +48,7 @@ def evaluate(
             return cross_validate(table, settings, folds, out, by=by, options=options)
         settings = only_forecasters(settings)
         return run_folds(
-            for_folds(run.training_records(), Provenance.of_run(run), folds), settings, folds, by, out
+            for_folds(run.training_records(), ResultSource.of_run(run), folds), settings, folds, by, out
         )
 
     held_out = held_out_of(run, table, options)

@@ -9,7 +9,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
-from retinacast.reporting.pages import Provenance
+from retinacast.reporting.pages import ResultSource
 from retinacast.runs import Run
 from retinacast.runs.provenance import (
     Record,
@@ -31,7 +31,7 @@ class HeldOut:
     """
 
     records: Sequence[Record]
-    provenance: Provenance
+    provenance: ResultSource
     design: Literal["test_split", "other_table", "cross_validation"]
     description: str
     seen: frozenset[str] = frozenset()
@@ -71,7 +71,7 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
         f"({some(sorted(seen))}). "
         "They are scored too. If they are the same people, the scores are too good."
     )
-    provenance = Provenance.of_run(run, name_of(table), is_simulated(reading.records))
+    provenance = ResultSource.of_run(run, name_of(table), is_simulated(reading.records))
     description = "Scored on the whole of a table other than the one trained on."
     return HeldOut(
         records, provenance, "other_table", description, seen, (warning,) if seen else (), None, reading
@@ -81,11 +81,11 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
 def whole_table(table: Path, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
     """Every record of a table, for cross-validation."""
     reading = read_for(settings, table, options)
-    provenance = Provenance.of(settings, name_of(table), is_simulated(reading.records))
+    provenance = ResultSource.of(settings, name_of(table), is_simulated(reading.records))
     return replace(for_folds(reading.records, provenance, folds), reading=reading)
 
 
-def for_folds(records: Sequence[Record], provenance: Provenance, folds: int) -> HeldOut:
+def for_folds(records: Sequence[Record], provenance: ResultSource, folds: int) -> HeldOut:
     description = f"Cross-validated in {folds} folds by patient: no model forecasts a patient that it saw."
     return HeldOut(records, provenance, "cross_validation", description)
 
@@ -98,4 +98,4 @@ def _test_split(run: Run, records: Sequence[Record]) -> HeldOut:
             f"The run {run.folder} has no test split. Name another table after the run folder{folds}."
         )
     description = "Scored on the run's test split, which took no part in training or in any choice."
-    return HeldOut(test, Provenance.of_run(run), "test_split", description, own_table=records)
+    return HeldOut(test, ResultSource.of_run(run), "test_split", description, own_table=records)

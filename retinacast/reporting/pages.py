@@ -1,6 +1,6 @@
 """The shell of every page: one HTML file that needs no network, with users' text escaped.
 
-A template extends `base.html`, and is given `title` and a `Provenance` as `provenance`.
+A template extends `base.html`, and is given `title` and a `ResultSource` as `provenance`.
 """
 
 import base64
@@ -47,7 +47,7 @@ _STYLE: Any = {
 
 
 @dataclass(frozen=True)
-class Provenance:
+class ResultSource:
     """What a page's figures rest on. `trained_on` is blank where that is `data` itself."""
 
     data: str
@@ -60,13 +60,13 @@ class Provenance:
     trained_on_simulated: bool = False
 
     @classmethod
-    def of(cls, settings: Settings, data: str, simulated: bool, **more: Any) -> "Provenance":
+    def of(cls, settings: Settings, data: str, simulated: bool, **more: Any) -> "ResultSource":
         encoder = str(getattr(settings, "image_encoder", "none"))
         sees_future = bool(getattr(settings, "sees_future", False))
         return cls(data, settings.model, settings.preset, encoder, simulated, sees_future, **more)
 
     @classmethod
-    def of_run(cls, run: "Run", data: str | None = None, simulated: bool = False) -> "Provenance":
+    def of_run(cls, run: "Run", data: str | None = None, simulated: bool = False) -> "ResultSource":
         """For a run on its own table, or else on the table named `data`, which may be `simulated`."""
         if data is None:
             return cls.of(run.settings, run.data_name, run.simulated)

@@ -8,7 +8,7 @@ from retinacast.reporting.bootstrap import Estimate
 FEWEST_PATIENTS = 5
 
 
-class Rival(NamedTuple):
+class ControlScore(NamedTuple):
     """A control's score, and the model's paired lead over it."""
 
     title: str
@@ -16,13 +16,15 @@ class Rival(NamedTuple):
     lead: Estimate
 
 
-def judge(metric: str, score: Estimate, rivals: Mapping[str, Rival], too_few: str = "") -> dict[str, Any]:
+def judge(
+    metric: str, score: Estimate, controls: Mapping[str, ControlScore], too_few: str = ""
+) -> dict[str, Any]:
     """`outcome` is "better" only if the interval of the lead over every control lies above zero.
 
     Else it is "worse" if the lead over the best control lies below zero, "undefined" if there is too
     little to compare, and "no_better" otherwise. `too_few` gives a reason not to trust the intervals.
     """
-    scored = {name: rival for name, rival in rivals.items() if rival.score.value is not None}
+    scored = {name: control for name, control in controls.items() if control.score.value is not None}
     if score.value is None or not scored:
         reason = f"{metric} is undefined ({score.note})" if score.value is None else "none is available"
         sentence = f"The model can't be compared with its controls: {reason}."
@@ -30,7 +32,7 @@ def judge(metric: str, score: Estimate, rivals: Mapping[str, Rival], too_few: st
 
     name = max(scored, key=lambda name: scored[name].score.value or 0.0)
     best = scored[name]
-    unbeaten = [rival for rival in scored.values() if rival.lead.low is None or rival.lead.low <= 0]
+    unbeaten = [control for control in scored.values() if control.lead.low is None or control.lead.low <= 0]
     figures = f"{metric} {score.value:.3f} against {best.score.value:.3f} for “{best.title}”"
     if too_few or best.lead.high is None:
         outcome = "undefined"

@@ -1,4 +1,4 @@
-from retinacast.reporting.pages import Provenance, render
+from retinacast.reporting.pages import ResultSource, render
 
 
 def test_the_browser_notices_a_page_that_reaches_out_or_fails(browser, tmp_path):
@@ -12,7 +12,7 @@ def test_the_browser_notices_a_page_that_reaches_out_or_fails(browser, tmp_path)
 def test_a_page_says_when_its_data_is_simulated_or_its_model_sees_the_future():
     def page(**marks):
         return render(
-            "base.html", title="<i>", provenance=Provenance("<b>x</b>", "glim", "small", "none", **marks)
+            "base.html", title="<i>", provenance=ResultSource("<b>x</b>", "glim", "small", "none", **marks)
         )
 
     assert "Simulated data" in page(simulated=True) and "sees the future" in page(sees_future=True)

@@ -8,16 +8,16 @@ from retinacast.forecasting.evaluation.comparison import judge_forecasts
 from retinacast.forecasting.evaluation.metrics import score_forecasts
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import Estimate
-from retinacast.reporting.verdict import Rival, judge
+from retinacast.reporting.verdict import ControlScore, judge
 
 
-def rival(score, spread):
+def control(score, spread):
     lead = 0.8 - score
-    return Rival(f"control {score}", Estimate(score), Estimate(lead, lead - spread, lead + spread))
+    return ControlScore(f"control {score}", Estimate(score), Estimate(lead, lead - spread, lead + spread))
 
 
 @pytest.mark.parametrize(
-    ("rivals", "outcome"),
+    ("controls", "outcome"),
     [
         ([(0.5, 0.1), (0.7, 0.05)], "better"),
         ([(0.5, 0.1), (0.78, 0.05)], "no_better"),
@@ -25,16 +25,16 @@ def rival(score, spread):
         ([(0.5, 0.1), (0.9, 0.05)], "worse"),
     ],
 )
-def test_better_means_a_clear_lead_over_every_control(rivals, outcome):
-    verdict = judge("AUC", Estimate(0.8), {str(score): rival(score, spread) for score, spread in rivals})
-    assert (verdict["outcome"], verdict["best_control"]) == (outcome, str(rivals[1][0]))
+def test_better_means_a_clear_lead_over_every_control(controls, outcome):
+    verdict = judge("AUC", Estimate(0.8), {str(score): control(score, spread) for score, spread in controls})
+    assert (verdict["outcome"], verdict["best_control"]) == (outcome, str(controls[1][0]))
     assert ("no better" in verdict["sentence"]) == (outcome != "better")
 
 
 def test_too_little_evidence_is_never_better():
-    rivals = {"guess": rival(0.5, 0.01)}
-    assert judge("AUC", Estimate(0.8), rivals, too_few="two patients convert")["outcome"] == "undefined"
-    assert judge("AUC", Estimate(None, note="no events"), rivals)["outcome"] == "undefined"
+    controls = {"guess": control(0.5, 0.01)}
+    assert judge("AUC", Estimate(0.8), controls, too_few="two patients convert")["outcome"] == "undefined"
+    assert judge("AUC", Estimate(None, note="no events"), controls)["outcome"] == "undefined"
     assert judge("AUC", Estimate(0.8), {})["outcome"] == "undefined"
 
 

@@ -12,7 +12,7 @@ from retinacast.data.records import CaptionExample
 from retinacast.data.tables.table import counted
 from retinacast.reporting.bootstrap import Resampling, summarise, summarise_share
 from retinacast.reporting.subgroups import by_value
-from retinacast.reporting.verdict import FEWEST_PATIENTS, Rival, judge
+from retinacast.reporting.verdict import FEWEST_PATIENTS, ControlScore, judge
 
 MODEL = "model"
 CONTROLS = {
@@ -55,7 +55,7 @@ def caption_results(
     model = scores.pop(MODEL)
     metric = "cider" if model.cider.value is not None else "rouge_l"
     rivals = {
-        name: Rival(CONTROLS[name], getattr(its, metric), model.minus(its, metric))
+        name: ControlScore(CONTROLS[name], getattr(its, metric), model.minus(its, metric))
         for name, its in scores.items()
     }
     few = resampling.patients < FEWEST_PATIENTS

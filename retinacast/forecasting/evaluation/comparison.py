@@ -12,16 +12,19 @@ from retinacast.forecasting.evaluation.metrics import (
     calibration_slope,
     score_forecasts,
 )
-from retinacast.forecasting.evaluation.rows import MODEL, Row
+from retinacast.forecasting.evaluation.rows import MODEL, ScoredForecast
 from retinacast.reporting.bootstrap import Estimate, Resampling, summarise
-from retinacast.reporting.verdict import FEWEST_PATIENTS, Rival, judge
+from retinacast.reporting.verdict import FEWEST_PATIENTS, ControlScore, judge
 
 # Thresholds are chosen with the labels shown, so they don't suit the risks given without them.
 _NEED_NO_THRESHOLD = ("auc", WITHIN_FOLDS, "average_precision", "brier", "mean_risk", "observed_rate")
 
 
 def compare(
-    rows: Sequence[Row], threshold: str, titles: Mapping[str, str], better_informed: Collection[str]
+    rows: Sequence[ScoredForecast],
+    threshold: str,
+    titles: Mapping[str, str],
+    better_informed: Collection[str],
 ) -> dict[str, Any]:
     """One section of metrics.json: the model, and each control of `titles` that answered every row.
 
@@ -45,8 +48,8 @@ def compare(
     controls = {name: score_rows(rows, name, threshold, resampling) for name in names}
 
     def verdict(scores: ForecastScores, without: Collection[str] = ()) -> dict[str, Any]:
-        rivals = {name: (titles[name], its) for name, its in controls.items() if name not in without}
-        return judge_forecasts(scores, rivals, _too_few(rows))
+        compared = {name: (titles[name], its) for name, its in controls.items() if name not in without}
+        return judge_forecasts(scores, compared, _too_few(rows))
 
     compared = [*TITLES, *([WITHIN_FOLDS] if folds else [])]
     overall = verdict(model)
@@ -86,10 +89,11 @@ def judge_forecasts(
     """
 
     def on(metric: str, title: str) -> dict[str, Any]:
-        rivals = {
-            n: Rival(name, its[metric], model.minus(its, metric)) for n, (name, its) in controls.items()
+        compared = {
+            n: ControlScore(name, its[metric], model.minus(its, metric))
+            for n, (name, its) in controls.items()
         }
-        return judge(title, model[metric], rivals, too_few)
+        return judge(title, model[metric], compared, too_few)
 
     pooled = on("auc", "AUC")
     if WITHIN_FOLDS not in model.estimates or pooled["outcome"] not in ("better", "worse"):
@@ -98,14 +102,16 @@ def judge_forecasts(
     return pooled if within["outcome"] == pooled["outcome"] else within
 
 
-def score_rows(rows: Sequence[Row], name: str, threshold: str, resampling: Resampling) -> ForecastScores:
+def score_rows(
+    rows: Sequence[ScoredForecast], name: str, threshold: str, resampling: Resampling
+) -> ForecastScores:
     """The scores of the model, or of the control with this name."""
     calls, labels = [row.calls[name] for row in rows], [row.outcome.label for row in rows]
     risks, thresholds = [call.risk for call in calls], [getattr(call, threshold) for call in calls]
     return score_forecasts(labels, risks, resampling, thresholds, folds=_folds(rows))
 
 
-def count_rows(rows: Sequence[Row]) -> dict[str, int]:
+def count_rows(rows: Sequence[ScoredForecast]) -> dict[str, int]:
     outcomes = [row.outcome for row in rows]
     return {
         "patients": len({outcome.eye.patient_id for outcome in outcomes}),
@@ -125,11 +131,11 @@ def _miscalibration(model: ForecastScores, excess: Estimate) -> str:
     )
 
 
-def _folds(rows: Sequence[Row]) -> list[int] | None:
+def _folds(rows: Sequence[ScoredForecast]) -> list[int] | None:
     return [row.fold for row in rows if row.fold] or None
 
 
-def _too_few(rows: Sequence[Row]) -> str:
+def _too_few(rows: Sequence[ScoredForecast]) -> str:
     fewest = min(
         len({r.outcome.eye.patient_id for r in rows if r.outcome.label == label}) for label in (0, 1)
     )

@@ -10,7 +10,7 @@ from retinacast.console import say
 from retinacast.forecasting.evaluation import figures
 from retinacast.forecasting.evaluation.metrics import TITLES
 from retinacast.forecasting.evaluation.results import forecast_results, negative_now
-from retinacast.forecasting.evaluation.rows import MODEL, Backtest, Row
+from retinacast.forecasting.evaluation.rows import MODEL, Backtest, ScoredForecast
 from retinacast.forecasting.evaluation.summary import print_summary
 from retinacast.reporting.figures import learning_curves
 from retinacast.reporting.held_out import HeldOut
@@ -50,7 +50,7 @@ def report_forecasts(
     return metrics
 
 
-def _curves(rows: Sequence[Row], section: Mapping[str, Any]) -> dict[str, Any]:
+def _curves(rows: Sequence[ScoredForecast], section: Mapping[str, Any]) -> dict[str, Any]:
     labels = np.array([row.outcome.label for row in rows])
     if len(set(labels)) < 2:
         return {}

@@ -9,7 +9,7 @@ from retinacast.data.covariates import absent_covariates
 from retinacast.data.tables.table import counted
 from retinacast.forecasting import controls
 from retinacast.forecasting.evaluation.comparison import compare, count_rows, score_rows
-from retinacast.forecasting.evaluation.rows import MODEL, Backtest, Row, exclusions
+from retinacast.forecasting.evaluation.rows import MODEL, Backtest, ScoredForecast, exclusions
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.reporting.held_out import HeldOut
@@ -20,7 +20,7 @@ _FEW_EVENTS = 10
 _WITHOUT_JUDGEMENT = ("counts", "thresholds", "scores", "controls")
 
 
-def negative_now(rows: Sequence[Row]) -> list[Row]:
+def negative_now(rows: Sequence[ScoredForecast]) -> list[ScoredForecast]:
     return [row for row in rows if row.outcome.current_label == 0]
 
 
@@ -40,7 +40,7 @@ def forecast_results(
         *(() if set(covariates) <= set(settings.covariates) else ("covariates",)),
     }
 
-    def section(some: Sequence[Row], threshold: str) -> dict[str, Any]:
+    def section(some: Sequence[ScoredForecast], threshold: str) -> dict[str, Any]:
         return compare(some, threshold, titles, better_informed)
 
     everyone = section(rows, "threshold")
@@ -72,8 +72,8 @@ def forecast_results(
     }
 
 
-def _groups(rows: Sequence[Row], groups: subgroups.Groups) -> dict[str, Any]:
-    def alone(some: Sequence[Row], threshold: str) -> dict[str, Any]:
+def _groups(rows: Sequence[ScoredForecast], groups: subgroups.Groups) -> dict[str, Any]:
+    def alone(some: Sequence[ScoredForecast], threshold: str) -> dict[str, Any]:
         patients = [row.outcome.eye.patient_id for row in some]
         scores = score_rows(some, MODEL, threshold, Resampling(patients)).as_json() if some else {}
         return {"counts": count_rows(some), "scores": scores}
@@ -90,11 +90,11 @@ def _groups(rows: Sequence[Row], groups: subgroups.Groups) -> dict[str, Any]:
     }
 
 
-def _by_value(rows: Sequence[Row], cells: Sequence[Any]) -> dict[str, Any]:
+def _by_value(rows: Sequence[ScoredForecast], cells: Sequence[Any]) -> dict[str, Any]:
     return _groups(rows, subgroups.by_value(cells))
 
 
-def _by_seen(rows: Sequence[Row], seen: frozenset[str]) -> dict[str, Any]:
+def _by_seen(rows: Sequence[ScoredForecast], seen: frozenset[str]) -> dict[str, Any]:
     return _by_value(rows, ["seen" if row.outcome.eye.patient_id in seen else "not seen" for row in rows])
 
 

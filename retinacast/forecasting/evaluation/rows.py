@@ -25,7 +25,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class ScoredForecast:
     """`calls` has the model's under MODEL, and each control's under its name.
 
     `risk_labels_withheld` is the same model's risk when told no label, if it was trained for that too.
@@ -76,8 +76,8 @@ class Row:
 class Backtest:
     """One model's rows: each forecast once, and pooled over clips as in the paper."""
 
-    rows: Sequence[Row]
-    paper_rows: Sequence[Row]
+    rows: Sequence[ScoredForecast]
+    paper_rows: Sequence[ScoredForecast]
     unavailable: Mapping[str, str]
     facts: Mapping[str, Any]
     history: Sequence[Mapping[str, Any]]
@@ -89,7 +89,7 @@ def backtest(
     history: Sequence[Mapping[str, Any]],
     fold: int | None = None,
 ) -> Backtest:
-    def rows_of(outcomes: "Sequence[Outcome]", controls: Any) -> tuple[list[Row], dict[str, str]]:
+    def rows_of(outcomes: "Sequence[Outcome]", controls: Any) -> tuple[list[ScoredForecast], dict[str, str]]:
         questions = [Question(outcome.eye, outcome.visit, outcome.months_ahead) for outcome in outcomes]
         answers, unavailable = apply_controls(
             controls, questions, forecaster.features(eyes) if controls else {}
@@ -98,7 +98,7 @@ def backtest(
         for index, outcome in enumerate(outcomes):
             calls = {MODEL: Call(outcome.risk, forecaster.threshold, forecaster.threshold_negative_now)}
             calls |= {name: Call(float(risks[index]), *cuts) for name, (risks, *cuts) in answers.items()}
-            rows.append(Row(outcome, calls, fold))
+            rows.append(ScoredForecast(outcome, calls, fold))
         return rows, unavailable
 
     outcomes = forecaster.backtest(eyes)

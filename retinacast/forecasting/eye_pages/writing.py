@@ -16,7 +16,7 @@ from retinacast.forecasting.eye_pages.pictures import pictures_of
 from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline, when
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.results import Forecast
-from retinacast.reporting.pages import Provenance, embed_figure, embed_image, page_style, render
+from retinacast.reporting.pages import ResultSource, embed_figure, embed_image, page_style, render
 from retinacast.runs import Run
 from retinacast.runs.provenance import is_simulated, name_of
 
@@ -40,7 +40,7 @@ def write_eye_pages(
     clips = [clip for eye in eyes if (clip := cut(eye, forecaster.settings)).shown]
     names = {(c.eye.patient_id, c.eye.eye): page_name(number) for number, c in enumerate(clips, start=1)}
     shared = {
-        "provenance": Provenance.of_run(run, name_of(table), is_simulated(eyes)),
+        "provenance": ResultSource.of_run(run, name_of(table), is_simulated(eyes)),
         "questions": [question(months) for months in horizons],
         "calibrated": bool(run.facts["calibration"]),
         "percent": percent,
