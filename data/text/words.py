@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 Style = Literal["letters", "clinical"]
@@ -20,6 +20,10 @@ _WORD = {
         rf"|(?:(?<![\w%])[-+](?=\.?\d))?(?:(?<![\w.])\.(?=\d))?{_PART}(?:[-/']{_PART})*[%+°]?|[.?!,;:<>≤≥=±×&]"
     ),
 }
+# Scripts that put no spaces between words: Chinese and Japanese; Thai, Lao, Burmese and Khmer.
+_CJK = "\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_UNSPACED = f"{_CJK}\u0e01-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3"
+_FULL_WIDTH = str.maketrans(".?!,;:", "。？！，；：")
 _PLAIN = str.maketrans({"。": ".", "、": ",", "’": "'", "‐": "-", "–": "-", "−": "-", "⁄": "/"})
 
 
@@ -30,14 +34,30 @@ def tidy(text: str) -> str:
     return " ".join(re.sub(r"[{}]", " ", unicodedata.normalize("NFKC", text).translate(_PLAIN)).split())
 
 
-def split_words(text: str, style: Style) -> list[str]:
+def split_characters(text: str, split_rest: Callable[[str], list[str]]) -> list[str]:
+    """Each character of a script without spaces is a word. `split_rest` splits what lies between them."""
+    pieces = re.split(f"([{_UNSPACED}])", text)
+    return [
+        word for place, piece in enumerate(pieces) for word in ([piece] if place % 2 else split_rest(piece))
+    ]
+
+
+def join_characters(sentence: str) -> str:
+    """A finished sentence without the spaces that `split_characters` caused, in its script's punctuation."""
+    if 2 * len(re.findall(f"[{_CJK}]", sentence)) >= max(1, len(sentence.split())):
+        sentence = re.sub(r"([.?!,;:])(?: |$)", lambda found: found[1].translate(_FULL_WIDTH), sentence)
+    return re.sub(f"(?<=[{_UNSPACED}]) | (?=[{_UNSPACED}])", "", sentence)
+
+
+def split_words(text: str, style: Style, by_character: bool = False) -> list[str]:
     """The words of tidied text, in their own case.
 
     "letters" is the paper's rule, under which "C/D 0.7" is "C", "D". "clinical" keeps numbers, compounds
-    and the punctuation between words.
+    and the punctuation between words. `by_character` applies `split_characters` too.
     """
     words: list[str] = []
-    for word in _WORD[style].findall(text):
+    find = _WORD[style].findall
+    for word in split_characters(text, find) if by_character else find(text):
         if word not in PUNCTUATION or (words and words[-1] not in PUNCTUATION):
             words.append(word)
     return words[:-1] if words and words[-1] in PUNCTUATION else words
