@@ -1,15 +1,16 @@
-"""The one reader that all commands share. A source is a table, a DICOM folder or a published data set."""
+"""The one reader that all commands share, for tables, DataFrames, DICOM folders and published data sets."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from retinacast.data.published import deepeyenet, grape, medpix, odir, sigf
 from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
 from retinacast.data.tables.dicom import dicom_table
-from retinacast.data.tables.opening import open_table
+from retinacast.data.tables.opening import DATAFRAME_NAME, open_dataframe, open_table
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import Table, some
@@ -17,27 +18,39 @@ from retinacast.data.tables.visits import visits_from
 from retinacast.data.tumor_cifar import folder as tumor_cifar
 from retinacast.errors import InputError
 
+if TYPE_CHECKING:
+    from narwhals.typing import IntoDataFrame
+else:
+    IntoDataFrame = Any
+
 Kind = Literal["visits", "captions"]
+Source: TypeAlias = Path | str | IntoDataFrame
 
 
-def read_visits(source: Path | str, options: TableOptions | None = None) -> Reading[EyeHistory]:
-    """Eye histories, in order of patient id and side. One `InputError` lists every problem."""
+def read_visits(
+    source: Source, options: TableOptions | None = None, *, covariates: Sequence[str] = ()
+) -> Reading[EyeHistory]:
+    """Eye histories, in order of patient id and side. One `InputError` lists every problem.
+
+    In the columns named in `covariates`, a cell that is neither a number nor blank is a problem of its row.
+    """
     options = options or TableOptions()
-    if tumor_cifar.holds(source_path(source)):
-        return Reading(tumor_cifar.read(source_path(source)))
-    return visits_from(open_source(source, options), options).require_no_problems(str(source))
+    if (path := path_of(source)) and tumor_cifar.holds(path):
+        return Reading(tumor_cifar.read(path))
+    reading = visits_from(open_source(source, options), options, covariates)
+    return reading.require_no_problems(source_name(source))
 
 
 def read_captions(
-    source: Path | str, options: TableOptions | None = None, *, need_descriptions: bool = True
+    source: Source, options: TableOptions | None = None, *, need_descriptions: bool = True
 ) -> Reading[CaptionExample]:
     """Caption examples, in row order. One `InputError` lists every problem."""
     options = options or TableOptions()
     reading = captions_from(open_source(source, options), options, need_descriptions)
-    return reading.require_no_problems(str(source))
+    return reading.require_no_problems(source_name(source))
 
 
-def kind_of(source: Path | str, options: TableOptions | None = None) -> Kind:
+def kind_of(source: Source, options: TableOptions | None = None) -> Kind:
     """Whether a source holds visits or captions, judged by its columns."""
     options = options or TableOptions()
     return kind_of_table(open_source(source, options), options)
@@ -56,15 +69,29 @@ def source_path(source: Path | str) -> Path:
     return Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for Excel's "~$visits.xlsx".)
 
 
-def open_source(source: Path | str, options: TableOptions) -> Table:
+def path_of(source: Source) -> Path | None:
+    """Where the source is, or None for a DataFrame."""
+    return source_path(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+
+
+def source_name(source: Source) -> str:
+    """For messages: the path as it was given, or "the DataFrame"."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else DATAFRAME_NAME
+
+
+def open_source(source: Source, options: TableOptions) -> Table:
     """The source as a table of text, before any cell is interpreted."""
-    path = source_path(source)
-    images = None if options.image_folder is None else Path(options.image_folder)
+    path = path_of(source)
+    images = None if options.image_folder is None else source_path(options.image_folder)
+    if images and not os.path.isdir(images):  # noqa: PTH112 (Path's raises for a name that is too long.)
+        raise InputError(f"--image-folder {images} is not a folder.")
+    if path is None:
+        table = open_dataframe(source, options)
+        table.folder = images or Path.cwd()
+        return table
     try:
         if not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
-        if images and not images.is_dir():
-            raise InputError(f"--image-folder {images} is not a folder.")
         if tumor_cifar.holds(path):
             raise InputError(f"{path} holds Tumor-CIFAR, which only a forecaster's commands can read.")
         for data_set in (sigf, deepeyenet, medpix, grape, odir):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from retinacast.data.records import Split
 from retinacast.data.tables.options import TableOptions
@@ -43,6 +43,12 @@ _SPLIT_WORDS: dict[Split, str] = {
     "test": "test,testing,holdout",
 }
 _SPLITS = _words(_SPLIT_WORDS)
+_KIND_WORDS: dict[Literal["whole", "crop"], str] = {
+    "whole": "whole,full,entire,uncropped,fundus,cfp,whole photograph,whole photo,whole image,whole fundus,"
+    "full photograph,full photo,full image,full fundus,full field,full frame",
+    "crop": "crop,cropped,roi,disc crop,disk crop,optic disc crop,disc roi,onh crop",
+}
+_KINDS = _words(_KIND_WORDS)
 _SEXES = _words({"female": "f,female,woman,w,女", "male": "m,male,man,男", None: "o,other,u,unknown,x"})
 
 
@@ -103,6 +109,15 @@ def split(text: str) -> Split | None:
             f"The split {quoted(text)} is not train, validation or test. --column split= ignores the column."
         )
     return _SPLITS.get(_word(text))
+
+
+def image_kind(text: str) -> Literal["whole", "crop"] | None:
+    word = _word(re.sub("[-_]", " ", text))
+    if not is_missing(text) and word not in _KINDS:
+        raise CellError(
+            f"The image_kind {quoted(text)} is not whole or crop. --column image_kind= ignores the column."
+        )
+    return _KINDS.get(word)
 
 
 def sex(text: str) -> str | None:

@@ -38,6 +38,8 @@ _HEADERS = {
     "split": ("datasplit partition", "subset set"),
     "disc_x": ("opticdiscx disccentrex disccenterx diskx", ""),
     "disc_y": ("opticdiscy disccentrey disccentery disky", ""),
+    "disc_diameter_px": ("discdiameterpixels opticdiscdiameterpx diskdiameterpx", ""),
+    "image_kind": ("photokind photographkind", ""),
     "keywords": ("keyword diagnostickeywords 关键词", "tags"),
     "description": ("caption clinicaldescription 描述", "report findings text descriptions captions"),
     "age": ("patientage ageyears 年龄", ""),

@@ -14,6 +14,9 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.rows import RowReader
 from retinacast.data.tables.table import Row, Table, counted, places, quoted, some
 
+# A smaller diameter is in millimetres, or is a share of the picture.
+_SMALLEST_DISC_PX = 4
+
 
 @dataclass(kw_only=True)
 class Entry:
@@ -81,6 +84,13 @@ def _inspect(reader: RowReader, entries: Sequence[Entry], options: TableOptions)
             reader.table.refuse(
                 f"The disc at ({disc[0]:g}, {disc[1]:g}) is outside {name}, which is {seen.width} by "
                 f"{seen.height} pixels.",
+                entry.row,
+            )
+        diameter = entry.photograph.disc_diameter_px
+        if diameter is not None and not _SMALLEST_DISC_PX <= diameter <= max(seen.width, seen.height):
+            reader.table.refuse(
+                f"A disc_diameter_px of {diameter:g} can't be right for {name}, which is {seen.width} by "
+                f"{seen.height} pixels. Give it in pixels, or leave it blank.",
                 entry.row,
             )
         if not options.ignore_dicom_tags and is_dicom(path) and (found := _contradictions(entry, path)):

@@ -1,4 +1,4 @@
-"""From a file to a `Table`: its sheet or delimiter, its header, and its rows."""
+"""From a file or a DataFrame to a `Table`: its sheet or delimiter, its header, and its rows."""
 
 import itertools
 import re
@@ -16,6 +16,7 @@ from retinacast.data.tables.workbooks import Workbook, is_workbook
 from retinacast.errors import InputError, unknown_name
 from retinacast.files import unguard_formula
 
+DATAFRAME_NAME = "the DataFrame"
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060]")
 _EXCEL_TEXT = re.compile(r'="(\w*)"')
 
@@ -25,13 +26,21 @@ def open_table(path: Path, options: TableOptions) -> Table:
         workbook = Workbook(path)
         sheet = _choose_sheet(workbook, options)
         notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
-        return _table(path, workbook.rows(sheet), notes, options)
+        return _table(path, within_limits(workbook.rows(sheet), path), notes, options)
     text, notes = decode(read_bytes(path), str(path), options.encoding)
     start = text[:100_000]
     delimiter = max(
         DELIMITERS, key=lambda mark: _find_header(text_rows(start, str(path), mark, strict=False), options)[0]
     )
-    return _table(path, text_rows(text, str(path), delimiter), notes, options)
+    return _table(path, within_limits(text_rows(text, str(path), delimiter), path), notes, options)
+
+
+def open_dataframe(frame: object, options: TableOptions) -> Table:
+    """Rows are numbered from 0, by position. Image paths start from the working folder."""
+    from retinacast.data.tables.dataframes import dataframe_rows  # narwhals is slow to import.
+
+    name = Path(DATAFRAME_NAME)
+    return _table(name, within_limits(dataframe_rows(frame), name, first_number=-1), [], options)
 
 
 def tidy(cell: str) -> str:
@@ -44,10 +53,12 @@ def tidy(cell: str) -> str:
     return unguard_formula(cell).strip()
 
 
-def within_limits(rows: Iterable[list[str]], path: Path) -> list[tuple[int, list[str]]]:
+def within_limits(
+    rows: Iterable[list[str]], path: Path, first_number: int = 1
+) -> list[tuple[int, list[str]]]:
     """The rows that are not blank, tidied, with their numbers."""
     kept, cells = [], 0
-    for number, row in enumerate(rows, start=1):
+    for number, row in enumerate(rows, start=first_number):
         cells += len(row) + 1
         if cells > limits.MAX_CELLS:
             raise InputError(f"{path} is over the limit of {limits.MAX_CELLS:,} cells.")
@@ -88,8 +99,9 @@ def _choose_sheet(workbook: Workbook, options: TableOptions) -> str:
     return best
 
 
-def _table(path: Path, rows: Iterable[list[str]], notes: list[str], options: TableOptions) -> Table:
-    numbered = within_limits(rows, path)
+def _table(
+    path: Path, numbered: Sequence[tuple[int, list[str]]], notes: list[str], options: TableOptions
+) -> Table:
     if not numbered:
         raise InputError(f"{path} is empty.")
     _, start = _find_header((cells for _, cells in numbered), options)

@@ -9,11 +9,9 @@ from retinacast.errors import InputError, unknown_name
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DATE_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
-VISIT_COLUMNS = ("patient_id", "eye", "date", "months", "image", "label", "split", "disc_x", "disc_y")
-CAPTION_COLUMNS = (
-    *("image", "keywords", "description", "patient_id", "split"),
-    *("age", "sex", "eye", "disc_x", "disc_y"),
-)
+_GEOMETRY = ("disc_x", "disc_y", "disc_diameter_px", "image_kind")
+VISIT_COLUMNS = ("patient_id", "eye", "date", "months", "image", "label", "split", *_GEOMETRY)
+CAPTION_COLUMNS = ("image", "keywords", "description", "patient_id", "split", "age", "sex", "eye", *_GEOMETRY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +31,7 @@ class TableOptions:
     encoding: str | None = None
     sheet: str | None = None
     image_folder: Path | None = None
+    dicom_date: Literal["acquisition", "content", "series", "study"] | None = None
     ignore_dicom_tags: bool = False
     skip_bad_rows: bool = False
 
@@ -44,6 +43,10 @@ class TableOptions:
             raise InputError(f"--date-order is dmy, mdy or ymd, not '{self.date_order}'.")
         if self.decimal not in (None, "point", "comma"):
             raise InputError(f"--decimal is point or comma, not '{self.decimal}'.")
+        if self.dicom_date not in (None, "acquisition", "content", "series", "study"):
+            raise InputError(
+                f"--dicom-date is acquisition, content, series or study, not '{self.dicom_date}'."
+            )
         meanings: dict[str, str] = {}
         for meaning in ("positive", "negative", "ungraded"):
             words = getattr(self, meaning)

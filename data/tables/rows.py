@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from retinacast.data.records import Photograph
-from retinacast.data.tables.cells import CellError, is_missing
+from retinacast.data.tables.cells import CellError, image_kind, is_missing
 from retinacast.data.tables.columns import further_columns, match_columns
 from retinacast.data.tables.image_paths import ImageFinder
 from retinacast.data.tables.numbers import Numbers
@@ -12,6 +12,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.table import Row, Table, quoted
 
 Value = TypeVar("Value")
+_NUMERIC = ("months", "disc_x", "disc_y", "disc_diameter_px")
 
 
 class RowReader:
@@ -23,7 +24,7 @@ class RowReader:
         self.table = table
         self.columns = match_columns(table, names, required, options)
         self.further = further_columns(table, self.columns, names)
-        numeric = [self.columns[name] for name in ("months", "disc_x", "disc_y") if name in self.columns]
+        numeric = [self.columns[name] for name in _NUMERIC if name in self.columns]
         self._numbers = Numbers(table, [*numeric, *self.further.values()], options)
         self.images = ImageFinder(table.folder)
         broken = {row for problem in table.problems + table.absent for row in problem.rows}
@@ -56,7 +57,12 @@ class RowReader:
         if not (is_missing(self.text(row, "disc_x")) and is_missing(self.text(row, "disc_y"))):
             x, y = self.number(row, "disc_x"), self.number(row, "disc_y")
         disc = None if x is None or y is None else (x, y)
-        return Photograph(path, disc, self.table.origin(row)) if path else None
+        kind = self.read(row, "image_kind", image_kind)
+        stated = not is_missing(self.text(row, "disc_diameter_px"))
+        diameter = self.number(row, "disc_diameter_px") if stated else None
+        if path is None:
+            return None
+        return Photograph(path, disc, self.table.origin(row), kind=kind, disc_diameter_px=diameter)
 
     def further_cells(self, row: Row) -> tuple[dict[str, str], dict[str, float]]:
         """The further columns' text, and those of their cells that are numbers."""

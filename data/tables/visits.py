@@ -34,10 +34,12 @@ class _VisitEntry(Entry):
         return (self.eye_key(), self.time) if self.eye_key() and self.time is not None else None
 
 
-def visits_from(table: Table, options: TableOptions) -> Reading[EyeHistory]:
+def visits_from(table: Table, options: TableOptions, covariates: Sequence[str] = ()) -> Reading[EyeHistory]:
     """Eyes in order of patient id and side, from the rows that have no problem."""
     reader = RowReader(table, VISIT_COLUMNS, _REQUIRED, options)
     entries = _entries(reader, options)
+    headers = spellings(reader.further)
+    _check_covariates(table, entries, covariates, headers)
     flagged = check_entries(reader, entries, options)
     _check_days(table, entries)
     refused = reader.refused()
@@ -47,7 +49,6 @@ def visits_from(table: Table, options: TableOptions) -> Reading[EyeHistory]:
     if "label" not in reader.columns:
         others = " If there is one, name it with --column label=HEADER." if reader.further else ""
         table.notes.append(f"There is no label column, so every visit is ungraded.{others}")
-    headers = spellings(reader.further)
     eyes = [_history(table, own, headers) for own in grouped(sound, _VisitEntry.eye_key)]
     eyes.sort(key=lambda eye: (eye.patient_id, eye.eye))
     return conclude(table, eyes, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
@@ -79,6 +80,18 @@ def _entries(reader: RowReader, options: TableOptions) -> list[_VisitEntry]:
             )
         )
     return entries
+
+
+def _check_covariates(
+    table: Table, entries: Sequence[_VisitEntry], names: Sequence[str], headers: Mapping[str, str]
+) -> None:
+    for entry in entries if names else ():
+        texts, numbers = FurtherCells(entry.columns, headers), FurtherCells(entry.covariates, headers)
+        for name in names:
+            if name in texts and name not in numbers:
+                table.refuse(
+                    f"{name} is {quoted(texts[name])}, which is not a number. Blank means unknown.", entry.row
+                )
 
 
 def _check_days(table: Table, entries: Sequence[_VisitEntry]) -> None:
@@ -137,7 +150,14 @@ def _precedence(entry: _VisitEntry) -> tuple[object, ...]:
     """Orders one day's rows by what they hold, so that the order of rows never matters."""
     photograph = entry.photograph
     picture = (
-        (photograph.path.name, photograph.path, not photograph.disc, photograph.disc or ())
+        (
+            photograph.path.name,
+            photograph.path,
+            not photograph.disc,
+            photograph.disc or (),
+            -(photograph.disc_diameter_px or 0),
+            photograph.kind or "~",
+        )
         if photograph
         else ()
     )

@@ -49,7 +49,13 @@ def _photograph_cells(photograph: Photograph | None, folder: Path) -> dict[str, 
     except ValueError:  # On Windows, another drive.
         image = photograph.path
     x, y = photograph.disc or (None, None)
-    return {"image": image.as_posix(), "disc_x": x, "disc_y": y}
+    return {
+        "image": image.as_posix(),
+        "disc_x": x,
+        "disc_y": y,
+        "disc_diameter_px": photograph.disc_diameter_px,
+        "image_kind": photograph.kind,
+    }
 
 
 def _further_cell(visit: Visit, name: str) -> object:

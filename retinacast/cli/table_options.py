@@ -32,6 +32,12 @@ _FLAGS: dict[str, tuple[Any, str, str | None, str]] = {
         "DIR",
         "Where image paths start, if not in the table's own folder.",
     ),
+    "dicom_date": (
+        str | None,
+        "--dicom-date",
+        "acquisition|content|series|study",
+        "Which DICOM tag dates a photograph, where its tags disagree.",
+    ),
     "ignore_dicom_tags": (
         bool,
         "--ignore-dicom-tags",

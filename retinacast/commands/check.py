@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from retinacast.data.records import SPLITS, CaptionExample, EyeHistory
-from retinacast.data.sources import Kind, kind_of_table, open_source, source_path
+from retinacast.data.sources import Kind, Source, kind_of_table, open_source, path_of
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
@@ -41,7 +41,7 @@ class Check:
         return self.reading.problems
 
 
-def check(table: Path | str, out: Path | str | None = None, *, options: TableOptions | None = None) -> Check:
+def check(table: Source, out: Path | str | None = None, *, options: TableOptions | None = None) -> Check:
     """Read a table as every command does, and write it clean to `out` if it has no problems.
 
     Skipped rows go beside `out`, in <name>.skipped.csv. Problems in rows are returned. A file that can't
@@ -52,7 +52,7 @@ def check(table: Path | str, out: Path | str | None = None, *, options: TableOpt
         raise InputError(f"The clean table is CSV, so --out should end in .csv, unlike {out}.")
     if out is not None:
         for written in (Path(out), skipped_rows_beside(Path(out))):
-            refuse_to_replace(written, source_path(table))
+            refuse_to_replace(written, path_of(table) or Path())
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
     reading: Reading[Any]

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 from retinacast.data.covariates import covariate_values
+from retinacast.data.sources import read_visits
+from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 
 SPLIT_HEADER = "patient_id,eye,date,image,label,split"
@@ -145,3 +147,26 @@ def test_a_covariate_is_found_in_any_case_unless_two_columns_fit(clinic):
     eyes = clinic.read("1,OD,2020-01-01,a.jpg,0,>21", header=header).records
     with pytest.raises(InputError, match="row 2: IOP is '>21'"):
         covariate_values(eyes, ["IOP"])
+
+
+def test_a_table_can_state_the_kind_of_photograph_and_the_size_of_the_disc(clinic):
+    header = "patient_id,eye,months,image,Image kind,Disc diameter (px)"
+    rows = ["1,OD,0,a.jpg,Full,", "1,OD,1,b.jpg,disc-crop,20.5", "1,OD,2,c.jpg,,"]
+    photographs = clinic.read(*rows, header=header).records[0].photographs
+    assert [(p.kind, p.disc_diameter_px) for p in photographs] == [
+        ("whole", None),
+        ("crop", 20.5),
+        (None, None),
+    ]
+    message = clinic.refusal("1,OD,0,a.jpg,wide,", "1,OD,1,b.jpg,,1.8", header=header)
+    assert "row 2: The image_kind 'wide' is not whole or crop" in message
+    assert "row 3: A disc_diameter_px of 1.8 can't be right" in message
+
+
+def test_a_covariate_that_is_no_number_makes_a_bad_row(clinic):
+    table = clinic.save(f"{clinic.header},iop,md", "1,OD,2018-01-01,,0,<5,1", "1,OD,2019-01-01,,0,14,<-30")
+    with pytest.raises(InputError, match=r"row 2: IOP is '<5'.*\n.*--skip-bad-rows"):
+        read_visits(table, covariates=["IOP"])
+    reading = read_visits(table, TableOptions(skip_bad_rows=True), covariates=["IOP"])
+    assert [row.origin for row in reading.skipped] == ["table.csv, row 2"]
+    assert covariate_values(reading.records, ["IOP"]).tolist() == [[14]]
