@@ -1,0 +1,41 @@
+"""Telling whether a run met a photograph in training, under whatever patient id or file name.
+
+The digests are sorted and stand alone, so their file holds no id, label or order of visits.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from retinacast.data.photographs.inspection import inspect_photographs
+from retinacast.data.records import CaptionExample, EyeHistory, Frame
+from retinacast.runs.run import Run
+
+DIGESTS = "photograph-digests.txt"
+_HEX_DIGITS = 16
+
+
+def digests_file(records: Sequence[EyeHistory | CaptionExample]) -> dict[str, bytes]:
+    """The run's file, by name, for the photographs of the training and validation records."""
+    seen = set().union(*_digests([record for record in records if record.split != "test"]))
+    return {DIGESTS: "".join(f"{digest}\n" for digest in sorted(seen)).encode()}
+
+
+def seen_by_photograph(run: Run, records: Sequence[EyeHistory | CaptionExample]) -> list[bool] | None:
+    """Whether each record has such a photograph. None for a run saved or shared without its digests."""
+    if DIGESTS not in run.manifest.files or not (run.folder / DIGESTS).exists():
+        return None
+    seen = set(run.file(DIGESTS).read_text(encoding="ascii").split())
+    return [bool(own & seen) for own in _digests(records)]
+
+
+def _digests(records: Sequence[EyeHistory | CaptionExample]) -> list[set[str]]:
+    """Unusable pictures are left out: a camera's black frame is the same file for every patient."""
+    own = [_paths(record) for record in records]
+    paths = [path for some in own for path in some]
+    found = dict(zip(paths, inspect_photographs(paths), strict=True))
+    return [{found[path].digest[:_HEX_DIGITS] for path in some if not found[path].flags} for some in own]
+
+
+def _paths(record: EyeHistory | CaptionExample) -> list[Path]:
+    photographs = record.photographs if isinstance(record, EyeHistory) else [record.photograph]
+    return [photograph.path for photograph in photographs if not isinstance(photograph, Frame)]
