@@ -7,6 +7,7 @@ import pytest
 from retinacast.captioning.evaluation.checks import Check, check_caption, check_rates, known_findings
 from retinacast.captioning.evaluation.controls import (
     commonest_descriptions,
+    keywords_after_opening,
     nearest_descriptions,
     with_shuffled_images,
 )
@@ -30,6 +31,16 @@ TRAINING = [
 def test_the_commonest_description_ignores_case_and_keyword_order():
     asked = [example("other, DIABETES"), example("never seen")]
     assert commonest_descriptions(TRAINING, asked) == ["laser spots", "normal fundus"]
+
+
+def test_the_keywords_follow_the_commonest_five_opening_words():
+    training = [
+        example("", "The left eye plainly shows drusen", eye="OS"),
+        example("", "the right eye plainly shows a scar", eye="OD"),
+        example("", "Normal fundus"),
+    ]
+    asked = [example("macular hole", eye="OD")]
+    assert keywords_after_opening(training, asked) == ["The right eye plainly shows macular hole"]
 
 
 def test_a_borrowed_description_takes_age_sex_and_side_from_the_record():

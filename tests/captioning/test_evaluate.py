@@ -84,7 +84,7 @@ def test_one_caption_is_scored_without_the_training_table(run, table, tmp_path):
     finally:
         hidden.rename(table)
     assert metrics["cider"]["value"] is None and metrics["rouge_l"]["value"] is not None
-    assert set(metrics["unavailable_controls"]) == {"commonest", "nearest", "shuffled_images"}
+    assert set(metrics["unavailable_controls"]) == {"opening", "commonest", "nearest", "shuffled_images"}
     assert metrics["verdict"]["outcome"] == "undefined"
     assert "no patient_id for 1 photograph" in metrics["warnings"][0]
     assert list(metrics["by_column"]["age"]) == ["0"]

@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
@@ -17,10 +18,68 @@ from retinacast.data.records import CaptionExample
 from retinacast.data.text.slots import fill_slots, mark_slots
 from retinacast.errors import InputError
 
+if TYPE_CHECKING:
+    from retinacast.captioning import Captioner
+
+CONTROLS = {
+    "keywords": "The keywords, repeated",
+    "opening": "Commonest opening, then the keywords",
+    "commonest": "Commonest description for the keywords",
+    "nearest": "Nearest photograph with the keywords",
+    "shuffled_images": "The model, with images shuffled",
+}
+# Of 2 to 8 words, this makes the strongest control on MedPix's validation rows.
+_OPENING_WORDS = 5
+
+
+def unavailable_controls(
+    captioner: "Captioner", training: Sequence[CaptionExample], examples: Sequence[CaptionExample]
+) -> dict[str, str]:
+    """The reason for each control that can't be made."""
+    reasons = {}
+    if len(examples) < 2:
+        reasons["shuffled_images"] = "there is only one photograph"
+    if captioner.settings.image_encoder == "none":
+        reasons |= dict.fromkeys(("nearest", "shuffled_images"), "the model has no image encoder")
+    if not training:
+        reasons |= dict.fromkeys(
+            ("opening", "commonest", "nearest"), "the table trained on has moved or changed"
+        )
+    if not any(normalise(example.keywords) for example in examples):
+        reasons |= dict.fromkeys(("keywords", "opening"), "there are no keywords")
+    return reasons
+
+
+def control_captions(
+    captioner: "Captioner", training: Sequence[CaptionExample], examples: Sequence[CaptionExample], beams: int
+) -> dict[str, list[str]]:
+    """The captions of each of CONTROLS that is available."""
+    makers = {
+        "keywords": lambda: [example.keywords for example in examples],
+        "opening": lambda: keywords_after_opening(training, examples),
+        "commonest": lambda: commonest_descriptions(training, examples),
+        "nearest": lambda: nearest_descriptions(
+            training, captioner.image_features(training), examples, captioner.image_features(examples)
+        ),
+        "shuffled_images": lambda: [
+            c.text for c in captioner.describe(with_shuffled_images(examples), beams)
+        ],
+    }
+    unavailable = unavailable_controls(captioner, training, examples)
+    return {name: makers[name]() for name in CONTROLS if name not in unavailable}
+
 
 def phrases(text: str) -> frozenset[str]:
     """The normalised parts of a list of keywords or findings, whose order does not matter."""
     return frozenset(filter(None, map(normalise, re.split(r"[,;，；、\n]|\.(?!\d)", text))))
+
+
+def keywords_after_opening(
+    training: Sequence[CaptionExample], examples: Sequence[CaptionExample]
+) -> list[str]:
+    """Each example's keywords, after the five words that most often open a training description."""
+    opening = _commonest([" ".join(_template(example).split()[:_OPENING_WORDS]) for example in training])
+    return [f"{_filled(opening, example)} {example.keywords}".strip() for example in examples]
 
 
 def commonest_descriptions(

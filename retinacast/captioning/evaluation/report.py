@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retinacast.captioning.evaluation import controls
 from retinacast.captioning.evaluation.checks import known_findings
+from retinacast.captioning.evaluation.controls import CONTROLS, control_captions, unavailable_controls
 from retinacast.captioning.evaluation.metrics import TITLES, normalise
 from retinacast.captioning.evaluation.results import (
-    CONTROLS,
     MODEL,
     ROW_SCORES,
     CaptionResults,
@@ -30,7 +29,7 @@ from retinacast.reporting.subgroups import match_columns
 from retinacast.runs import Run
 
 if TYPE_CHECKING:
-    from retinacast.captioning import Caption, Captioner
+    from retinacast.captioning import Caption
 
 _COLUMNS = ("age", "eye", "keywords", "patient_id", "sex")
 _THUMBNAIL_PIXELS = 256
@@ -48,7 +47,7 @@ def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, 
 
     captioner = Captioner.from_run(run)
     captions = captioner.describe(examples, beams)
-    controls, unavailable = _controls(run, captioner, training, examples, beams)
+    controls = control_captions(captioner, training, examples, beams)
     texts = {MODEL: [caption.text for caption in captions], **controls}
     remark(f"Scoring {counted(len(examples), 'caption')}.")
     results = caption_results(examples, texts, known_findings([*training, *examples]), by)
@@ -59,7 +58,7 @@ def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, 
         "beams": beams,
         "warnings": [*held_out.warnings, *_without_patients(examples), *results.scores.notes],
         **results.metrics,
-        "unavailable_controls": unavailable,
+        "unavailable_controls": unavailable_controls(captioner, training, examples),
     }
     metrics["counts"] |= {
         "flagged_captions": sum(bool(caption.flags) for caption in captions),
@@ -106,34 +105,6 @@ def _training_examples(run: Run, held_out: HeldOut) -> list[CaptionExample]:
         return [record for record in held_out.own_table or run.training_records() if record.split == "train"]
     except InputError:
         return []
-
-
-def _controls(
-    run: Run,
-    captioner: "Captioner",
-    training: Sequence[CaptionExample],
-    examples: Sequence[CaptionExample],
-    beams: int,
-) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Each control's captions, and the reason for each control that has none."""
-    unavailable = {}
-    if len(examples) < 2:
-        unavailable["shuffled_images"] = "there is only one photograph"
-    if getattr(run.settings, "image_encoder", None) == "none":
-        unavailable |= dict.fromkeys(("nearest", "shuffled_images"), "the model has no image encoder")
-    if not training:
-        unavailable |= dict.fromkeys(("commonest", "nearest"), "the table trained on has moved or changed")
-
-    captions = {}
-    if "commonest" not in unavailable:
-        captions["commonest"] = controls.commonest_descriptions(training, examples)
-    if "nearest" not in unavailable:
-        known, asked = captioner.image_features(training), captioner.image_features(examples)
-        captions["nearest"] = controls.nearest_descriptions(training, known, examples, asked)
-    if "shuffled_images" not in unavailable:
-        shuffled = controls.with_shuffled_images(examples)
-        captions["shuffled_images"] = [caption.text for caption in captioner.describe(shuffled, beams)]
-    return captions, unavailable
 
 
 def _row(

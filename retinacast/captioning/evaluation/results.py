@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from retinacast.captioning.evaluation.checks import Check, check_caption, check_rates
+from retinacast.captioning.evaluation.controls import CONTROLS
 from retinacast.captioning.evaluation.metrics import TITLES, CaptionScores, score_captions
 from retinacast.data.records import CaptionExample
 from retinacast.data.tables.table import counted
@@ -15,11 +16,6 @@ from retinacast.reporting.subgroups import by_value
 from retinacast.reporting.verdict import FEWEST_PATIENTS, ControlScore, judge
 
 MODEL = "model"
-CONTROLS = {
-    "commonest": "Commonest description for the keywords",
-    "nearest": "Nearest photograph with the keywords",
-    "shuffled_images": "The model, with images shuffled",
-}
 ROW_SCORES = ("exact_match", "cider", "rouge_l")
 
 
