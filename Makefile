@@ -9,7 +9,7 @@ MODULE := $(BIN)/python -m retinacast.experiments
 # DATA names a data set's folder, or a table in it.
 table = $(if $(DATA),$(if $(wildcard $(DATA)/$1),$(DATA)/$1,$(DATA)),$(error Name the data set: make $@ DATA=path/to/folder))
 overrides = $(foreach setting,$(SET),--set $(setting))
-compare_captions = $(MODULE).caption_comparison "$(call table,captions.csv)" --out $(OUT)/$@ $(if $(GLOVE),--glove "$(GLOVE)")
+glove = $(if $(GLOVE),--set "glove_file=$(GLOVE)")
 
 GLIM := $(addprefix glim-,table2 table4 table5 table6 table7 table8 fig5 fig6)
 CAPTION := $(addprefix caption-,table1 table2 fig3)
@@ -19,6 +19,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo test test-all lint grape simulated-checks discs caption-odir caption-medpix bench
+.PHONY: outliner
 .PHONY: $(GLIM) glim-table3 $(CAPTION) reproduce grape-models
 
 help: ## List the targets
@@ -67,7 +68,7 @@ glim-table3: $(READY)
 	$(call sweep,$(or $(CIFAR),$(DATA)))
 
 $(CAPTION): $(READY)
-	$(call sweep,$(or $(DEEPEYENET),$(DATA))) $(if $(GLOVE),--set "glove_file=$(GLOVE)")
+	$(call sweep,$(or $(DEEPEYENET),$(DATA))) $(glove)
 
 # There are three data sets, so DATA goes to the targets that can read it. A failed table stops no other.
 reproduce: $(READY) ## All twelve [SIGF=folder DEEPEYENET=folder CIFAR=folder or zip]
@@ -89,11 +90,14 @@ simulated-checks: $(READY) ## Measure calibration and Grad-CAM on a large simula
 discs: $(READY) ## Score the disc finder: DATA="folder ...", each with a discs.csv
 	$(MODULE).studies.disc_accuracy $(or $(DATA),$(error Name the data sets: make discs DATA="path/to/idrid path/to/grape"))
 
+outliner: $(READY) ## Fit and score the disc and cup model: DATA=GRAPE's folder, or a folder of outlines
+	$(MODULE).studies.outliner "$(or $(DATA),$(error Name the outlines: make outliner DATA=path/to/folder))" --out $(OUT)/outliner $(FLAGS)
+
 caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=file]
-	$(compare_captions) $(overrides)
+	$(call sweep,$(call table,captions.csv)) $(glove)
 
 caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
-	$(compare_captions) --set view=whole --set max_words=50 --set epochs=12 $(overrides)
+	$(call sweep,$(call table,captions.csv)) $(glove)
 
 bench: $(READY) ## Measure speed and memory [DATA=GRAPE's folder RUN=a captioner's PARTS="step scale ..."]
 	$(MODULE).benchmarks $(PARTS) $(if $(DATA),--data "$(call table,visits.csv)") $(if $(RUN),--run "$(RUN)")

@@ -40,6 +40,8 @@ class Experiment(_Strict):
     seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0], min_length=1)
     protocol: Protocol = "visits"
     metrics: list[str] | None = Field(None, min_length=1)
+    controls: bool = False
+    differences: list[str] = []
     figure: Figure | None = None
     settings: dict[str, Any] = {}
     rows: dict[str, dict[str, Any]] = {}
@@ -65,7 +67,7 @@ class Experiment(_Strict):
 
 
 @dataclass(frozen=True)
-class Row:
+class ExperimentRow:
     """A line of the table. `group` is its name in the file, and `point` its place in the grid."""
 
     name: str
@@ -86,13 +88,16 @@ def find(name_or_file: Path | str) -> Path:
 
 def load(path: Path) -> Experiment:
     try:
-        return Experiment(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        experiment = Experiment(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except ValidationError as error:
         raise InputError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if not experiment.model_fields_set:
+        raise InputError(f"{path} is empty. Give it [settings], [rows] or a [grid]: see docs/sweeps.md.")
+    return experiment
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
@@ -105,7 +110,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f"{place + ': ' if place else ''}{cause[0].lower()}{cause[1:]}."
 
 
-def rows_of(experiment: Experiment) -> list[Row]:
+def rows_of(experiment: Experiment) -> list[ExperimentRow]:
     """Each named row at each point of the grid."""
     grid = experiment.grid
     points = list(itertools.islice(itertools.product(*grid.values()), _MOST_ROWS + 1))
@@ -115,7 +120,9 @@ def rows_of(experiment: Experiment) -> list[Row]:
     for group, overrides in (experiment.rows or {"": {}}).items():
         for point in (dict(zip(grid, values, strict=True)) for values in points):
             parts = [group, *(f"{name} = {_shown(value)}" for name, value in point.items())]
-            rows.append(Row(", ".join(filter(None, parts)) or "base", group, point, {**overrides, **point}))
+            rows.append(
+                ExperimentRow(", ".join(filter(None, parts)) or "base", group, point, {**overrides, **point})
+            )
     return rows
 
 

@@ -26,6 +26,7 @@ def draw(results: Results, path: Path) -> bool:
         "horizons": (_horizons, 4.0),
         "captions": (_captions, 7.0),
     }
+    results = {**results, "rows": [row for row in results["rows"] if not row["control"]]}
     if results["figure"] and results["rows"][0]["runs"]:
         plot, height = figures[results["figure"]]
     elif not results["figure"] and _swept(results) and any(row["runs"] for row in results["rows"]):

@@ -26,6 +26,10 @@ class Scoring(NamedTuple):
     count: int  # type: ignore[assignment]
     figure: str = ""
 
+    @property
+    def of_captions(self) -> bool:
+        return self.protocol in ("captions", "controls")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -39,13 +43,17 @@ class Job:
         return self.out / "runs" / self.name
 
     @property
-    def order(self) -> Path:
+    def folder(self) -> Path:
+        return self.out / "jobs" / self.name
+
+    @property
+    def arguments_file(self) -> Path:
         """The working folder, the table, its options and the settings, as JSON."""
-        return self.out / "jobs" / self.name / "order.json"
+        return self.folder / "arguments.json"
 
     @property
     def log(self) -> Path:
-        return self.order.with_name("log.txt")
+        return self.folder / "log.txt"
 
     @property
     def trained(self) -> bool:
@@ -53,11 +61,11 @@ class Job:
 
     def forget_scores(self) -> None:
         """Those of a run that was deleted would pass for the scores of the one trained in its place."""
-        for path in self.order.parent.glob("*-*.json"):
+        for path in self.folder.glob("*-*.json"):
             path.unlink()
 
     def scores_file(self, scoring: Scoring) -> Path:
-        return self.order.with_name(f"{'-'.join(filter(None, map(str, scoring)))}.json")
+        return self.folder / f"{'-'.join(filter(None, map(str, scoring)))}.json"
 
     def scores(self, scoring: Scoring) -> dict[str, Any] | None:
         """None until the run has been trained and scored, or if it has since been removed."""
@@ -84,6 +92,6 @@ def run_job(out: str, name: str, scorings: list[Any], threads: int | None) -> st
     except OSError as error:
         return f"{error.filename}: {error.strerror}. Every worker must see the sweep's folder at this path."
     if status < 0:
-        return f"It was killed by signal {-status}, perhaps for want of memory."
+        return f"It was killed by signal {-status}, perhaps because it ran out of memory."
     errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
     return (errors or lines or [f"It ended with status {status}."])[-1][:400] if status else ""

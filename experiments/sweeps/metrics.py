@@ -15,5 +15,8 @@ CAPTION_METRICS = {
     "rouge_l": "ROUGE-L",
     "meteor_2005": "METEOR (2005)",
     "exact_match": "Exact match",
+    "sentence_bleu_avg": "Sentence BLEU-avg",
+    "meteor": "METEOR 1.5",
 }
+USUAL_CAPTION_METRICS = tuple(name for name in CAPTION_METRICS if name not in ("sentence_bleu_avg", "meteor"))
 USUAL_FORECAST_METRICS = ("accuracy", "sensitivity", "specificity", "auc", "auc_negative_now")

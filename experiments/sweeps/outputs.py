@@ -20,7 +20,8 @@ def write_outputs(results: tables.Results, folder: Path) -> None:
     write_text(folder / "table.tex", tables.latex(results))
     write_text(folder / "table.md", tables.markdown(results, _PICTURE if drawn else None))
 
-    print_table(results["title"], *tables.stacked(results))
+    for part in tables.parts(results):
+        print_table(part["title"], *tables.stacked(part))
     say("\n" + "\n".join(results["notes"]))
     for failure in results["failures"]:
         say(f"The log of {failure['row']}, seed {failure['seed']}: {failure['log']}")

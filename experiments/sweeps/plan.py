@@ -1,12 +1,14 @@
 """From an experiment to the settings of each of its runs, checked before any work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from retinacast.console import remark
+from retinacast.data.text.glove import WHERE_TO_GET
 from retinacast.errors import InputError, unknown_name
-from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, Row, rows_of
+from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, ExperimentRow, rows_of
 from retinacast.experiments.sweeps.jobs import Scoring
 from retinacast.experiments.sweeps.metrics import CAPTION_METRICS, FORECAST_METRICS
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, preset_values, validate
@@ -18,7 +20,7 @@ _PRESETS = ("default", "paper", "small", "tumor-cifar")
 class PlannedRow:
     """A row's settings for each seed. `skipped` says why it can't be run, if it can't."""
 
-    row: Row
+    row: ExperimentRow
     settings: Sequence[Settings]
     scoring: Scoring
     skipped: str = ""
@@ -44,11 +46,31 @@ def plan_rows(
         raise InputError("A sweep compares forecasters or captioners, and this one has both.")
     _check_names(experiment, planned)
     _warn_of_idle(planned, overrides)
+    if experiment.controls:
+        first = planned[0]
+        controls = replace(first.row, name="Controls", group=first.row.name)
+        planned.append(replace(first, row=controls, scoring=first.scoring._replace(protocol="controls")))
     return planned
 
 
+def chosen_rows(planned: Sequence[PlannedRow], names: Sequence[str]) -> list[bool]:
+    """Which rows `names` choose; with no names, all. A row's name chooses it at every point of the grid."""
+    known = {name for each in planned for name in (each.row.name, each.row.group) if name}
+    for name in names:
+        if name not in known:
+            raise unknown_name("row", name, known)
+    chosen = [not names or each.row.name in names or each.row.group in names for each in planned]
+    if planned[-1].scoring.protocol == "controls":
+        chosen[-1] |= chosen[0]
+    return chosen
+
+
 def _planned(
-    experiment: Experiment, row: Row, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
+    experiment: Experiment,
+    row: ExperimentRow,
+    preset: str | None,
+    seeds: Sequence[int],
+    overrides: Mapping[str, Any],
 ) -> PlannedRow:
     base, own = experiment.settings, row.overrides
     preset = own.get("preset") or preset or overrides.get("preset") or base.get("preset", "default")
@@ -59,10 +81,12 @@ def _planned(
     settings = [validate({**values, "seed": seed}) for seed in seeds]
     first, skipped = settings[0], ""
     if isinstance(first, CaptionerSettings) and first.keyword_encoder == "glove" and not first.glove_file:
-        skipped = "it needs GloVe's vectors: --set glove_file=FILE, or for make GLOVE=FILE"
+        skipped = "GloVe's vectors are needed: --set glove_file=FILE, or for make GLOVE=FILE"
     elif isinstance(first, CaptionerSettings) and first.keyword_encoder != "glove":
         # So that finding GloVe's file later does not make new runs of the other rows.
         settings = [each.model_copy(update={"glove_file": ""}) for each in settings]
+    elif isinstance(first, CaptionerSettings) and not Path(first.glove_file).expanduser().is_file():
+        raise InputError(f"{first.glove_file} is not a file. {WHERE_TO_GET}.")
     return PlannedRow(row, settings, _scoring(experiment, first, scoring), skipped)
 
 
@@ -97,9 +121,15 @@ def _scoring(experiment: Experiment, settings: Settings, given: Mapping[str, Any
 
 
 def _check_names(experiment: Experiment, planned: Sequence[PlannedRow]) -> None:
-    known = CAPTION_METRICS if planned[0].scoring.protocol == "captions" else FORECAST_METRICS
+    known = CAPTION_METRICS if planned[0].scoring.of_captions else FORECAST_METRICS
+    if known is FORECAST_METRICS and (experiment.controls or experiment.differences):
+        raise InputError(
+            "The keys controls and differences are for captioners. "
+            'Give a forecaster\'s control a row, such as { model = "carry-forward" }.'
+        )
     published = experiment.paper.rows if experiment.paper else {}
-    for name in (*(experiment.metrics or ()), *(metric for row in published.values() for metric in row)):
+    named = [*(experiment.metrics or ()), *experiment.differences]
+    for name in (*named, *(metric for row in published.values() for metric in row)):
         if name not in known:
             raise unknown_name("metric", name, known)
     for name in published:

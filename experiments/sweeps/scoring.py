@@ -9,8 +9,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from retinacast.captioning import Captioner
 from retinacast.data.clips import Clip, cut
-from retinacast.data.photographs.reading import read_photograph
-from retinacast.data.records import CaptionExample, EyeHistory
+from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.jobs import Scoring
 from retinacast.forecasting.evaluation.metrics import score_forecasts
@@ -22,7 +21,6 @@ from retinacast.settings import ForecasterSettings
 
 _SHOWN_VISITS = 4
 _STEPS_BETWEEN_VISITS = np.linspace(0, 1, 6)
-_EXAMPLES, _EXAMPLE_PIXELS = 4, 256
 
 
 def score_all(
@@ -35,8 +33,10 @@ def score_all(
         for scoring in scorings:
             yield _forecast_scores(forecaster, test, scoring) | _figure(forecaster, run, records, scoring)
     else:
+        from retinacast.experiments.sweeps.caption_scoring import caption_scores  # NLTK is slow to import.
+
         captioner = Captioner.from_run(run, model)
-        yield from (_caption_scores(captioner, test, scoring.count) for scoring in scorings)
+        yield from (caption_scores(captioner, records, scoring) for scoring in scorings)
 
 
 def _forecast_scores(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring: Scoring) -> dict[str, Any]:
@@ -120,31 +120,4 @@ def _changes(forecaster: Forecaster, clips: Sequence[Clip]) -> dict[str, Any]:
         name: {"clips": len(own), "change": (own - own[:, :1]).mean(axis=0).tolist()}
         for name, own in (("positive", risks[labels == 1]), ("negative", risks[labels == 0]))
         if len(own)
-    }
-
-
-def _caption_scores(captioner: Captioner, test: Sequence[CaptionExample], beams: int) -> dict[str, Any]:
-    from retinacast.captioning.evaluation.metrics import normalise, score_captions
-    from retinacast.reporting.pages import embed_image
-
-    if not (test := [example for example in test if normalise(example.description)]):
-        raise InputError("There is nothing to score: no test row has a description.")
-    captions = [caption.text for caption in captioner.describe(test, beams)]
-    patients = [example.patient_id or str(example.photograph.path) for example in test]
-    scores = score_captions(captions, [example.description for example in test], patients)
-    examples = [
-        {
-            # The picture itself, since the scores outlive the data's place.
-            "image": embed_image(read_photograph(test[n].photograph.path, _EXAMPLE_PIXELS), _EXAMPLE_PIXELS),
-            "keywords": test[n].keywords,
-            "reference": test[n].description,
-            "caption": captions[n],
-        }
-        for n in np.random.default_rng(0).permutation(len(test))[:_EXAMPLES]
-    ]
-    return {
-        "scores": scores.as_json(),
-        "scored": len(test),
-        "examples": examples,
-        "notes": list(scores.notes),
     }

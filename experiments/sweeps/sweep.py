@@ -18,12 +18,13 @@ from retinacast.errors import InputError
 from retinacast.experiments.sweeps.datasets import data_for
 from retinacast.experiments.sweeps.experiment import find, load
 from retinacast.experiments.sweeps.jobs import Job, Scoring
+from retinacast.experiments.sweeps.notes import Source
 from retinacast.experiments.sweeps.outputs import write_outputs
-from retinacast.experiments.sweeps.plan import PlannedRow, plan_rows
+from retinacast.experiments.sweeps.plan import PlannedRow, chosen_rows, plan_rows
 from retinacast.experiments.sweeps.pools import run_all, usual_processes
-from retinacast.experiments.sweeps.results import Source, results_of
+from retinacast.experiments.sweeps.results import results_of
 from retinacast.files import digest_of, file_digest, require_writable_folder, write_json
-from retinacast.runs.provenance import fingerprint, is_simulated, name_of, read_for
+from retinacast.runs.provenance import Record, fingerprint, is_simulated, name_of, read_for
 from retinacast.settings import Settings
 
 _OWN_FOLDERS = ("data", "jobs", "runs")
@@ -36,6 +37,7 @@ def sweep(
     data: Path | str | None = None,
     preset: str | None = None,
     seeds: Sequence[int] | None = None,
+    rows: Sequence[str] = (),
     processes: int | None = None,
     scheduler: str | None = None,
     dry_run: bool = False,
@@ -45,10 +47,11 @@ def sweep(
     """Run an experiment, ours by name or a TOML file, and return what `out`/<name>/results.json holds.
 
     Runs that `out` already has, from this sweep or another, are not trained again. A run that fails is
-    listed under "failures", and the others go on. Further keyword arguments override the base settings.
+    listed under "failures", and the others go on. `rows` names the only rows to train. Further keyword
+    arguments override the base settings.
     """
     return sweep_with(
-        experiment, Path(out), data, preset, seeds, processes, scheduler, dry_run, options, settings
+        experiment, Path(out), data, preset, seeds, rows, processes, scheduler, dry_run, options, settings
     )
 
 
@@ -58,6 +61,7 @@ def sweep_with(
     data: Path | str | None,
     preset: str | None,
     seeds: Sequence[int] | None,
+    row_names: Sequence[str],
     processes: int | None,
     scheduler: str | None,
     dry_run: bool,
@@ -70,15 +74,16 @@ def sweep_with(
     _check_arguments(path, out, seeds, processes)
     try:
         rows = plan_rows(experiment, preset, seeds, overrides)
+        chosen = chosen_rows(rows, [row_names] if isinstance(row_names, str) else row_names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
     named = (
         source_path(data) if data else path.parent / source_path(experiment.data) if experiment.data else None
     )
-    found = data_for(experiment, named, rows[0].scoring.protocol == "captions", out, dry_run)
+    found = data_for(experiment, named, rows[0].scoring.of_captions, out, dry_run)
     if found.table is None:
-        return _dry_run(f"{path.stem} on {found.description}, still to be made", rows, {})
+        return _dry_run(f"{path.stem} on {found.description}, still to be made", _only(rows, chosen, {}), {})
     table = found.table.absolute()
     reading = read_for(rows[0].settings[0], table, options)
     reading.announce()
@@ -88,10 +93,15 @@ def sweep_with(
             fingerprints[covariates] = fingerprint(records, each)
         jobs[each] = Job(out, _name(each, fingerprints[covariates]))
     source = Source(found.description or name_of(table), is_simulated(records), any(r.split for r in records))
+    _require_keywords(rows, records, source.name)
+    rows = _only(rows, chosen, jobs)
     del reading, records
     if dry_run:
         return _dry_run(f"{path.stem} on {source.name}", rows, jobs)
 
+    for row in rows:
+        for each in row.settings if not row.skipped else ():
+            _forget_if_incomplete(jobs[each], row.scoring, bool(experiment.differences))
     failures = _run(rows, jobs, table, options, processes or usual_processes(), scheduler)
     results = results_of(path.stem, experiment, source, rows, jobs, failures, overrides)
     write_outputs(results, out / path.stem)
@@ -106,6 +116,25 @@ def _check_arguments(path: Path, out: Path, seeds: Sequence[int], processes: int
     if path.stem in _OWN_FOLDERS:
         raise InputError(f"Rename {path}: the sweep keeps its own files in {out / path.stem}.")
     require_writable_folder(out / path.stem)
+
+
+def _require_keywords(rows: Sequence[PlannedRow], records: Sequence[Record], data: str) -> None:
+    """With no keywords, every keyword encoder would be the same model under another name."""
+    encoders = {getattr(row.settings[0], "keyword_encoder", None) for row in rows}
+    if len(encoders) > 1 and not any(record.keywords.strip() for record in records):
+        raise InputError(f"{data} has no keywords, so there are no keyword encoders to compare.")
+
+
+def _only(rows: Sequence[PlannedRow], chosen: Sequence[bool], jobs: dict[Settings, Job]) -> list[PlannedRow]:
+    """Skip the rows that are not chosen. Those already scored stay, so a table can be filled bit by bit."""
+
+    def scored(row: PlannedRow) -> bool:
+        return all(each in jobs and jobs[each].scores(row.scoring) for each in row.settings)
+
+    return [
+        row if wanted or row.skipped or scored(row) else replace(row, skipped="not chosen with --row")
+        for row, wanted in zip(rows, chosen, strict=True)
+    ]
 
 
 def _name(settings: Settings, data: str) -> str:
@@ -129,15 +158,15 @@ def _run(
     if options.image_folder is not None:
         options = replace(options, image_folder=Path(options.image_folder).absolute())
     plain_options = TypeAdapter(TableOptions).dump_python(options, mode="json")
-    order = {"folder": str(Path.cwd()), "table": str(table), "options": plain_options}
+    arguments = {"folder": str(Path.cwd()), "table": str(table), "options": plain_options}
     for row in rows:
         for settings in row.settings if not row.skipped else ():
-            _forget_if_incomplete(job := jobs[settings], row.scoring)
+            job = jobs[settings]
             if job.scores(row.scoring) is None and row.scoring not in work[job]:
                 work[job].append(row.scoring)
                 titles.setdefault(job, f"{row.row.name}, seed {settings.seed},")
-                write_json(job.order, {**order, "settings": settings.model_dump(mode="json")})
-    total = len(set(jobs.values()))
+                write_json(job.arguments_file, {**arguments, "settings": settings.model_dump(mode="json")})
+    total = len({jobs[settings] for row in rows if not row.skipped for settings in row.settings})
     remark(f"{counted(total, 'run')}: {total - len(work)} finished, {len(work)} to do.")
     if not work:
         return {}
@@ -145,13 +174,21 @@ def _run(
     return run_all(work, titles, processes, scheduler)
 
 
-def _forget_if_incomplete(job: Job, scoring: Scoring) -> None:
-    """Captions that were scored without WordNet are scored again once it is installed."""
-    if (saved := job.scores(scoring)) and (meteor := saved["scores"].get("meteor_2005")):
-        from retinacast.captioning.evaluation.meteor import has_wordnet  # NLTK is slow to import.
+def _forget_if_incomplete(job: Job, scoring: Scoring, paired: bool) -> None:
+    """Captions are scored again if WordNet, a control or the draws for a difference have come since."""
+    if not (scoring.of_captions and (saved := job.scores(scoring))):
+        return
+    # NLTK is slow to import.
+    from retinacast.captioning.evaluation.controls import CONTROLS
+    from retinacast.captioning.evaluation.meteor import has_wordnet
 
-        if meteor["value"] is None and has_wordnet():
-            job.scores_file(scoring).unlink()
+    scored = saved.get("controls", {"": saved}).values()
+    if (
+        saved.get("offered", list(CONTROLS)) != list(CONTROLS)
+        or (paired and any("draws" not in each for each in scored))
+        or (any(each["scores"]["meteor_2005"]["value"] is None for each in scored) and has_wordnet())
+    ):
+        job.scores_file(scoring).unlink()
 
 
 def _dry_run(title: str, rows: Sequence[PlannedRow], jobs: dict[Settings, Job]) -> dict[str, Any]:

@@ -4,10 +4,21 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tabulate import tabulate
+
 Results = Mapping[str, Any]
 _PAPERS = "Paper's"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+
+
+def parts(results: Results) -> list[Results]:
+    """The table of scores and, if they were asked for, that of the differences from the first row."""
+    first, *others = results["rows"]
+    if not (results["differences"] and others):
+        return [results]
+    title = f"The score of {first['name']}, minus that of each other row"
+    return [results, {**results, "title": title, "metrics": results["differences"], "rows": others}]
 
 
 def cells(results: Results) -> tuple[list[str], list[list[str]]]:
@@ -65,7 +76,7 @@ def csv_rows(results: Results) -> list[dict[str, Any]]:
             **{key: row[key] for key in ("model", "preset", "encoder")},
         }
         line = {key: value if isinstance(value, int | float) else str(value) for key, value in line.items()}
-        for metric in results["metrics"]:
+        for metric in (*results["metrics"], *results["differences"]):
             score, paper = row["scores"][metric] or {}, row["paper"].get(metric, ())
             line |= {f"{metric}_{part}": score.get(part) for part in ("mean", "sd", "low", "high")}
             if any(metric in other["paper"] for other in results["rows"]):
@@ -82,13 +93,13 @@ def csv_rows(results: Results) -> list[dict[str, Any]]:
 
 
 def markdown(results: Results, picture: str | None) -> str:
-    def line(texts: Sequence[str]) -> str:
-        return f"| {' | '.join(map(_plain, texts))} |"
-
-    header, rows = cells(results)
-    table = "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
-    parts = [f"# {_plain(results['title'])}", table, *[f"![The figure]({picture})"] * bool(picture)]
-    return "\n\n".join([*parts, "\n".join(f"- {_plain(note)}" for note in results["notes"])]) + "\n"
+    blocks = []
+    for heading, part in zip(("#", "##"), parts(results), strict=False):
+        header, rows = cells(part)
+        table = tabulate([list(map(_plain, row)) for row in rows], header, "github", disable_numparse=True)
+        blocks += [f"{heading} {_plain(part['title'])}", table]
+    blocks += [f"![The figure]({picture})"] * bool(picture)
+    return "\n\n".join([*blocks, "\n".join(f"- {_plain(note)}" for note in results["notes"])]) + "\n"
 
 
 def _plain(text: str) -> str:
@@ -97,14 +108,17 @@ def _plain(text: str) -> str:
 
 
 def latex(results: Results) -> str:
-    """A table that needs the packages booktabs and graphicx."""
+    """Tables that need the packages booktabs and graphicx."""
+    return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(map(_latex_table, parts(results)))
 
+
+def _latex_table(results: Results) -> str:
+    # tabulate's booktabs format would leave [, * and | to be read as LaTeX.
     def line(texts: Sequence[str]) -> str:
         return " & ".join(map(_escaped, texts)) + r" \\"
 
     header, rows = cells(results)
     lines = [
-        r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{_escaped(results['title'].rstrip('.'))}. {_escaped(' '.join(results['notes']))}}}",

@@ -20,17 +20,17 @@ from retinacast.settings import validate
 
 def work(job: Job, scorings: list[Scoring]) -> None:
     # A process whose Dask worker died goes on, so the one that is sent after it must wait its turn.
-    with FileLock(job.order.with_name(".lock")):
+    with FileLock(job.folder / ".lock"):
         if not (scorings := [scoring for scoring in scorings if job.scores(scoring) is None]):
             return
         if not job.trained:
             job.forget_scores()
-        order, start = json.loads(job.order.read_bytes()), time.monotonic()
+        arguments, start = json.loads(job.arguments_file.read_bytes()), time.monotonic()
         with suppress(OSError):  # Settings may name files relative to where the sweep was started.
-            os.chdir(order["folder"])
-        options = TypeAdapter(TableOptions).validate_python(order["options"])
+            os.chdir(arguments["folder"])
+        options = TypeAdapter(TableOptions).validate_python(arguments["options"])
         run, records, trained = train_and_keep(
-            validate(order["settings"]), Path(order["table"]), job.run_folder, options
+            validate(arguments["settings"]), Path(arguments["table"]), job.run_folder, options
         )
 
         from retinacast.experiments.sweeps.scoring import score_all

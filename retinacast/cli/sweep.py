@@ -22,6 +22,10 @@ def sweep(
     ] = None,
     preset: Annotated[str | None, typer.Option(help="In place of the file's preset.")] = None,
     seeds: Annotated[str | None, typer.Option(metavar="0,1,2", help="In place of the file's seeds.")] = None,
+    rows: Annotated[
+        list[str] | None,
+        typer.Option("--row", metavar="NAME", help="Train only this row. May be repeated."),
+    ] = None,
     assignments: Assignments = None,
     processes: Annotated[
         int | None,
@@ -41,7 +45,7 @@ def sweep(
     chosen = None if seeds is None else whole_numbers("--seeds", seeds)
     overrides = parse_assignments(assignments or ())
     results = sweep_with(
-        experiment, out, data, preset, chosen, processes, scheduler, dry_run, options, overrides
+        experiment, out, data, preset, chosen, rows or (), processes, scheduler, dry_run, options, overrides
     )
     if results["failures"]:
         raise typer.Exit(1)
