@@ -6,14 +6,14 @@ It times the search alone on the run's test split. The encoders run once whateve
 counting them would only bring the ratio nearer to 1.
 """
 
-import argparse
 import statistics
-import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
-from retinacast.console import exit_on_mistake, print_table, say
+import typer
+
+from retinacast.console import print_table, run_script, say
 from retinacast.errors import InputError
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
@@ -59,15 +59,11 @@ def benchmark(run: Run, repeats: int) -> float:
     return three[1] / one[1]
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description="Time beam search with one beam and with three.")
-    parser.add_argument("run", type=Path, help="A captioner's run folder.")
-    parser.add_argument("--repeats", type=int, default=5)
-    given = parser.parse_args(arguments)
-    with exit_on_mistake():
-        ratio = benchmark(Run.open(given.run), given.repeats)
-    sys.exit(0 if ratio <= MOST_TIMES else 1)
+def main(run: Annotated[Path, typer.Argument(help="A captioner's run folder.")], repeats: int = 5) -> None:
+    """Time beam search with one beam and with three."""
+    if benchmark(Run.open(run), repeats) > MOST_TIMES:
+        raise typer.Exit(1)
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from retinacast.console import print_table
+from retinacast.console import print_table, run_script
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import Photograph
@@ -53,8 +53,9 @@ def measure() -> list[Figure]:
 
 
 def main() -> None:
+    """Time the preparation of large photographs."""
     print_table(f"Best of {_REPEATS}", ("", "measured", "goal"), measure())
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

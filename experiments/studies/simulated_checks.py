@@ -3,17 +3,17 @@
 It trains the demo's model on a cohort whose validation and test splits are large enough to tell.
 """
 
-import argparse
 import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 from retinacast.commands.demo import CONVERSION_RATE
 from retinacast.commands.train import train
-from retinacast.console import exit_on_mistake, print_table
+from retinacast.console import print_table, run_script
 from retinacast.data.clips import cut
 from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import EyeHistory
@@ -92,16 +92,15 @@ def report(out: Path, overrides: Mapping[str, Any]) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Measure calibration and Grad-CAM on a new simulated cohort."
-    )
-    parser.add_argument("--out", type=Path, required=True, help="The folder for the cohort and the run.")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Repeatable.")
-    given = parser.parse_args()
-    with exit_on_mistake():
-        report(given.out, parse_assignments(given.set))
+def main(
+    out: Annotated[Path, typer.Option(help="The folder for the cohort and the run.")],
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Repeatable.")
+    ] = None,
+) -> None:
+    """Measure calibration and Grad-CAM on a new simulated cohort."""
+    report(out, parse_assignments(assignments or ()))
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

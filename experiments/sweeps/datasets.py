@@ -1,45 +1,88 @@
 """The table that a sweep trains on: the user's, or else a simulated one."""
 
 import csv
-from dataclasses import dataclass
+import io
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from retinacast.console import remark
 from retinacast.data.simulation import simulate
-from retinacast.data.sources import read_visits
+from retinacast.data.sources import Source, path_of, read_visits, source_path
 from retinacast.data.splits import assign_splits
+from retinacast.data.tables.options import TableOptions
 from retinacast.data.tumor_cifar import folder as tumor_cifar
 from retinacast.experiments.sweeps.experiment import Experiment
-from retinacast.files import write_csv
+from retinacast.files import digest_of, guard_formula, replacing, write_csv
+from retinacast.outputs import Outputs, csv_with, is_ours
 
 # Training is the size of the demo's, for speed, and the test split is large enough to rank models.
 _EYES, _CONVERSION_RATE, _VALIDATION_SHARE, _TEST_SHARE = 360, 0.4, 0.2, 0.4
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+_SIMULATED = {
+    "simulated-captions.csv": csv_with(
+        "image", "patient_id", "eye", "age", "sex", "keywords", "description", "split"
+    ),
+    "simulated-visits.csv": csv_with(
+        "patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop", "split"
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Data:
     """`table` is None only in a dry run, where it would first have to be made."""
 
-    table: Path | None
+    table: Source | None
     description: str = ""
 
 
-def data_for(experiment: Experiment, named: Path | None, captions: bool, out: Path, dry_run: bool) -> Data:
+def data_for(
+    experiment: Experiment, source: Source | None, captions: bool, out: Path, dry_run: bool, overwrite: bool
+) -> Data:
+    named = None if source is None else path_of(source)
+    if source is not None and named is None:
+        return Data(source)
     if experiment.tumor_cifar is not None and not (named and _is_table(named)):
         return _tumor_cifar(experiment, named, out, dry_run)
     if named is not None:
         return Data(named, tumor_cifar.description(named) if tumor_cifar.holds(named) else "")
     folder, name = out / "data", "captions" if captions else "visits"
     table, description = folder / f"simulated-{name}.csv", f"a simulated cohort of {_EYES} eyes"
-    if not dry_run:
+
+    def made() -> bool:
+        return is_ours(table, _SIMULATED[table.name])
+
+    if not made():
+        outputs = Outputs(folder, overwrite=overwrite)
+        for file, ours in _SIMULATED.items():
+            outputs.add(file, ours)
+        if dry_run:
+            return Data(None, description)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            if not table.is_file():
+            if not made():
                 _simulate(folder)
-    return Data(table if table.is_file() else None, description)
+    return Data(table, description)
+
+
+def on_disk(source: Source, options: TableOptions, out: Path, overwrite: bool) -> tuple[Path, TableOptions]:
+    """A table and options that another process can read. A DataFrame is copied to a CSV file."""
+    if options.image_folder is not None:
+        options = replace(options, image_folder=source_path(options.image_folder).absolute())
+    if path := path_of(source):
+        return path.absolute(), options
+    from retinacast.data.tables.dataframes import dataframe_rows  # narwhals is slow to import.
+
+    text = io.StringIO()
+    csv.writer(text).writerows([guard_formula(cell) for cell in row] for row in dataframe_rows(source))
+    content = text.getvalue().encode()
+    table = out / "data" / f"dataframe-{digest_of(content)[:12]}.csv"
+    Outputs(table.parent, overwrite=overwrite).add(table.name, lambda path: path.read_bytes() == content)
+    with replacing(table) as temporary:
+        temporary.write_bytes(content)
+    return table, replace(options, encoding="utf-8", image_folder=options.image_folder or Path.cwd())
 
 
 def _is_table(path: Path) -> bool:

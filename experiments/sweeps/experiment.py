@@ -2,7 +2,7 @@
 
 import itertools
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -124,6 +124,15 @@ def rows_of(experiment: Experiment) -> list[ExperimentRow]:
                 ExperimentRow(", ".join(filter(None, parts)) or "base", group, point, {**overrides, **point})
             )
     return rows
+
+
+def swept_number(points: Sequence[Mapping[str, Any]]) -> str | None:
+    """The first setting of the grid that takes several values, all of them numbers."""
+    for name in points[0]:
+        values = [point[name] for point in points]
+        if all(type(value) in (int, float) for value in values) and len(set(values)) > 1:
+            return name
+    return None
 
 
 def _shown(value: Any) -> str:

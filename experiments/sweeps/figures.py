@@ -12,6 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from retinacast.data.photographs.reading import decode
+from retinacast.experiments.sweeps.experiment import swept_number
 from retinacast.experiments.sweeps.tables import Results
 from retinacast.files import replacing
 from retinacast.reporting.pages import BLUE, MUTED, ORANGE, RULE, page_style
@@ -46,12 +47,7 @@ def draw(results: Results, path: Path) -> bool:
 
 
 def _swept(results: Results) -> str | None:
-    """The first setting of the grid that takes several values, all of them numbers."""
-    for name in results["rows"][0]["point"]:
-        values = [row["point"][name] for row in results["rows"]]
-        if all(type(value) in (int, float) for value in values) and len(set(values)) > 1:
-            return name
-    return None
+    return swept_number([row["point"] for row in results["rows"]])
 
 
 def _against_number(figure: SubFigure, results: Results) -> None:

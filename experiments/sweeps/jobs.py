@@ -7,10 +7,15 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retinacast.outputs import is_ours, json_with
+
+holds_scores = json_with("scores")
 _THREAD_LIMITS = (
     "TF_NUM_INTRAOP_THREADS",
     "TF_NUM_INTEROP_THREADS",
@@ -62,7 +67,8 @@ class Job:
     def forget_scores(self) -> None:
         """Those of a run that was deleted would pass for the scores of the one trained in its place."""
         for path in self.folder.glob("*-*.json"):
-            path.unlink()
+            if is_ours(path, holds_scores):
+                path.unlink()
 
     def scores_file(self, scoring: Scoring) -> Path:
         return self.folder / f"{'-'.join(filter(None, map(str, scoring)))}.json"
@@ -76,8 +82,14 @@ class Job:
             return None
 
 
-def run_job(out: str, name: str, scorings: list[Any], threads: int | None) -> str:
-    """Train and score, and return "" or else why that failed. Its arguments are plain, to suit Dask."""
+def run_job(
+    out: str, name: str, scorings: list[Any], threads: int | None, abandoned: Callable[[], bool]
+) -> str:
+    """Train and score, and return "" or else why that failed. Its arguments are plain, to suit Dask.
+
+    The worker ends when its standard input is closed: by this function once `abandoned` is true, or by
+    the system when this process dies, even of SIGKILL.
+    """
     job, limits = Job(Path(out), name), dict.fromkeys(_THREAD_LIMITS if threads else (), str(threads))
     # A sweep's runs are each on one machine, whatever cluster this process belongs to.
     environment = {**limits, **{key: value for key, value in os.environ.items() if key != "TF_CONFIG"}}
@@ -85,9 +97,13 @@ def run_job(out: str, name: str, scorings: list[Any], threads: int | None) -> st
     try:
         with job.log.open("ab") as log:
             start = log.tell()
-            status = subprocess.run(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
-            ).returncode
+            with subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment
+            ) as worker:
+                while worker.poll() is None and not abandoned():
+                    with suppress(subprocess.TimeoutExpired):
+                        worker.wait(timeout=1)
+        status = worker.returncode
         lines = job.log.read_bytes()[start:].decode(errors="replace").strip().splitlines()
     except OSError as error:
         return f"{error.filename}: {error.strerror}. Every worker must see the sweep's folder at this path."

@@ -13,7 +13,7 @@ _PROTOCOLS = {
 }
 
 
-class Source(NamedTuple):
+class DataFacts(NamedTuple):
     """The data, and whether it brings its own split."""
 
     name: str
@@ -21,7 +21,9 @@ class Source(NamedTuple):
     own_split: bool
 
 
-def notes_on(results: Mapping[str, Any], experiment: Experiment, source: Source, protocol: str) -> list[str]:
+def notes_on(
+    results: Mapping[str, Any], experiment: Experiment, source: DataFacts, protocol: str
+) -> list[str]:
     rows, seeds = results["rows"], results["seeds"]
     runs = [run for row in rows for run in row["runs"]]
 

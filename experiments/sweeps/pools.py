@@ -1,6 +1,7 @@
 """Where a sweep's jobs run: in processes on this machine, or on the workers of a Dask scheduler."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -50,11 +51,21 @@ def _on_this_machine(work: Work, processes: int) -> Iterator[tuple[Job, str]]:
     processes = min(processes, len(work))
     threads = max(1, cores() // processes) if processes > 1 else None
     pool = ThreadPoolExecutor(processes)  # Each thread only waits for its process.
+    ended = threading.Event()
     try:
-        futures = {pool.submit(run_job, *_arguments(job, work), threads): job for job in work}
+        futures = {pool.submit(run_job, *_arguments(job, work), threads, ended.is_set): job for job in work}
         yield from ((futures[future], future.result()) for future in as_completed(futures))
     finally:
+        ended.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _cancelled() -> bool:
+    """Whether nobody waits for this Dask task any more. Dask itself lets a task that has begun run on."""
+    import distributed
+
+    worker = distributed.get_worker()
+    return worker.state.tasks[worker.get_current_task()].state == "cancelled"
 
 
 def _on_dask(work: Work, scheduler: str) -> Iterator[tuple[Job, str]]:
@@ -72,7 +83,9 @@ def _on_dask(work: Work, scheduler: str) -> Iterator[tuple[Job, str]]:
     with client:
         if not client.nthreads():
             remark("The scheduler has no workers yet. Waiting for some.")
-        futures = {client.submit(run_job, *_arguments(job, work), None, pure=False): job for job in work}
+        futures = {
+            client.submit(run_job, *_arguments(job, work), None, _cancelled, pure=False): job for job in work
+        }
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 yield futures[future], future.result()

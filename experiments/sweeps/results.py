@@ -15,7 +15,7 @@ from retinacast.experiments.sweeps.metrics import (
     USUAL_CAPTION_METRICS,
     USUAL_FORECAST_METRICS,
 )
-from retinacast.experiments.sweeps.notes import Source, notes_on
+from retinacast.experiments.sweeps.notes import DataFacts, notes_on
 from retinacast.experiments.sweeps.plan import PlannedRow
 from retinacast.reporting.bootstrap import summarise
 from retinacast.settings import Settings
@@ -28,7 +28,7 @@ _RUN_KEYS = ("roc", "history", "changes", "examples", "distinct_captions", "note
 def results_of(
     name: str,
     experiment: Experiment,
-    source: Source,
+    source: DataFacts,
     planned: Sequence[PlannedRow],
     jobs: Mapping[Settings, Job],
     failures: Mapping[Job, str],

@@ -1,29 +1,28 @@
 """From an experiment file to its table."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
-from retinacast.console import print_table, remark, say
 from retinacast.data.simulation.cohort import require_whole
-from retinacast.data.sources import source_path
+from retinacast.data.sources import Source, path_of, source_name, source_path
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.table import counted
+from retinacast.data.tables.skipped import announce, photograph_paths
 from retinacast.errors import InputError
-from retinacast.experiments.sweeps.datasets import data_for
+from retinacast.experiments.sweeps.datasets import data_for, on_disk
+from retinacast.experiments.sweeps.dry_run import list_runs
 from retinacast.experiments.sweeps.experiment import find, load
-from retinacast.experiments.sweeps.jobs import Job, Scoring
-from retinacast.experiments.sweeps.notes import Source
-from retinacast.experiments.sweeps.outputs import write_outputs
+from retinacast.experiments.sweeps.jobs import Job
+from retinacast.experiments.sweeps.names import JobNames
+from retinacast.experiments.sweeps.notes import DataFacts
+from retinacast.experiments.sweeps.outputs import check_job_files, declare_outputs, write_outputs
+from retinacast.experiments.sweeps.pending import forget_if_incomplete, only_chosen, run_pending
 from retinacast.experiments.sweeps.plan import PlannedRow, chosen_rows, plan_rows
-from retinacast.experiments.sweeps.pools import run_all, usual_processes
+from retinacast.experiments.sweeps.pools import usual_processes
 from retinacast.experiments.sweeps.results import results_of
-from retinacast.files import digest_of, file_digest, require_writable_folder, write_json
+from retinacast.outputs import Outputs
 from retinacast.runs.provenance import Record, fingerprint, is_simulated, name_of, read_for
 from retinacast.settings import Settings
 
@@ -34,7 +33,7 @@ def sweep(
     experiment: Path | str,
     out: Path | str = "runs/sweeps",
     *,
-    data: Path | str | None = None,
+    data: Source | None = None,
     preset: str | None = None,
     seeds: Sequence[int] | None = None,
     rows: Sequence[str] = (),
@@ -42,6 +41,7 @@ def sweep(
     scheduler: str | None = None,
     dry_run: bool = False,
     options: TableOptions | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Run an experiment, ours by name or a TOML file, and return what `out`/<name>/results.json holds.
@@ -51,14 +51,25 @@ def sweep(
     arguments override the base settings.
     """
     return sweep_with(
-        experiment, Path(out), data, preset, seeds, rows, processes, scheduler, dry_run, options, settings
+        experiment,
+        Path(out),
+        data,
+        preset,
+        seeds,
+        rows,
+        processes,
+        scheduler,
+        dry_run,
+        options,
+        overwrite,
+        settings,
     )
 
 
 def sweep_with(
     name_or_file: Path | str,
     out: Path,
-    data: Path | str | None,
+    data: Source | None,
     preset: str | None,
     seeds: Sequence[int] | None,
     row_names: Sequence[str],
@@ -66,7 +77,8 @@ def sweep_with(
     scheduler: str | None,
     dry_run: bool,
     options: TableOptions | None,
-    overrides: dict[str, Any],
+    overwrite: bool,
+    overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
     path, out, options = find(name_or_file), out.absolute(), options or TableOptions()
     experiment = load(path)
@@ -78,33 +90,28 @@ def sweep_with(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
-    named = (
-        source_path(data) if data else path.parent / source_path(experiment.data) if experiment.data else None
-    )
-    found = data_for(experiment, named, rows[0].scoring.of_captions, out, dry_run)
+    if data is None or (isinstance(data, str) and not data):
+        data = path.parent / source_path(experiment.data) if experiment.data else None
+    inputs = [path] if data is None else [path, *filter(None, [path_of(data)])]
+    outputs = declare_outputs(experiment, out / path.stem, inputs, overwrite)
+    found = data_for(experiment, data, rows[0].scoring.of_captions, out, dry_run, overwrite)
     if found.table is None:
-        return _dry_run(f"{path.stem} on {found.description}, still to be made", _only(rows, chosen, {}), {})
-    table = found.table.absolute()
-    reading = read_for(rows[0].settings[0], table, options)
-    reading.announce()
-    records, fingerprints, jobs = reading.records, {}, {}
-    for each in (each for row in rows if not row.skipped for each in row.settings):
-        if (covariates := getattr(each, "covariates", ())) not in fingerprints:
-            fingerprints[covariates] = fingerprint(records, each)
-        jobs[each] = Job(out, _name(each, fingerprints[covariates]))
-    source = Source(found.description or name_of(table), is_simulated(records), any(r.split for r in records))
-    _require_keywords(rows, records, source.name)
-    rows = _only(rows, chosen, jobs)
-    del reading, records
+        title = f"{path.stem} on {found.description}, still to be made"
+        return list_runs(title, only_chosen(rows, chosen, {}), {})
+    jobs, facts = _jobs(rows, found.table, options, out, outputs)
+    facts = facts._replace(name=found.description or facts.name)
+    rows = only_chosen(rows, chosen, jobs)
+    scorings = [(jobs[each], row.scoring) for row in rows if not row.skipped for each in row.settings]
+    check_job_files(scorings, out, inputs, overwrite)
     if dry_run:
-        return _dry_run(f"{path.stem} on {source.name}", rows, jobs)
+        return list_runs(f"{path.stem} on {facts.name}", rows, jobs)
 
-    for row in rows:
-        for each in row.settings if not row.skipped else ():
-            _forget_if_incomplete(jobs[each], row.scoring, bool(experiment.differences))
-    failures = _run(rows, jobs, table, options, processes or usual_processes(), scheduler)
-    results = results_of(path.stem, experiment, source, rows, jobs, failures, overrides)
-    write_outputs(results, out / path.stem)
+    table, options = on_disk(found.table, options, out, overwrite)
+    for job, scoring in scorings:
+        forget_if_incomplete(job, scoring, paired=bool(experiment.differences))
+    failures = run_pending(rows, jobs, table, options, processes or usual_processes(), scheduler)
+    results = results_of(path.stem, experiment, facts, rows, jobs, failures, overrides)
+    write_outputs(results, outputs)
     return results
 
 
@@ -115,7 +122,30 @@ def _check_arguments(path: Path, out: Path, seeds: Sequence[int], processes: int
         require_whole("processes", processes, 1, 1024)
     if path.stem in _OWN_FOLDERS:
         raise InputError(f"Rename {path}: the sweep keeps its own files in {out / path.stem}.")
-    require_writable_folder(out / path.stem)
+
+
+def _jobs(
+    rows: Sequence[PlannedRow], table: Source, options: TableOptions, out: Path, outputs: Outputs
+) -> tuple[dict[Settings, Job], DataFacts]:
+    """Read the table as each run will, and name the runs. What they read is protected in `outputs`."""
+    first, path = rows[0].settings[0], path_of(table)
+    reading, name = read_for(first, table, options), name_of(path) if path else source_name(table)
+    announce(reading, None)
+    outputs.protect(photograph_paths(reading))
+    records = reading.records
+    _require_keywords(rows, records, name)
+    names, jobs = JobNames(out), {}
+    fingerprints = {getattr(first, "covariates", ()): fingerprint(records, first)}
+    for each in (each for row in rows if not row.skipped for each in row.settings):
+        # Which rows are bad depends on the covariates that are read.
+        if (covariates := getattr(each, "covariates", ())) not in fingerprints:
+            own = read_for(each, table, options)
+            if len(own.skipped) != len(reading.skipped):
+                announce(own, None)
+            fingerprints[covariates] = fingerprint(own.records, each)
+        jobs[each] = names.job(each, fingerprints[covariates])
+    outputs.protect(names.digests)
+    return jobs, DataFacts(name, is_simulated(records), any(record.split for record in records))
 
 
 def _require_keywords(rows: Sequence[PlannedRow], records: Sequence[Record], data: str) -> None:
@@ -123,96 +153,3 @@ def _require_keywords(rows: Sequence[PlannedRow], records: Sequence[Record], dat
     encoders = {getattr(row.settings[0], "keyword_encoder", None) for row in rows}
     if len(encoders) > 1 and not any(record.keywords.strip() for record in records):
         raise InputError(f"{data} has no keywords, so there are no keyword encoders to compare.")
-
-
-def _only(rows: Sequence[PlannedRow], chosen: Sequence[bool], jobs: dict[Settings, Job]) -> list[PlannedRow]:
-    """Skip the rows that are not chosen. Those already scored stay, so a table can be filled bit by bit."""
-
-    def scored(row: PlannedRow) -> bool:
-        return all(each in jobs and jobs[each].scores(row.scoring) for each in row.settings)
-
-    return [
-        row if wanted or row.skipped or scored(row) else replace(row, skipped="not chosen with --row")
-        for row, wanted in zip(rows, chosen, strict=True)
-    ]
-
-
-def _name(settings: Settings, data: str) -> str:
-    """Defaults are left out, so that a later release's new settings don't rename finished runs."""
-    values = settings.model_dump(mode="json", exclude_defaults=True)
-    if (glove := Path(values.get("glove_file", "")).expanduser()).is_file():
-        data += file_digest(glove)
-    return f"{settings.model}-{digest_of(sorted(values.items()), data)[:12]}"
-
-
-def _run(
-    rows: Sequence[PlannedRow],
-    jobs: dict[Settings, Job],
-    table: Path,
-    options: TableOptions,
-    processes: int,
-    scheduler: str | None,
-) -> dict[Job, str]:
-    work: dict[Job, list[Scoring]] = defaultdict(list)
-    titles: dict[Job, str] = {}
-    if options.image_folder is not None:
-        options = replace(options, image_folder=Path(options.image_folder).absolute())
-    plain_options = TypeAdapter(TableOptions).dump_python(options, mode="json")
-    arguments = {"folder": str(Path.cwd()), "table": str(table), "options": plain_options}
-    for row in rows:
-        for settings in row.settings if not row.skipped else ():
-            job = jobs[settings]
-            if job.scores(row.scoring) is None and row.scoring not in work[job]:
-                work[job].append(row.scoring)
-                titles.setdefault(job, f"{row.row.name}, seed {settings.seed},")
-                write_json(job.arguments_file, {**arguments, "settings": settings.model_dump(mode="json")})
-    total = len({jobs[settings] for row in rows if not row.skipped for settings in row.settings})
-    remark(f"{counted(total, 'run')}: {total - len(work)} finished, {len(work)} to do.")
-    if not work:
-        return {}
-    remark(f"Each writes its progress to {next(iter(work)).out / 'jobs'}/NAME/log.txt.")
-    return run_all(work, titles, processes, scheduler)
-
-
-def _forget_if_incomplete(job: Job, scoring: Scoring, paired: bool) -> None:
-    """Captions are scored again if WordNet, a control or the draws for a difference have come since."""
-    if not (scoring.of_captions and (saved := job.scores(scoring))):
-        return
-    # NLTK is slow to import.
-    from retinacast.captioning.evaluation.controls import CONTROLS
-    from retinacast.captioning.evaluation.meteor import has_wordnet
-
-    scored = saved.get("controls", {"": saved}).values()
-    if (
-        saved.get("offered", list(CONTROLS)) != list(CONTROLS)
-        or (paired and any("draws" not in each for each in scored))
-        or (any(each["scores"]["meteor_2005"]["value"] is None for each in scored) and has_wordnet())
-    ):
-        job.scores_file(scoring).unlink()
-
-
-def _dry_run(title: str, rows: Sequence[PlannedRow], jobs: dict[Settings, Job]) -> dict[str, Any]:
-    runs: list[dict[str, Any]] = []
-    met: set[Settings] = set()
-    for row in rows:
-        for settings in row.settings:
-            job = jobs.get(settings)
-            if row.skipped:
-                state = f"skipped: {row.skipped}"
-            elif job and job.trained:
-                state = "finished" if job.scores(row.scoring) else "to score"
-            else:
-                state = "shares a training" if settings in met else "to train"
-            runs.append(
-                {
-                    "row": row.row.name,
-                    "seed": settings.seed,
-                    "preset": settings.preset,
-                    "run": job and job.name,
-                    "state": state,
-                }
-            )
-            met.add(settings)
-    print_table(title, list(runs[0]), (list(run.values()) for run in runs))
-    say(f"\n{counted(sum(run['state'] == 'to train' for run in runs), 'run')} to train. Nothing was changed.")
-    return {"runs": runs, "failures": []}

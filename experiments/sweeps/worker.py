@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from retinacast.settings import validate
 
 
 def work(job: Job, scorings: list[Scoring]) -> None:
-    # A process whose Dask worker died goes on, so the one that is sent after it must wait its turn.
+    # Two sweeps may share a run, and a worker that Dask has given up on may still be alive.
     with FileLock(job.folder / ".lock"):
         if not (scorings := [scoring for scoring in scorings if job.scores(scoring) is None]):
             return
@@ -40,6 +41,20 @@ def work(job: Job, scorings: list[Scoring]) -> None:
         remark(f"Finished in {time.monotonic() - start:.0f} s.")
 
 
+def end_with_standard_input() -> None:
+    """End at once when the sweep does. A run is safe to kill at any moment, and resumes."""
+    # On Windows, a read that waits on standard input itself blocks the loading of libraries.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
 if __name__ == "__main__":
+    end_with_standard_input()
     with exit_on_mistake():
         work(Job(Path(sys.argv[1]), sys.argv[2]), [Scoring(*each) for each in json.loads(sys.argv[3])])

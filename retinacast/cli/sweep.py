@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.cli.output_options import Overwrite
 from retinacast.cli.setting_options import Assignments, whole_numbers
 from retinacast.cli.table_options import with_table_options
 from retinacast.data.tables.options import TableOptions
@@ -35,6 +36,7 @@ def sweep(
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and train nothing.")] = False,
+    overwrite: Overwrite = False,
     *,
     options: TableOptions,
 ) -> None:
@@ -45,7 +47,18 @@ def sweep(
     chosen = None if seeds is None else whole_numbers("--seeds", seeds)
     overrides = parse_assignments(assignments or ())
     results = sweep_with(
-        experiment, out, data, preset, chosen, rows or (), processes, scheduler, dry_run, options, overrides
+        experiment,
+        out,
+        data,
+        preset,
+        chosen,
+        rows or (),
+        processes,
+        scheduler,
+        dry_run,
+        options,
+        overwrite,
+        overrides,
     )
     if results["failures"]:
         raise typer.Exit(1)

@@ -11,7 +11,7 @@ import retinacast
 from retinacast.captioning.evaluation.controls import CONTROLS
 from retinacast.experiments.sweeps.experiment import Experiment
 from retinacast.experiments.sweeps.jobs import Job
-from retinacast.experiments.sweeps.notes import Source
+from retinacast.experiments.sweeps.notes import DataFacts
 from retinacast.experiments.sweeps.plan import plan_rows
 from retinacast.experiments.sweeps.results import results_of
 from retinacast.files import write_json
@@ -61,7 +61,7 @@ def test_a_lead_is_claimed_only_where_its_paired_interval_leaves_out_zero(tmp_pa
         saved = {"scores": {}, "scored": 9, "draws": {"cider": draws}, "test_digest": job.name == "apart"}
         write_json(job.scores_file(planned[0].scoring), saved)
 
-    results = results_of("mine", experiment, Source("a table", False, True), planned, jobs, {}, {})
+    results = results_of("mine", experiment, DataFacts("a table", False, True), planned, jobs, {}, {})
     ours, worse, *_, apart = (row["scores"]["cider_difference"] for row in results["rows"])
     assert (ours, apart) == (None, None)
     assert [worse[key] for key in ("mean", "low", "high")] == pytest.approx([0.1, 0.1, 0.3])
