@@ -1,9 +1,10 @@
-# Every target sets up .venv first. `make help` lists them.
+# Every target sets up its virtual environment first. `make help` lists them.
 
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 OUT ?= runs
 BIN := .venv/bin
 READY := .venv/.installed
+LOWEST := .venv-lowest
 MODULE := $(BIN)/python -m retinacast.experiments
 
 # DATA names a data set's folder, or a table in it.
@@ -18,7 +19,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 	$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-all lint grape simulated-checks discs caption-odir caption-medpix bench
+.PHONY: help install demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
 .PHONY: outliner
 .PHONY: $(GLIM) glim-table3 $(CAPTION) reproduce grape-models
 
@@ -41,6 +42,17 @@ test: $(READY) ## Run the quick tests
 
 test-all: $(READY) ## Run every test, the slow ones too
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The test tools have no lower bounds, so they come second, at their newest. That changes nothing already there.
+$(LOWEST)/.installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -r requirements.txt --editable '.[dask,onnx]'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --editable '.[dev]'
+	touch $@
+
+test-lowest: $(LOWEST)/.installed ## Run the quick tests with the lowest version of each requirement
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -95,7 +95,7 @@ def load(path: Path) -> Experiment:
         raise InputError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    if not experiment.model_fields_set:
+    if all(getattr(experiment, key) in ({}, [], "") for key in experiment.model_fields_set):
         raise InputError(f"{path} is empty. Give it [settings], [rows] or a [grid]: see docs/sweeps.md.")
     return experiment
 

@@ -87,6 +87,9 @@ def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "mine.toml is empty"),
+        ("\ufeff# To do\n\n[settings]\n[rows]\n", "mine.toml is empty"),
+        ("controls = true", "are for captioners"),
         ("seeds = [0", "is not valid TOML"),
         ("epochs = 3", r"Unknown key 'epochs'.*under \[settings\]"),
         ("seeds = [1, 1]", "listed twice"),

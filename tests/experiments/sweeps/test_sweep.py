@@ -19,6 +19,7 @@ from retinacast.captioning.evaluation.meteor import has_wordnet
 from retinacast.data.sources import read_visits
 from tests.cohorts import free_port, read_rows, rows_from
 
+pytestmark = pytest.mark.slow
 NAME = "=1+1 & <b>50%_|"
 EXPERIMENT = f"""
 seeds = [0, 1]
