@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from retinacast.data.records import EyeHistory
+from retinacast.data.tables.table import abridged
 from retinacast.errors import InputError
 
 
@@ -18,7 +19,7 @@ def covariate_values(eyes: Sequence[EyeHistory], names: Sequence[str]) -> np.nda
         if name in visit.columns and name not in visit.covariates
     ]
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join(abridged(problems)))
     values = [[visit.covariates.get(name, np.nan) for name in names] for visit in visits]
     return np.array(values, "float64").reshape(len(visits), len(names))
 

@@ -10,6 +10,7 @@ from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
 from retinacast.data.tables.dicom import dicom_table
+from retinacast.data.tables.formats import ACCEPTED
 from retinacast.data.tables.opening import DATAFRAME_NAME, open_dataframe, open_table
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
@@ -108,7 +109,9 @@ def open_source(source: Source, options: TableOptions) -> Table:
 
 def _refuse_folder(folder: Path) -> Table:
     tables = [
-        str(path) for path in sorted(folder.iterdir()) if path.suffix.lower() in (".csv", ".tsv", ".xlsx")
+        str(path)
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".ods")
     ]
-    advice = f"Give the table itself: {some(tables)}." if tables else "Give a CSV, TSV or xlsx table."
+    advice = f"Give the table itself: {some(tables)}." if tables else f"Give {ACCEPTED}."
     raise InputError(f"{folder} holds neither DICOM files nor a published data set that we know. {advice}")

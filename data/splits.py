@@ -1,7 +1,7 @@
 """Splits by patient. Patients who share a photograph stay together, whatever the files are called."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -68,7 +68,9 @@ def cross_validation_splits(
     groups = _shuffled_groups(eyes, seed)
     _require_both_classes(eyes, "The table")
     if not 2 <= folds <= len(groups):
-        raise InputError(f"Folds must number from 2 to the {len(groups)} patients, but got {folds}.")
+        raise InputError(
+            f"Folds must number from 2 to the {len(groups)} patients, but got {folds}.{_most_shared(groups)}"
+        )
     fold_of = _deal(groups, {fold: len(groups[fold::folds]) for fold in range(folds)})
     result = []
     for fold in range(folds):
@@ -86,7 +88,7 @@ def _hold_out(groups: Sequence[_Group], validation_share: float, test_share: flo
             f"Too few patients to split: {len(usable)} can be used, and "
             f"{'training, validation and test' if test_share else 'training and validation'} need {needed}. "
             "Patients who share a photograph count as one, and in a visit table a patient needs a "
-            "labelled visit after the first."
+            f"labelled visit after the first.{_most_shared(groups)}"
         )
     validation = min(max(1, round(validation_share * len(groups))), len(groups) - needed + 1)
     test = min(max(1, round(test_share * len(groups))), len(groups) - validation - 1) if test_share else 0
@@ -96,6 +98,25 @@ def _hold_out(groups: Sequence[_Group], validation_share: float, test_share: flo
         "test": test,
     }
     return _deal(groups, sizes)
+
+
+def _most_shared(groups: Sequence[_Group]) -> str:
+    """A sentence that names the photograph which joins the most patients, if any does."""
+    owned = {
+        (record.patient_id, path)
+        for group in groups
+        for record in group.records.values()
+        for path in _paths(record)
+    }
+    content = _content_keys({path for _, path in owned})
+    patients = Counter(key for _, key in {(patient, content[path]) for patient, path in owned})
+    path = max(sorted(content), key=lambda path: patients[content[path]], default=None)
+    if path is None or patients[content[path]] < 2:
+        return ""
+    return (
+        f" {patients[content[path]]:,} patients share the photograph {path}. If it only stands for a missing "
+        "one, leave those cells blank."
+    )
 
 
 def _deal(groups: Sequence[_Group], sizes: Mapping[Part, int]) -> dict[str, Part]:
@@ -158,13 +179,13 @@ def _require_both_classes(records: Sequence[object], subject: str) -> None:
         )
 
 
+def _paths(record: EyeHistory | CaptionExample) -> list[Path]:
+    photographs = record.photographs if isinstance(record, EyeHistory) else [record.photograph]
+    return [photograph.path for photograph in photographs if not isinstance(photograph, Frame)]
+
+
 def _shuffled_groups(records: Sequence[Record], seed: int) -> list[_Group[Record]]:
-    paths = [
-        [photograph.path for photograph in record.photographs if not isinstance(photograph, Frame)]
-        if isinstance(record, EyeHistory)
-        else [record.photograph.path]
-        for record in records
-    ]
+    paths = [_paths(record) for record in records]
     owners = [
         f"Patient '{record.patient_id}'" if record.patient_id else str(own[0])
         for record, own in zip(records, paths, strict=True)
@@ -175,7 +196,9 @@ def _shuffled_groups(records: Sequence[Record], seed: int) -> list[_Group[Record
     for owner, own in zip(owners, paths, strict=True):
         for path in own:
             linked.merge(owner, first_owner.setdefault(content[path], owner))
-    name_of = {owner: min(subset) for subset in linked.subsets() for owner in subset}
+    name_of: dict[str, str] = {}
+    for subset in linked.subsets():
+        name_of |= dict.fromkeys(subset, min(subset))
     members: dict[str, dict[int, Record]] = defaultdict(dict)
     for place, owner in enumerate(owners):
         members[name_of[owner]][place] = records[place]

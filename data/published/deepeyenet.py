@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from retinacast.data.published.layout import caption_table, read_json, text_of
-from retinacast.data.tables.table import Row, Table
+from retinacast.data.tables.table import Table, TableRow
 from retinacast.errors import InputError
 
 _FILE = re.compile(r"DeepEyeNet_(train|valid|test)\.json", re.IGNORECASE)
@@ -24,7 +24,7 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
                 for image, texts in item.items():
                     values = (image, texts.get("keywords"), texts.get("clinical-description"), split)
                     cells = dict(zip(_COLUMNS, map(text_of, values), strict=True))
-                    rows.append(Row(f"{split} entry {number}", cells))
+                    rows.append(TableRow(f"{split} entry {number}", cells))
         except (AttributeError, TypeError) as error:
             raise InputError(
                 f"{path} should be a list of objects that map an image's path to its keywords and "

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from retinacast.data.published.layout import find_sheet, photographs_by_stem, require_photographs
 from retinacast.data.tables.cells import is_missing
-from retinacast.data.tables.table import Row, Table, counted
+from retinacast.data.tables.table import Table, TableRow, counted
 
 THRESHOLD_DB = 20
 _FIELD_POINTS = 61
@@ -25,7 +25,7 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
     folder = image_folder or path.parent
     # The disc crops (ROI) and the whole photographs have the same names.
     photographs = photographs_by_stem(folder, prefer="roi")
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     table = Table(path.name, folder, _COLUMNS, rows)
     absent = 0
     for index, (number, cells) in enumerate(body):
@@ -36,7 +36,7 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
         image = photographs.get(Path(name).stem.casefold(), "")
         absent += not image and not is_missing(name)
         values = {"patient_id": patient, "eye": eye, "image": image, "iop": iop}
-        rows.append(Row(f"row {number}", values))
+        rows.append(TableRow(f"row {number}", values))
         try:
             values["months"] = f"{float(years) * 12:.2f}"
             sensitivity = _mean_sensitivity_db(cells[header.index("VF") :][:_FIELD_POINTS])

@@ -3,26 +3,36 @@
 import itertools
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from retinacast.data.tables.image_paths import IMAGE_SUFFIXES, files_under
 from retinacast.data.tables.opening import tidy, within_limits
-from retinacast.data.tables.table import Problem, Row, Table, counted
+from retinacast.data.tables.table import Problem, Table, TableRow, counted
 from retinacast.data.tables.text_files import read_bytes
-from retinacast.data.tables.workbooks import Workbook, is_workbook
+from retinacast.data.tables.workbooks import open_workbook
 from retinacast.errors import InputError
 
 
 def find_sheet(source: Path, headers: Sequence[str]) -> tuple[Path, list[tuple[int, list[str]]]] | None:
     """The workbook at or in `source`, and the numbered rows of its sheet that starts with these headers."""
-    for path in sorted(source.glob("[!~.]*.xlsx")) if source.is_dir() else [source]:
-        if path.is_file() and is_workbook(path):
-            workbook = Workbook(path)
-            for sheet in workbook.sheets:
-                first = itertools.chain.from_iterable(itertools.islice(workbook.rows(sheet), 1))
-                if set(headers) <= set(map(tidy, first)):
-                    return path, within_limits(workbook.rows(sheet), path)
+    if not source.is_dir():
+        return _sheet_with(source, headers)
+    for path in sorted(source.glob("[!~.]*.xlsx")):
+        # A folder may hold any other workbook, locked or damaged, which is no concern of ours.
+        with suppress(InputError, OSError):
+            if path.is_file() and (found := _sheet_with(path, headers)):
+                return found
+    return None
+
+
+def _sheet_with(path: Path, headers: Sequence[str]) -> tuple[Path, list[tuple[int, list[str]]]] | None:
+    if workbook := open_workbook(path):
+        for sheet in workbook.sheets:
+            first = itertools.chain.from_iterable(itertools.islice(workbook.rows(sheet), 1))
+            if set(headers) <= set(map(tidy, first)):
+                return path, within_limits(workbook.rows(sheet), path)
     return None
 
 
@@ -57,17 +67,17 @@ def require_photographs(found: int, folder: Path, data_set: str) -> None:
 
 
 def caption_table(
-    name: str, folder: Path, header: Sequence[str], rows: Iterable[Row], data_set: str, prefer: str = ""
+    name: str, folder: Path, header: Sequence[str], rows: Iterable[TableRow], data_set: str, prefer: str = ""
 ) -> Table:
     """Copies of these sets are often partial, so a row whose photograph is absent is skipped, not refused."""
     photographs = photographs_by_stem(folder, prefer)
-    located: list[Row] = []
+    located: list[TableRow] = []
     table = Table(name, folder, header, located, notes=[f"Read {name} as {data_set}."])
     for row in rows:
         written = row.cells["image"].replace("\\", "/")
         exact = written if written and _is_file(folder / written) else None
         image = exact or photographs.get(Path(written).stem.casefold())
-        located.append(Row(row.place, {**row.cells, "image": image or written}))
+        located.append(TableRow(row.place, {**row.cells, "image": image or written}))
         if not image:
             table.absent.append(Problem("Its photograph is not in this copy.", (located[-1],)))
     require_photographs(len(located) - len(table.absent), folder, data_set)

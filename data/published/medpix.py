@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from retinacast.data.published.layout import caption_table, read_json, text_of
-from retinacast.data.tables.table import Row, Table
+from retinacast.data.tables.table import Table, TableRow
 from retinacast.errors import InputError
 
 _DESCRIPTIONS, _CASES, _SPLITS = _FILES = ("Descriptions.json", "Case_topic.json", "uid_list.json")
@@ -29,7 +29,7 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
                 item["Description"].get("Caption"),
                 splits.get(case),
             )
-            rows.append(Row(f"entry {number}", dict(zip(_COLUMNS, map(text_of, values), strict=True))))
+            rows.append(TableRow(f"entry {number}", dict(zip(_COLUMNS, map(text_of, values), strict=True))))
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(
             f"The JSON files in {folder} are not laid out as MedPix 2.0's are: {error!r}."

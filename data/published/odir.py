@@ -6,7 +6,7 @@ The keywords are the patient's categories, and the description is that eye's dia
 from pathlib import Path
 
 from retinacast.data.published.layout import caption_table, find_sheet
-from retinacast.data.tables.table import Row, Table
+from retinacast.data.tables.table import Table, TableRow
 
 _CATEGORIES = {
     "N": "normal",
@@ -38,5 +38,5 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
         for side in ("Left", "Right"):
             image, description = cells.get(f"{side}-Fundus", ""), cells.get(f"{side}-Diagnostic Keywords", "")
             eye = {"eye": side, "image": image, "description": description}
-            rows.append(Row(f"row {number} ({side.lower()})", patient | eye))
+            rows.append(TableRow(f"row {number} ({side.lower()})", patient | eye))
     return caption_table(path.name, image_folder or path.parent, _COLUMNS, rows, "ODIR", prefer="train")

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from retinacast.data.tables.image_paths import IMAGE_SUFFIXES, files_under
-from retinacast.data.tables.table import Row, Table, counted, some
+from retinacast.data.tables.table import Table, TableRow, counted, some
 from retinacast.data.tables.text_files import decode, read_bytes
 
 _SPLITS = ("train", "validation", "valid", "val", "test")
@@ -23,7 +23,7 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
     parts = [part for part in candidates if (part / "image").is_dir() and (part / "label").is_dir()]
     if not parts:
         return None
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     name = source.resolve().name
     table = Table(name, source, _COLUMNS, rows, notes=[f"Read {name} as SIGF."])
     for part in parts:
@@ -43,7 +43,7 @@ def load(source: Path, image_folder: Path | None) -> Table | None:
     return table
 
 
-def _sequence(table: Table, paths: list[Path], label_file: Path | None, split: str) -> list[Row]:
+def _sequence(table: Table, paths: list[Path], label_file: Path | None, split: str) -> list[TableRow]:
     visits, misnamed = [], []
     for path in paths:
         cells = {"image": path.relative_to(table.folder).as_posix(), "split": split}
@@ -54,7 +54,7 @@ def _sequence(table: Table, paths: list[Path], label_file: Path | None, split: s
             misnamed.append(path.name)
         visits.append(cells)
     visits.sort(key=lambda cells: cells.get("date", ""))
-    rows = [Row(cells["image"], cells) for cells in visits]
+    rows = [TableRow(cells["image"], cells) for cells in visits]
     if misnamed:
         # Without its date, no label in the folder can be matched to a photograph.
         table.refuse(f"Names should be like SD0001_1990_04_11_OS.JPG, unlike {some(misnamed)}.", *rows)

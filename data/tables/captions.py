@@ -6,10 +6,11 @@ from functools import partial
 from retinacast.data.records import CaptionExample
 from retinacast.data.tables import cells, limits
 from retinacast.data.tables.consistency import Entry, check_entries
+from retinacast.data.tables.ids import names_nobody
 from retinacast.data.tables.options import CAPTION_COLUMNS, TableOptions
 from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import RowReader
-from retinacast.data.tables.table import Row, Table, counted, places
+from retinacast.data.tables.table import Table, TableRow, counted, places
 
 _keywords = partial(cells.prose, name="keywords", limit=limits.MAX_KEYWORD_CHARACTERS)
 _description = partial(cells.prose, name="description", limit=limits.MAX_DESCRIPTION_CHARACTERS)
@@ -63,19 +64,19 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
     return conclude(table, examples, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
 
 
-def _entry(reader: RowReader, row: Row, need_description: bool) -> _CaptionEntry:
+def _entry(reader: RowReader, row: TableRow, need_description: bool) -> _CaptionEntry:
     if cells.is_missing(reader.text(row, "image")):
         reader.table.refuse("The image is missing.", row)
     description = reader.read(row, "description", _description)
     if need_description and description == "":
         reader.table.refuse("The description is missing.", row)
-    anonymous = cells.is_missing(reader.text(row, "patient_id"))
+    anonymous = names_nobody(reader.text(row, "patient_id"))
     return _CaptionEntry(
         row=row,
         photograph=reader.photograph(row),
         keywords=reader.read(row, "keywords", _keywords) or "",
         description=description or "",
-        patient_id=None if anonymous else reader.read(row, "patient_id", cells.patient_id),
+        patient_id=None if anonymous else reader.patient_id(row),
         split=reader.read(row, "split", cells.split),
         age=reader.read(row, "age", cells.age),
         sex=reader.read(row, "sex", cells.sex),

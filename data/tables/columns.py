@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.table import Table, quoted, some
@@ -51,6 +51,17 @@ _MEANINGS = {
     for rank, headers in enumerate((name.replace("_", ""), clear, vague))
     for header in headers.split()
 }
+# In brackets after a header, these words only say how the cells are written: "Exam date (dd/mm/yyyy)".
+_FORMAT_WORDS = re.compile(
+    r"[dmyjta]+|mon|hh|ss|iso|yes|no|n|true|false|pos\w*|neg\w*|normal|healthy|glaucoma|binary|or|f|(fe)?male"
+    r"|o[ds]|[rl]e?|right|left|years?|yrs|months?|px|pixels?|jpe?g|png|file|name|path|text|mrn"
+)
+# And these say that the column is about somebody or something else: "Glaucoma (family history)".
+_OTHER_SUBJECT = re.compile(
+    r"famil|hist|\bf?hx\b|\bfh\b|mother|father|parent|sibling|brother|sister|relative|aternal|fellow|other"
+    r"|contralateral|dominant|baseline|previous|prior|suspect|risk|medic|drops|treat|surg|predict|self|birth"
+    r"|\bdob\b|death|export|doctor|physician|\bsite\b|\bever\b|家族"
+)
 
 
 def plain_header(header: str) -> str:
@@ -64,6 +75,12 @@ def _meaning(header: str) -> tuple[str, float] | None:
     # "Exam date (dd/mm/yyyy)", "Glaucoma [0/1]"
     known = _MEANINGS.get(plain_header(re.split(r"[(\[（]", header)[0]))
     return (known[0], known[1] + 0.5) if known else None
+
+
+def _qualifier(header: str) -> str:
+    """What follows a known header in brackets, unless it only tells the format."""
+    rest = "" if plain_header(header) in _MEANINGS else "".join(re.split(r"[(\[（]", header.casefold())[1:])
+    return "" if all(map(_FORMAT_WORDS.fullmatch, re.findall(r"[^\W\d_]+", rest))) else rest
 
 
 def names_in(header: Iterable[str], options: TableOptions) -> set[str]:
@@ -97,6 +114,15 @@ def match_columns(
         else:
             ranks = {header: means[1] for header, means in meanings.items() if means and means[0] == name}
             candidates = [header for header, rank in ranks.items() if rank == min(ranks.values())]
+            if len(candidates) == 1 and (qualifier := _qualifier(candidates[0])):
+                other_subject = _OTHER_SUBJECT.search(qualifier)
+                if len(ranks) > 1 and (other_subject or name == "label"):
+                    candidates = [header for header in ranks if header not in candidates] + candidates
+                elif other_subject:
+                    faults.append(
+                        f"{quoted(candidates[0])} may not be the {name}. Name the right column with "
+                        f"--column {name}=HEADER, or pass --column {name}= if there is none."
+                    )
         if len(candidates) > 1:
             faults.append(
                 f"{' or '.join(map(quoted, candidates))} could be the {name}. "
@@ -122,12 +148,25 @@ def match_columns(
     for choices in required:
         if not (found.keys() | mentioned) & set(choices):
             faults.append(f"No {' or '.join(choices)} column. Name it with --column {choices[0]}=HEADER.")
+    if faults and (numbered := _numbered_columns(table.header, found)):
+        faults.append(
+            f"If {some(map(quoted, numbered))} are one for each visit, give each visit a row instead."
+        )
     if faults:
         lines = "".join(f"\n  {fault}" for fault in faults)
         raise InputError(f"{table.name} has the columns {some(map(quoted, table.header), 60)}.{lines}")
     if renamed := [f"{quoted(header)} as {name}" for name, header in found.items() if header != name]:
         table.notes.append(f"Read {', '.join(renamed)}.")
     return found
+
+
+def _numbered_columns(headers: Iterable[str], found: Mapping[str, str]) -> list[str]:
+    """Such as date_1 and date_2, where there is no date column."""
+    meanings = {header: _meaning(re.sub(r"(?i)(v|visit)?[ _]?\d+", "", header)) for header in headers}
+    numbered = [
+        header for header, means in meanings.items() if means and means[0] in {"date", "image"} - set(found)
+    ]
+    return numbered if len(numbered) > 1 else []
 
 
 def further_columns(table: Table, found: dict[str, str], names: Sequence[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Checks that go beyond one cell: the photographs themselves, their tags, and leaks between splits."""
 
 import datetime
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,19 +11,21 @@ from typing import TypeVar
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import Photograph, Split
 from retinacast.data.tables.dicom import is_dicom, read_tags
+from retinacast.data.tables.ids import loose_form
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.rows import RowReader
-from retinacast.data.tables.table import Row, Table, counted, places, quoted, some
+from retinacast.data.tables.table import Table, TableRow, abridged, counted, places, quoted, some
 
 # A smaller diameter is in millimetres, or is a share of the picture.
 _SMALLEST_DISC_PX = 4
+_CODE_LIKE_ID = re.compile(r"0{4,}|9{4,}|-[19]")
 
 
 @dataclass(kw_only=True)
 class Entry:
     """What rows of both kinds of table have. `check_entries` fills `digest` and `flags`."""
 
-    row: Row
+    row: TableRow
     patient_id: str | None
     eye: str | None
     split: Split | None
@@ -56,9 +59,7 @@ def check_entries(
         )
     _inspect(reader, entries, options)
     _check_splits(table, entries)
-    for spellings in grouped(entries, lambda entry: (entry.patient_id or "").casefold().lstrip("0")):
-        if len(ids := sorted({entry.patient_id or "" for entry in spellings})) > 1:
-            table.notes.append(f"The ids {some(map(quoted, ids))} are taken to be different patients.")
+    _note_ids(table, entries)
     if flagged := [entry for entry in entries if entry.flags]:
         listed = "; ".join(
             f"{places([entry.row for entry in alike])} ({', '.join(alike[0].flags)})"
@@ -66,6 +67,26 @@ def check_entries(
         )
         table.notes.append(f"Kept {counted(len(flagged), 'photograph')} that may be unusable: {listed}.")
     return {entry.photograph.path: entry.flags for entry in flagged if entry.photograph}
+
+
+def _note_ids(table: Table, entries: Sequence[Entry]) -> None:
+    alike = (
+        sorted({entry.patient_id or "" for entry in spellings})
+        for spellings in grouped(entries, lambda entry: loose_form(entry.patient_id or ""))
+    )
+    notes = (
+        f"The ids {some(map(quoted, ids))} are taken to be different patients."
+        for ids in alike
+        if len(ids) > 1
+    )
+    table.notes += abridged(notes)
+    for own in grouped(
+        entries, lambda entry: _CODE_LIKE_ID.fullmatch(entry.patient_id or "") and entry.patient_id
+    ):
+        table.notes.append(
+            f"The id {quoted(own[0].patient_id or '')} is taken to be one patient, and not a code for a "
+            f"missing id: {places([entry.row for entry in own])}."
+        )
 
 
 def _inspect(reader: RowReader, entries: Sequence[Entry], options: TableOptions) -> None:
@@ -129,14 +150,25 @@ def _check_splits(table: Table, entries: Sequence[Entry]) -> None:
         elif splits:
             for entry in own:
                 entry.split = splits[0]
-    shared = []
+    shared, placeholders = [], []
     for copies in grouped(entries, lambda entry: entry.digest):
         rows = [entry.row for entry in copies]
         splits = sorted({entry.split for entry in copies if entry.split})
+        name = quoted(copies[0].photograph.path.name) if copies[0].photograph else ""
+        patients = len({entry.patient_id for entry in copies})
         if len(splits) > 1:
-            table.refuse(f"The same photograph is in more than one split ({', '.join(splits)}).", *rows)
-        elif len({entry.patient_id for entry in copies}) > 1:
+            table.refuse(
+                f"The same photograph is in more than one split ({', '.join(splits)}): {name}.", *rows
+            )
+        elif patients > 2:
+            placeholders.append(f"{name} ({patients:,} patients: {places(rows, 3)})")
+        elif patients > 1:
             shared.append(f"({places(rows)})")
+    if placeholders:
+        table.notes.append(
+            f"Many patients have the same photograph, so they stay in one split: {some(placeholders)}. If it "
+            "only stands for a missing photograph, leave those cells blank."
+        )
     if shared:
         table.notes.append(f"Patients who have the same photograph stay in one split: {some(shared)}.")
     unsplit = [entry.row for entry in entries if not entry.split]

@@ -33,6 +33,6 @@ def _texts(column: nw.Series) -> list[str]:
     # Widened to a Python float, a single-precision 14.1 would be 14.100000381.
     single = column.dtype == nw.Float32
     return [
-        "" if blank else cell_text(np.float32(value) if single else value)
+        "" if blank else cell_text(np.float32(value) if single else value).replace("\r\n", "\n")
         for value, blank in zip(column.to_list(), column.is_null().to_list(), strict=True)
     ]

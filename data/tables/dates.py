@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from retinacast.data.tables.cells import CellError, is_missing
 from retinacast.data.tables.options import DATE_ORDERS, DateOrder
-from retinacast.data.tables.table import Row, Table, places, quoted
+from retinacast.data.tables.table import Table, TableRow, places, quoted, some
 
 _TIME = re.compile(
-    r"(?:t|,? |,? at )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)?"
+    r"(?:t|,? |,? at |(?<=[a-z]\d\d):|(?<=[a-z]\d{4}):)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:[+-]\d\d:?(?:\d\d)?)?$"
 )
 _MARK = r"(?: ?[-/.] ?| )"
@@ -22,6 +22,23 @@ _WHOLE_DATES = (
 )
 _MONTHS_ONLY = ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_SERIAL = re.compile(r"([1-6]\d{4})(?:[.,]\d+)?")
+# Day zero of Unix (in any time zone), of Stata and SAS, and of old spreadsheets: what a missing date becomes.
+_DAY_ZERO = set(
+    map(datetime.date.fromisoformat, ("1970-01-01", "1969-12-31", "1960-01-01", "1904-01-01", "1901-01-01"))
+)
+# A camera whose clock was never set starts at one of these.
+_CLOCK_RESET = {datetime.date(1980, 1, 1), datetime.date(2000, 1, 1)}
+_EARLIEST = datetime.date(1970, 1, 1)
+
+
+def implausible(date: datetime.date) -> str | None:
+    """Why this is unlikely to be the date of a visit, if it is."""
+    if date in _DAY_ZERO:
+        return "often stands for a missing date"
+    if date < _EARLIEST:
+        return f"is before {_EARLIEST.year}"
+    return "is in the future" if date > datetime.date.today() + datetime.timedelta(days=1) else None
 
 
 class Dates:
@@ -40,6 +57,25 @@ class Dates:
         tomorrow = datetime.date.today() + datetime.timedelta(days=1)
         if future := [row for row, text in texts.items() if (self._dates[text] or tomorrow) > tomorrow]:
             table.notes.append(f"Kept dates that lie in the future: {places(future)}.")
+        # Dates that were shifted to hide them may really start at day zero, and then others follow it.
+        marks = _DAY_ZERO | _CLOCK_RESET
+        real = {date for date in self._dates.values() if date} - marks
+        self._placeholders = {
+            mark for mark in marks if not any(abs((date - mark).days) < 3 * 365 for date in real)
+        }
+        doubtful = {
+            text
+            for text, date in self._dates.items()
+            if date
+            and (
+                date in self._placeholders & _CLOCK_RESET
+                or (date in real and date < _EARLIEST and not _SERIAL.fullmatch(text))
+            )
+        }
+        if rows := [f"{row.place} ({self._dates[text]})" for row, text in texts.items() if text in doubtful]:
+            table.notes.append(
+                f"Kept dates that may be birth dates, or those of a clock never set: {some(rows)}."
+            )
         days = [date.day for text, date in self._dates.items() if date and not _NEEDS_ORDER.fullmatch(text)]
         left_as_text = [date.day for text in unordered.values() if (date := self._dates[text])]
         if len(days) > 2 and left_as_text and max(days) <= 12 < min(left_as_text):
@@ -60,6 +96,18 @@ class Dates:
         if date is None:
             order = f" with --date-order {self._stated}" if self._stated else ""
             raise CellError(f"{quoted(text)} is not a date from 1901 to 2199{order}. Write it as 2018-09-03.")
+        if date < _EARLIEST and (serial := _SERIAL.fullmatch(plain)):
+            stata, unix = (
+                datetime.date(year, 1, 1) + datetime.timedelta(int(serial[1])) for year in (1960, 1970)
+            )
+            raise CellError(
+                f"The day number {quoted(text)} is {date} in a spreadsheet, {stata} in Stata or SAS, and "
+                f"{unix} in R. Export the column as dates, such as 2018-09-03."
+            )
+        if date in _DAY_ZERO and date in self._placeholders:
+            raise CellError(
+                f"The date {quoted(text)} is what programs write for a missing date. Give the real one."
+            )
         return date
 
 
@@ -68,7 +116,7 @@ def _plain(text: str) -> str:
     return _TIME.sub("", text).strip()
 
 
-def _infer_order(table: Table, texts: dict[Row, str]) -> DateOrder:
+def _infer_order(table: Table, texts: dict[TableRow, str]) -> DateOrder:
     readings = {order: {text: _parse(text, order) for text in set(texts.values())} for order in DATE_ORDERS}
     real = {row: text for row, text in texts.items() if any(dates[text] for dates in readings.values())}
     if not real:
@@ -84,7 +132,7 @@ def _infer_order(table: Table, texts: dict[Row, str]) -> DateOrder:
             f"which is not {_ORDER_NAMES[order]}"
             for order in DATE_ORDERS[:2]
         )
-        table.refuse(f"The dates mix orders: {', and '.join(examples)}. Mend them, or pass --date-order.")
+        table.refuse(f"The dates mix orders: {', and '.join(examples)}. Fix them, or pass --date-order.")
         return "dmy"
     for row, text in real.items():
         if len({readings[order][text] for order in fitting}) > 1:
@@ -104,7 +152,7 @@ def _parse(text: str, order: DateOrder) -> datetime.date | None:
         return _first_fit(" ".join(match.groups()), (form,))
     if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(?:t?\d{6})?(?:[.,]0+)?", text):
         return _first_fit(" ".join(match.groups()), ("%Y %m %d",))
-    if match := re.fullmatch(r"([1-6]\d{4})(?:[.,]\d+)?", text):
+    if match := _SERIAL.fullmatch(text):
         return _SPREADSHEET_EPOCH + datetime.timedelta(days=int(match[1]))
     return _month_only(text) or _first_fit(_fields(text), _WHOLE_DATES)
 

@@ -33,9 +33,10 @@ class ImageFinder:
                 if path := self._file(parts[start:]):
                     self.moved.append(text)
                     return path
+        absent = 1 < len(parts) < 64 and self._folder(parts[:-1]) is None
         raise CellError(
-            f"The photograph {quoted(text, 200)} was not found. Paths start from {self.folder}, "
-            "or from --image-folder."
+            f"The photograph {quoted(text, 200)} was not found{', nor was its folder' if absent else ''}. "
+            f"Paths start from {self.folder}, or from --image-folder."
         )
 
     def _file(self, parts: tuple[str, ...]) -> Path | None:

@@ -15,7 +15,7 @@ def is_missing_code(value: float) -> bool:
 
 
 def missing_codes(values: Iterable[float]) -> set[float]:
-    """The values of a column that look like codes and lie far from the rest: 99 as a pressure, not as an age."""
+    """The values of a column that look like codes and lie far from the rest: a pressure of 99, not an age."""
     every = list(values)
     codes = {value for value in set(every) if _CODE.fullmatch(f"{value:.15g}")}
     rest = [value for value in every if value not in codes] if codes else []

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from retinacast.data.tables import limits
 from retinacast.data.tables.columns import names_in
+from retinacast.data.tables.formats import refuse_other_formats
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.table import Problem, Row, Table, counted, places, quoted, some
+from retinacast.data.tables.table import Problem, Table, TableRow, counted, places, quoted, some
 from retinacast.data.tables.text_files import DELIMITERS, decode, read_bytes, text_rows
-from retinacast.data.tables.workbooks import Workbook, is_workbook
+from retinacast.data.tables.wide import with_a_row_for_each_eye
+from retinacast.data.tables.workbooks import Workbook, open_workbook
 from retinacast.errors import InputError, unknown_name
 from retinacast.files import unguard_formula
 
@@ -22,12 +24,15 @@ _EXCEL_TEXT = re.compile(r'="(\w*)"')
 
 
 def open_table(path: Path, options: TableOptions) -> Table:
-    if is_workbook(path):
-        workbook = Workbook(path)
+    if workbook := open_workbook(path):
         sheet = _choose_sheet(workbook, options)
         notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
-        return _table(path, within_limits(workbook.rows(sheet), path), notes, options)
-    text, notes = decode(read_bytes(path), str(path), options.encoding)
+        rows = within_limits(workbook.rows(sheet), path)
+        # A sheet's rows end at their last filled cell, which does not make them short.
+        return _table(path, rows, notes, options, ragged=True)
+    data = read_bytes(path)
+    refuse_other_formats(data, path)
+    text, notes = decode(data, str(path), options.encoding)
     start = text[:100_000]
     delimiter = max(
         DELIMITERS, key=lambda mark: _find_header(text_rows(start, str(path), mark, strict=False), options)[0]
@@ -91,16 +96,21 @@ def _choose_sheet(workbook: Workbook, options: TableOptions) -> str:
         raise InputError(f"{workbook.path} has no visible sheet. Name one with --sheet.")
     scores = {sheet: _find_header(workbook.rows(sheet), options)[0] for sheet in visible}
     best = max(visible, key=scores.__getitem__)
-    rivals = [sheet for sheet in visible if scores[sheet][0] >= max(1, min(4, scores[best][0]))]
-    if len(rivals) > 1:
+    candidates = [sheet for sheet in visible if scores[sheet][0] >= max(1, min(4, scores[best][0]))]
+    if len(candidates) > 1:
         raise InputError(
-            f"{workbook.path} has tables on the sheets {some(map(quoted, rivals), 20)}. Choose with --sheet."
+            f"{workbook.path} has tables on the sheets {some(map(quoted, candidates), 20)}. "
+            "Choose with --sheet."
         )
     return best
 
 
 def _table(
-    path: Path, numbered: Sequence[tuple[int, list[str]]], notes: list[str], options: TableOptions
+    path: Path,
+    numbered: Sequence[tuple[int, list[str]]],
+    notes: list[str],
+    options: TableOptions,
+    ragged: bool = False,
 ) -> Table:
     if not numbered:
         raise InputError(f"{path} is empty.")
@@ -113,9 +123,14 @@ def _table(
         cell if cell and uses[cell] == 1 else f"{cell} (column {position})".strip()
         for position, cell in enumerate(written, start=1)
     ]
+    width = 0 if ragged else max((place for place, cell in enumerate(written, start=1) if cell), default=0)
     body, repeats, problems = [], [], []
     for number, cells in numbered[start + 1 :]:
-        row = Row(f"row {number}", {name: cell for name, cell in zip(header, cells, strict=False) if cell})
+        row = TableRow(
+            f"row {number}",
+            {name: cell for name, cell in zip(header, cells, strict=False) if cell},
+            tuple(header[len(cells) : width]),
+        )
         if cells == written:
             repeats.append(row)
         elif any(cells):
@@ -130,4 +145,6 @@ def _table(
         notes.append(f"Passed over the header where it is repeated: {places(repeats)}.")
     filled = {name for row in body for name in row.cells}
     header = [name for name, cell in zip(header, written, strict=True) if cell or name in filled]
-    return Table(path.name, path.parent, header, body, problems, notes=notes)
+    return with_a_row_for_each_eye(
+        Table(path.name, path.parent, header, body, problems, notes=notes), options
+    )

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from retinacast.console import remark
-from retinacast.data.tables.table import Problem, Row, Table, counted
+from retinacast.data.tables.labels import LabelWord
+from retinacast.data.tables.table import Problem, Table, TableRow, abridged, counted
 from retinacast.errors import InputError
 from retinacast.files import write_csv
 
@@ -30,7 +31,7 @@ class Reading(Generic[Record]):
 
     `columns` maps our names to the table's headers, and `flagged` has the photographs that open but look
     unusable. `problems` is empty in whatever `read_visits` and `read_captions` return; `skippable` says
-    whether leaving rows out would get round any of them.
+    whether leaving rows out would get round any of them. `label_words` shows what each label became.
     """
 
     records: tuple[Record, ...]
@@ -41,6 +42,7 @@ class Reading(Generic[Record]):
     columns: Mapping[str, str] = field(default_factory=dict)
     further_columns: tuple[str, ...] = ()
     flagged: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
+    label_words: tuple[LabelWord, ...] = ()
 
     def announce(self, skipped_path: Path | None = None) -> None:
         """Print the notes. Skipped rows go to `skipped_path`, or to the screen if that is None."""
@@ -51,8 +53,8 @@ class Reading(Generic[Record]):
                 _remove_earlier_list(skipped_path)
             return
         if skipped_path is None:
-            for row in self.skipped:
-                remark(f"Skipped {row.origin}: {row.reason}")
+            for line in abridged(f"Skipped {row.origin}: {row.reason}" for row in self.skipped):
+                remark(line)
             return
         rows = ({"row": row.origin, "reason": row.reason, **row.cells} for row in self.skipped)
         write_csv(skipped_path, ["row", "reason", *self.columns], rows)
@@ -60,8 +62,8 @@ class Reading(Generic[Record]):
 
     def require_no_problems(self, name: str) -> "Reading[Record]":
         if self.problems:
-            lines = "".join(f"\n  {problem}" for problem in self.problems)
-            advice = "\nMend these rows, or pass --skip-bad-rows to leave them out." if self.skippable else ""
+            lines = "".join(f"\n  {problem}" for problem in abridged(self.problems))
+            advice = "\nFix these rows, or pass --skip-bad-rows to leave them out." if self.skippable else ""
             raise InputError(f"{name} has {counted(len(self.problems), 'problem')}:{lines}{advice}")
         return self
 
@@ -95,7 +97,7 @@ def conclude(
     position = {row: number for number, row in enumerate(table.rows)}
     problems = sorted(table.problems, key=lambda problem: position[problem.rows[0]] if problem.rows else -1)
     skip = skip_bad_rows and bool(records)
-    reasons: dict[Row, list[str]] = defaultdict(list)
+    reasons: dict[TableRow, list[str]] = defaultdict(list)
     for problem in [*table.absent, *(problems if skip else ())]:
         for row in problem.rows:
             reasons[row].append(problem.reason)

@@ -1,27 +1,36 @@
 """A table as text. Files, DICOM folders and published data sets all become one, and are then read alike."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
-    """Cells by header. `place` is "row 5", or a file's name where rows come from files."""
+class TableRow:
+    """Cells by header. `place` is "row 5", or a file's name where rows come from files.
+
+    `lacks` has the last headers, if a line of text ends before them.
+    """
 
     place: str
-    cells: Mapping[str, str]
+    cells: dict[str, str]
+    lacks: tuple[str, ...] = ()
+
+
+Row = TableRow
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A fault, with the rows that have it. One that has no rows can't be mended by skipping."""
+    """A fault, with the rows that have it. One that has no rows can't be avoided by skipping."""
 
     reason: str
-    rows: tuple[Row, ...] = ()
+    rows: tuple[TableRow, ...] = ()
 
     def __str__(self) -> str:
-        return f"{places(self.rows, len(self.rows))}: {self.reason}" if self.rows else self.reason
+        return f"{places(self.rows, 50)}: {self.reason}" if self.rows else self.reason
 
 
 @dataclass
@@ -34,19 +43,19 @@ class Table:
     name: str
     folder: Path
     header: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[TableRow]
     problems: list[Problem] = field(default_factory=list)
     absent: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def refuse(self, reason: str, *rows: Row) -> None:
+    def refuse(self, reason: str, *rows: TableRow) -> None:
         self.problems.append(Problem(reason, rows))
 
-    def origin(self, row: Row) -> str:
+    def origin(self, row: TableRow) -> str:
         return f"{self.name}, {row.place}"
 
 
-def places(rows: Sequence[Row], limit: int = 5) -> str:
+def places(rows: Sequence[TableRow], limit: int = 5) -> str:
     return some((row.place for row in rows), limit)
 
 
@@ -64,3 +73,17 @@ def quoted(text: str, limit: int = 80) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def abridged(messages: Iterable[str]) -> list[str]:
+    """The messages, with a count in place of the hundreds that differ only in their rows and cells."""
+    kinds = [(message, re.sub(r"'.*'|\d+", "", message.split(": ", 1)[-1])) for message in messages]
+    totals, shown = Counter(kind for _, kind in kinds), Counter[str]()
+    lines = []
+    for message, kind in kinds:
+        shown[kind] += 1
+        if totals[kind] <= 25 or shown[kind] <= 5:
+            lines.append(message)
+        elif shown[kind] == 6:
+            lines.append(f"... and {totals[kind] - 5:,} more like these.")
+    return lines if len(lines) <= 200 else [*lines[:100], f"... and more, {len(kinds):,} in all."]

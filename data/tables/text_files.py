@@ -1,21 +1,23 @@
 """CSV and TSV files as rows of text."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import chardet
+
 from retinacast.data.tables import limits
+from retinacast.data.tables.formats import ACCEPTED
+from retinacast.data.tables.table import quoted
 from retinacast.errors import InputError
 
 DELIMITERS = (",", ";", "\t", "|")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# A table has little prose to judge by, and each further candidate makes the common ones less sure.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "gb18030", "cp932", "cp949"),
 )
 
 
@@ -30,7 +32,11 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
     """The text, and a note if its encoding had to be inferred."""
-    chosen = encoding or _infer_encoding(data)
+    chosen = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )
     try:
         text = data.decode(chosen).lstrip("\ufeff")
     except LookupError as error:
@@ -39,43 +45,22 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]
         raise InputError(
             f"{name} is not text in {chosen}. If it is a table, name its encoding with --encoding."
         ) from error
-    if text.startswith("%PDF"):
-        raise InputError(f"{name} is a PDF, not a table. Give a CSV, TSV or xlsx file.")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(
-            f"{name} has a zero byte in line {line}, so it is damaged or is not a table. "
-            "Give a CSV, TSV or xlsx file."
+            f"{name} has a zero byte in line {line}, so it is damaged or is not a table. Give {ACCEPTED}."
         )
-    inferred = not encoding and not chosen.startswith("utf")
-    note = f"{name} is not UTF-8 and was read as {chosen}. If its text looks wrong, pass --encoding."
     # Old Windows programs end a file with Ctrl-Z.
-    return text.rstrip("\x1a"), [note] if inferred else []
-
-
-def _infer_encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if _decodes(data, "utf-8") or data.startswith(codecs.BOM_UTF8):
-        return "utf-8"
-    # A table has too little prose for statistical detectors. An accented letter stands alone or inside a
-    # Latin word, whereas Chinese characters come as pairs of high bytes.
-    sample = data[max(0, data.translate(bytes(128) + b"\1" * 128).find(b"\1") - 1) :][:100_000]
-    runs = len(re.findall(rb"[\x80-\xff]+", sample))
-    accents = len(re.findall(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])|[a-z][\x80-\xff]{2}[a-z]", sample))
-    chinese = 2 * accents < runs or not _decodes(data, "cp1252")
-    return "gb18030" if chinese and _decodes(data, "gb18030") else "cp1252"
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        data.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
+    text = text.rstrip("\x1a")
+    foreign = (
+        None if encoding or chosen.lower().startswith("utf") else re.search(r"\w{0,20}[^\0-\x7f]\w*", text)
+    )
+    if not foreign:
+        return text, []
+    return text, [
+        f"{name} is not UTF-8 and was read as {chosen}. If {quoted(foreign[0], 30)} looks wrong, "
+        "pass --encoding."
+    ]
 
 
 def text_rows(text: str, name: str, delimiter: str, *, strict: bool = True) -> Iterator[list[str]]:

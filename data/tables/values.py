@@ -18,7 +18,7 @@ def cell_text(value: object) -> str:
         return ", ".join(map(cell_text, value))
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return str(value).replace("\r\n", "\n").replace("\r", "\n")
+    return str(value)
 
 
 def _number_text(value: float | np.floating) -> str:

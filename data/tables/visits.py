@@ -1,16 +1,18 @@
 """From a table to eye histories."""
 
-import functools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
 from retinacast.data.tables import cells, limits
 from retinacast.data.tables.consistency import Entry, check_entries, grouped
 from retinacast.data.tables.dates import Dates
+from retinacast.data.tables.doubts import doubts
 from retinacast.data.tables.further import FurtherCells, spellings
+from retinacast.data.tables.labels import Labels
 from retinacast.data.tables.options import VISIT_COLUMNS, TableOptions
+from retinacast.data.tables.patient_rows import spread_patient_rows
 from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import RowReader
 from retinacast.data.tables.table import Table, counted, places, quoted, some
@@ -27,6 +29,9 @@ class _VisitEntry(Entry):
     columns: dict[str, str]
     covariates: dict[str, float]
 
+    def value(self, name: str) -> float | str:
+        return self.covariates.get(name, self.columns[name])
+
     def eye_key(self) -> tuple[str, str] | None:
         return (self.patient_id, self.eye) if self.patient_id and self.eye else None
 
@@ -37,7 +42,9 @@ class _VisitEntry(Entry):
 def visits_from(table: Table, options: TableOptions, covariates: Sequence[str] = ()) -> Reading[EyeHistory]:
     """Eyes in order of patient id and side, from the rows that have no problem."""
     reader = RowReader(table, VISIT_COLUMNS, _REQUIRED, options)
-    entries = _entries(reader, options)
+    spread_patient_rows(reader)
+    labels = Labels(reader.columns.get("label", ""), options)
+    entries = _entries(reader, labels, options)
     headers = spellings(reader.further)
     _check_covariates(table, entries, covariates, headers)
     flagged = check_entries(reader, entries, options)
@@ -45,21 +52,22 @@ def visits_from(table: Table, options: TableOptions, covariates: Sequence[str] =
     refused = reader.refused()
     sound = [entry for entry in entries if entry.row not in refused]
     _note_merges(table, sound)
-    _note_text_among_numbers(table, sound, reader.further)
+    _note_dropped_values(table, sound)
     if "label" not in reader.columns:
         others = " If there is one, name it with --column label=HEADER." if reader.further else ""
         table.notes.append(f"There is no label column, so every visit is ungraded.{others}")
     eyes = [_history(table, own, headers) for own in grouped(sound, _VisitEntry.eye_key)]
     eyes.sort(key=lambda eye: (eye.patient_id, eye.eye))
-    return conclude(table, eyes, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
+    table.notes += doubts(eyes, reader.further)
+    reading = conclude(table, eyes, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
+    return replace(reading, label_words=labels.words() if "label" in reader.columns else ())
 
 
-def _entries(reader: RowReader, options: TableOptions) -> list[_VisitEntry]:
+def _entries(reader: RowReader, labels: Labels, options: TableOptions) -> list[_VisitEntry]:
     table, entries = reader.table, []
     dates = Dates(table, reader.columns["date"], options.date_order) if "date" in reader.columns else None
-    label = functools.partial(cells.label, words=cells.label_words(options))
     for row in reader.rows:
-        patient_id, eye = reader.read(row, "patient_id", cells.patient_id), reader.read(row, "eye", cells.eye)
+        patient_id, eye = reader.patient_id(row), reader.read(row, "eye", cells.eye)
         date = reader.read(row, "date", dates.read) if dates else None
         months = None if dates else reader.number(row, "months")
         if months is not None and abs(months) > limits.MAX_MONTHS:
@@ -73,7 +81,7 @@ def _entries(reader: RowReader, options: TableOptions) -> list[_VisitEntry]:
                 date=date,
                 time=date.toordinal() if date else months,
                 photograph=reader.photograph(row),
-                label=reader.read(row, "label", label),
+                label=reader.read(row, "label", labels.read),
                 split=reader.read(row, "split", cells.split),
                 columns=columns,
                 covariates=covariates,
@@ -132,14 +140,26 @@ def _note_merges(table: Table, entries: Sequence[_VisitEntry]) -> None:
         table.notes.append(f"The same photograph stands for different visits: {some(reused)}.")
 
 
-def _note_text_among_numbers(table: Table, entries: Sequence[_VisitEntry], names: Iterable[str]) -> None:
-    """A cell such as ">21" or "(3.5)" has no one value, so it stays text and can't serve as a covariate."""
-    for name in names:
-        filled = [entry for entry in entries if name in entry.columns]
-        odd = [entry for entry in filled if name not in entry.covariates]
-        if 0 < len(odd) <= len(filled) / 2:
-            listed = some(f"{entry.row.place} ({quoted(entry.columns[name])})" for entry in odd)
-            table.notes.append(f"{quoted(name)} holds numbers, except in {listed}.")
+def _note_dropped_values(table: Table, entries: Sequence[_VisitEntry]) -> None:
+    dropped = []
+    for day in grouped(entries, _VisitEntry.visit_key):
+        for name, kept in _sources(sorted(day, key=_precedence)).items() if len(day) > 1 else ():
+            dropped += [
+                f"{quoted(name)} is {quoted(kept.columns[name])} ({kept.row.place}), "
+                f"not {quoted(entry.columns[name])} ({entry.row.place})"
+                for entry in day
+                if name in entry.columns and entry.value(name) != kept.value(name)
+            ]
+    if dropped:
+        table.notes.append(
+            "Where one day's rows have different values, the row of the photograph that is used wins, and "
+            f"else the first by its cells' text: {some(dropped)}."
+        )
+
+
+def _sources(day: Sequence[_VisitEntry]) -> Mapping[str, _VisitEntry]:
+    """For each further column, the first of the day's rows that fills it."""
+    return ChainMap(*(dict.fromkeys(entry.columns, entry) for entry in day))
 
 
 def _content(entry: _VisitEntry) -> tuple[object, ...]:
@@ -169,7 +189,7 @@ def _history(table: Table, entries: Sequence[_VisitEntry], headers: Mapping[str,
     start, visits = min(days), []
     for time, day in sorted(days.items()):
         first = day[0]
-        sources = ChainMap(*(dict.fromkeys(entry.columns, entry) for entry in day))
+        sources = _sources(day)
         numbers = {name: by.covariates[name] for name, by in sources.items() if name in by.covariates}
         visits.append(
             Visit(

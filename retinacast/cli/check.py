@@ -12,13 +12,16 @@ from retinacast.data.tables.options import TableOptions
 
 # A set that is not retinal, such as MedPix, has thousands.
 _FLAGGED_SHOWN = 50
+_LABEL_NAMES = {1: "positive (glaucoma)", 0: "negative (no glaucoma)", None: "ungraded"}
 
 
 @with_table_options
 def check(
     table: Annotated[
         Path,
-        typer.Argument(help="A CSV, TSV or xlsx table, a folder of DICOM files, or a published data set."),
+        typer.Argument(
+            help="A CSV or TSV table, a workbook, a folder of DICOM files, or a published data set."
+        ),
     ],
     options: TableOptions,
     out: Annotated[Path | None, typer.Option(metavar="CLEAN.csv", help="Write the clean table here.")] = None,
@@ -40,9 +43,18 @@ def check(
         [(quoted(header), name) for name, header in reading.columns.items()]
         + [(quoted(name), f"({use})") for name, use in further.items()],
     )
+    if reading.label_words:
+        print_table(
+            "Labels",
+            ("cell", "read as", "rows"),
+            [
+                (quoted(word.text) if word.text else "(blank)", _LABEL_NAMES[word.label], f"{word.rows:,}")
+                for word in reading.label_words
+            ],
+        )
     print_table(
         "In the rows that have no problem" if result.problems else "Understood",
-        ("what", "number"),
+        ("what", "value"),
         [_summary_row(name, value) for name, value in result.summary.items()],
     )
     if reading.flagged:
@@ -59,6 +71,8 @@ def check(
         say(f"Wrote {out}.")
 
 
-def _summary_row(name: str, value: float) -> tuple[str, str]:
+def _summary_row(name: str, value: float | str) -> tuple[str, str]:
     words = re.sub(r"_(months|words)$", r" (\1)", name).replace("_", " ")
+    if isinstance(value, str):
+        return words, value
     return words, f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"

@@ -15,10 +15,12 @@ from retinacast.data.sources import Kind, Source, kind_of_table, open_source, pa
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
+from retinacast.data.tables.doubts import reverts
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.visits import visits_from
 from retinacast.data.tables.writing import write_captions, write_visits
+from retinacast.data.text.words import split_characters
 from retinacast.errors import InputError
 from retinacast.files import refuse_to_replace, skipped_rows_beside
 from retinacast.settings.common import Settings
@@ -33,7 +35,7 @@ class Check:
 
     kind: Kind
     reading: Reading[Any]
-    summary: Mapping[str, int | float]
+    summary: Mapping[str, int | float | str]
     training_obstacle: str | None
 
     @property
@@ -104,10 +106,10 @@ def _splitting_obstacle(records: Sequence[Any]) -> str | None:
     return None
 
 
-def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float]:
+def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
     visits = [visit for eye in eyes for visit in eye.visits]
     labels = Counter(visit.label for visit in visits)
-    summary: dict[str, int | float] = {
+    summary: dict[str, int | float | str] = {
         "patients": len({eye.patient_id for eye in eyes}),
         "eyes": len(eyes),
         "visits": len(visits),
@@ -119,6 +121,10 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float]:
         "eyes_with_one_visit": sum(len(eye.visits) == 1 for eye in eyes),
         "most_visits_of_an_eye": max((len(eye.visits) for eye in eyes), default=0),
     }
+    if reverting := sum(map(reverts, eyes)):
+        summary["eyes_that_revert"] = reverting
+    if dates := [visit.date for visit in visits if visit.date]:
+        summary["first_date"], summary["last_date"] = min(dates).isoformat(), max(dates).isoformat()
     gaps = [b.months - a.months for eye in eyes for a, b in itertools.pairwise(eye.visits)]
     if gaps:
         summary["shortest_gap_months"] = min(gaps)
@@ -127,9 +133,11 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float]:
     return summary | _split_sizes(eyes, "eyes")
 
 
-def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | float]:
-    words = [len(example.description.split()) for example in examples if example.description]
-    summary: dict[str, int | float] = {
+def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | float | str]:
+    words = [
+        len(split_characters(example.description, str.split)) for example in examples if example.description
+    ]
+    summary: dict[str, int | float | str] = {
         "examples": len(examples),
         "photographs": len({example.photograph.path for example in examples}),
         "patients": len({example.patient_id for example in examples} - {None}),
@@ -142,6 +150,6 @@ def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | floa
     return summary | _split_sizes(examples, "examples")
 
 
-def _split_sizes(records: Sequence[EyeHistory | CaptionExample], noun: str) -> dict[str, int | float]:
+def _split_sizes(records: Sequence[EyeHistory | CaptionExample], noun: str) -> dict[str, int | float | str]:
     sizes = Counter(record.split for record in records)
     return {f"{noun}_in_{split}": sizes[split] for split in SPLITS if sizes[split]}

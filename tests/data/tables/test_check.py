@@ -133,3 +133,30 @@ def test_labels_typed_into_the_clean_table_are_not_lost_to_a_second_check(small_
     with pytest.raises(retinacast.InputError, match="has labels, and the new table has none"):
         retinacast.check(ungraded, clean)
     assert clean.read_bytes() == typed
+
+
+def test_labels_dates_and_reverting_eyes_are_shown(clinic):
+    table = clinic.save(
+        clinic.header, "1,OD,2018-01-01,,POAG", "1,OD,2019-01-01,,no", "1,OD,2020-02-03,,POAG"
+    )
+    output = " ".join(CliRunner().invoke(app, ["check", str(table), "--positive", "POAG"]).output.split())
+    for shown in (
+        "'poag' positive (glaucoma) 2",
+        "eyes that revert 1",
+        "first date 2018-01-01 last date 2020-02-03",
+    ):
+        assert shown in output
+
+
+def test_a_missing_folder_takes_a_few_lines(clinic):
+    lines = clinic.refusal(*(f"{n},OD,2018-01-01,gone/{n}.jpg,0" for n in range(300))).splitlines()
+    assert len(lines) == 7
+    assert "'gone/0.jpg' was not found, nor was its folder" in lines[1]
+    assert "295 more" in lines[-1]
+
+
+def test_a_placeholder_photograph_is_named(clinic):
+    rows = [f"{n},OD,{2018 + k}-01-01,a.jpg,{n % 2}" for n in range(6) for k in range(2)]
+    result = check(clinic.save(clinic.header, *rows))
+    assert any("'a.jpg' (6 patients" in note for note in result.reading.notes)
+    assert f"6 patients share the photograph {clinic.folder / 'a.jpg'}" in result.training_obstacle

@@ -1,0 +1,181 @@
+"""No two patients are merged, and no label, date or value is guessed."""
+
+import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from retinacast.data.sources import read_captions
+from retinacast.data.tables.dates import implausible
+from retinacast.data.tables.missing_codes import is_missing_code, missing_codes
+from retinacast.errors import InputError
+
+IOP = "patient_id,eye,date,image,label,iop"
+
+
+def with_ids(*ids):
+    return ['"{}",OD,2018-09-03,,'.format(text.replace('"', '""')) for text in ids]
+
+
+def with_labels(*labels):
+    return [f"{number},OD,2018-09-03,,{label}" for number, label in enumerate(labels)]
+
+
+def with_dates(*dates):
+    return [f"1,OD,{date},," for date in dates]
+
+
+@given(
+    st.sets(st.integers(1, 30) | st.integers(1, 30).map(lambda n: n * 1000), min_size=2),
+    st.sampled_from(",."),
+)
+def test_thousands_marks_merge_no_patients(lasting_clinic, numbers, mark):
+    ids = [f"{number:,}".replace(",", mark) for number in numbers]
+    assert len(lasting_clinic.read(*with_ids(*ids)).records) == len(numbers)
+
+
+def test_three_zeros_are_decimals_only_in_a_column_of_them(clinic):
+    reading = clinic.read(*with_ids("1,000", "1", "1000", "2.000", "2", "3.00"))
+    assert [eye.patient_id for eye in reading.records] == ["1", "1,000", "1000", "2", "2.000", "3"]
+    assert "The ids '1,000', '1000' are taken to be different patients." in reading.notes
+    assert [eye.patient_id for eye in clinic.read(*with_ids("1.000", "2.000")).records] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#REF!",
+        "#NAME?",
+        "#DIV/0!",
+        "#¡VALOR!",
+        "#NV",
+        "Err:502",
+        "####",
+        '"',
+        "〃",
+        "同上",
+        "ditto",
+        "Unknown",
+        "-99",
+    ],
+)
+def test_a_cell_that_names_nobody_is_a_missing_id(clinic, text):
+    assert "row 3, row 4: The patient_id is missing" in clinic.refusal(*with_ids("A", text, text))
+
+
+def test_unusual_ids_are_still_ids(clinic):
+    ids = ["#12", "#1A", "0", "1E5", "99999", "Dito2"]
+    reading = clinic.read(*with_ids(*ids))
+    assert [eye.patient_id for eye in reading.records] == ids
+    assert ["'99999'" in note for note in reading.notes] == [True]
+
+
+def test_in_a_caption_table_an_unknown_patient_is_blank_and_an_error_is_refused(clinic):
+    header = "image,description,patient_id"
+    assert read_captions(clinic.save(header, "a.jpg,Pale,unknown")).records[0].patient_id is None
+    with pytest.raises(InputError, match="row 2: The patient_id is missing"):
+        read_captions(clinic.save(header, "a.jpg,Pale,#REF!"))
+
+
+def test_two_people_under_one_id_are_pointed_out(clinic):
+    rows = ["1,OD,2018-01-01,,0,F", "1,OS,2019-01-01,,0,M", "2,OD,2018-01-01,,0,F", "2,OD,2019-01-01,,0,f"]
+    (note,) = clinic.read(*rows, header=f"{clinic.header},Sex").notes
+    assert "visits of '1'. Do two patients share an id?" in note
+
+
+@pytest.mark.parametrize(
+    ("words", "flags", "asked"),
+    [
+        (("1", "2"), {"positive": ("2",)}, "1"),
+        (("1", "2", "0"), {"positive": ("2.0",)}, "1"),
+        (("1", "0"), {"positive": ("0",)}, "1"),
+        (("0", "-1", "1"), {"negative": ("-1",)}, "0"),
+        (("yes", "no"), {"positive": ("no",)}, "yes"),
+    ],
+)
+def test_another_coding_leaves_no_usual_meaning_standing(clinic, words, flags, asked):
+    message = clinic.refusal(*with_labels(*words), **flags)
+    assert "has 1 problem" in message
+    assert f"row 2: The label '{asked}' is unclear" in message
+
+
+def test_what_each_label_became_is_kept(clinic):
+    reading = clinic.read(*with_labels("1", "2", "2.0", "", "Yes"), positive=("2",), negative=("1",))
+    assert reading.label_words == (("2", 1, 2), ("1", 0, 1), ("", None, 1), ("yes", 1, 1))
+
+
+def test_a_header_that_states_another_coding_is_heeded(clinic):
+    header = "patient_id,eye,date,image,Glaucoma ({})"
+    assert "header says 1 = no" in clinic.refusal(*with_labels("1"), header=header.format("0=yes; 1=no"))
+    assert clinic.visits(*with_labels("1"), header=header.format("1=yes; 0=no"))[0].label == 1
+
+
+@pytest.mark.parametrize("other", ["Glaucoma (family history)", "Glaucoma [mother]", "Glaucoma (grader 2)"])
+def test_a_qualified_column_is_not_preferred_for_the_label(clinic, other):
+    row, header = "1,OD,2018-09-03,,1,normal", f"patient_id,eye,date,image,{other},Diagnosis"
+    assert "Choose with --column label='Diagnosis'" in clinic.refusal(row, header=header)
+    assert clinic.visits(row, header=header, columns={"label": "Diagnosis"})[0].label == 0
+
+
+def test_a_column_about_something_else_is_not_taken_even_alone(clinic):
+    row = "1,OD,2018-09-03,,1"
+    assert "may not be the label" in clinic.refusal(row, header="MRN,eye,date,image,Glaucoma (fellow eye)")
+    assert "may not be the date" in clinic.refusal(row, header="MRN,eye,Date (birth),image,label")
+    assert clinic.visits(row, header="MRN,eye,date,image,Glaucoma (final)")[0].label == 1
+
+
+def test_the_value_that_one_day_loses_is_named(clinic):
+    rows = ["1,OD,2018-01-01 09:00,b.jpg,0,14", "1,OD,2018-01-01 15:00,a.jpg,0,34", "1,OD,2018-01-01,,0,34.0"]
+    reading = clinic.read(*rows, header=IOP)
+    assert reading.records[0].visits[0].covariates == {"iop": 34}
+    assert reading.notes[-1].endswith(": 'iop' is '34' (row 3), not '14' (row 2).")
+
+
+def test_a_row_that_is_cut_off_is_a_problem(clinic):
+    whole, no_label, no_iop = "1,OD,2018-01-01,,0,14", "1,OD,2019-01-01,a.jpg", "1,OD,2020-01-01,,0"
+    assert "row 2: It ends before 'label', 'iop'" in clinic.refusal(no_label, whole, header=IOP)
+    assert "row 3: It ends before 'iop'" in clinic.refusal(whole, no_iop, header=IOP)
+    assert "blank in the last columns: row 2." in clinic.read(no_iop, whole, header=IOP).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        ([15, 999, 24, -99, 14, 13, 99, -1], {999, -99, 99, -1}),
+        ([999], {999}),
+        ([55, 61, 70, 88, 99, 77], set()),
+        ([-1, -9, -3.5, -12, 0.4, -2], set()),
+        ([0, 1, 2, 3, 0, -1], set()),
+        ([950, 999, 1200, 2400, 1800], set()),
+    ],
+)
+def test_codes_for_missing_values(values, codes):
+    assert missing_codes(values) == codes
+
+
+def test_codes_are_noted_with_their_rows(clinic):
+    (note,) = clinic.read("1,OD,2018-01-01,,0,15", "1,OD,2019-01-01,,0,-99", header=IOP).notes
+    assert "codes for a missing value: row 3 ('-99')" in note
+    assert [is_missing_code(value) for value in (999.0, -999.9, 99, 19)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("text", ["1970-01-01", "01JAN1960", "1969-12-31 19:00"])
+def test_day_zero_is_no_visit(clinic, text):
+    assert "row 3: The date" in clinic.refusal(*with_dates("2018-09-03", text))
+
+
+def test_shifted_dates_may_start_at_day_zero(clinic):
+    assert len(clinic.visits(*with_dates("1970-01-01", "1971-03-02"))) == 2
+
+
+def test_early_dates(clinic):
+    assert "1957-03-13 in a spreadsheet, 2017-03-14 in Stata" in clinic.refusal(*with_dates("20892"))
+    (note,) = clinic.read(*with_dates("2018-09-03", "1948-05-06", "2000-01-01")).notes
+    assert "row 3 (1948-05-06), row 4 (2000-01-01)" in note
+    assert [bool(implausible(datetime.date(year, 1, 1))) for year in (1950, 1970, 2018, 2190)] == [1, 1, 0, 1]
+
+
+def test_sas_times(clinic):
+    visits = clinic.visits(*with_dates("14MAR2017:10:15:00", "15MAR17:10:15", "16mar2017:10:15:00.000"))
+    assert [str(visit.date) for visit in visits] == ["2017-03-14", "2017-03-15", "2017-03-16"]
