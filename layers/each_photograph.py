@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from retinacast.layers.configured import register
+from retinacast.layers.freezing import restore_freezing
 
 
 @register
@@ -48,4 +49,6 @@ class EachPhotograph(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "encoder": keras.saving.deserialize_keras_object(config["encoder"])})
+        encoder = keras.saving.deserialize_keras_object(config["encoder"])
+        restore_freezing(encoder)
+        return cls(**{**config, "encoder": encoder})

@@ -1,4 +1,4 @@
-"""The vision transformer of DINOv2 (Oquab et al., 2023), for use with pretrained weights."""
+"""The vision transformer (Dosovitskiy et al., 2021), with the additions of DINOv2 (Oquab et al., 2023)."""
 
 from typing import Any
 
@@ -10,16 +10,21 @@ NORM_EPSILON = 1e-6
 
 @keras.saving.register_keras_serializable(package="retinacast")
 class PatchTokens(keras.layers.Layer):
-    """A class token followed by the patches, row by row, each with its learned position added.
+    """A class token, any register tokens, then the patches row by row, each with its position added.
 
-    (batch, rows, columns, width) -> (batch, 1 + rows * columns, width)
+    (batch, rows, columns, width) -> (batch, 1 + registers + rows * columns, width)
     """
+
+    def __init__(self, registers: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.registers = registers
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         _, rows, columns, width = input_shape
-        self.class_token = self.add_weight(name="class_token", shape=(1, 1, width), initializer="zeros")
+        leading = 1 + self.registers
+        self.class_token = self.add_weight(name="class_token", shape=(1, leading, width), initializer="zeros")
         self.positions = self.add_weight(
-            name="positions", shape=(1, 1 + rows * columns, width), initializer="zeros"
+            name="positions", shape=(1, leading + rows * columns, width), initializer="zeros"
         )
 
     def call(self, patches: Any) -> Any:
@@ -30,20 +35,35 @@ class PatchTokens(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         batch, rows, columns, width = input_shape
-        return (batch, 1 + rows * columns, width)
+        return (batch, 1 + self.registers + rows * columns, width)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "registers": self.registers}
 
 
 @keras.saving.register_keras_serializable(package="retinacast")
 class VisionTransformerBlock(keras.layers.Layer):
     """x + Attention(Norm(x)), then x + MLP(Norm(x)), on (batch, tokens, width).
 
+    The MLP is `mlp_width` wide, by default four times the tokens. With `swiglu`, a gate replaces its GELU.
     There is no layer scale: a loader multiplies it into `attention_output` and `contract`.
     """
 
-    def __init__(self, heads: int, kernel_initializer: str = "glorot_uniform", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        heads: int,
+        kernel_initializer: str = "glorot_uniform",
+        mlp_width: int | None = None,
+        swiglu: bool = False,
+        epsilon: float = NORM_EPSILON,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.heads = heads
         self.kernel_initializer = kernel_initializer
+        self.mlp_width = mlp_width
+        self.swiglu = swiglu
+        self.epsilon = epsilon
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         width = input_shape[-1]
@@ -56,7 +76,7 @@ class VisionTransformerBlock(keras.layers.Layer):
             return layer
 
         def norm(name: str) -> keras.layers.LayerNormalization:
-            layer = keras.layers.LayerNormalization(epsilon=NORM_EPSILON, name=name)
+            layer = keras.layers.LayerNormalization(epsilon=self.epsilon, name=name)
             layer.build(input_shape)
             return layer
 
@@ -64,8 +84,9 @@ class VisionTransformerBlock(keras.layers.Layer):
         self.query_key_value = dense("query_key_value", width, 3 * width)
         self.attention_output = dense("attention_output", width, width)
         self.mlp_norm = norm("mlp_norm")
-        self.expand = dense("expand", width, 4 * width)
-        self.contract = dense("contract", 4 * width, width)
+        mlp_width = self.mlp_width or 4 * width
+        self.expand = dense("expand", width, 2 * mlp_width if self.swiglu else mlp_width)
+        self.contract = dense("contract", mlp_width, width)
 
     def call(self, tokens: Any) -> Any:
         _, count, width = tokens.shape
@@ -78,6 +99,9 @@ class VisionTransformerBlock(keras.layers.Layer):
         attended = ops.reshape(ops.swapaxes(ops.matmul(attention, value), 1, 2), (-1, count, width))
         tokens = tokens + self.attention_output(attended)
         wide = self.expand(self.mlp_norm(tokens))
+        if self.swiglu:
+            gate, gated = ops.split(wide, 2, axis=-1)
+            return tokens + self.contract(ops.silu(gate) * gated)
         # GELU, written out: TensorFlow's own uses erfc, which ONNX lacks.
         return tokens + self.contract(0.5 * wide * (1 + ops.erf(wide * 0.5**0.5)))
 
@@ -85,4 +109,11 @@ class VisionTransformerBlock(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "heads": self.heads, "kernel_initializer": self.kernel_initializer}
+        return {
+            **super().get_config(),
+            "heads": self.heads,
+            "kernel_initializer": self.kernel_initializer,
+            "mlp_width": self.mlp_width,
+            "swiglu": self.swiglu,
+            "epsilon": self.epsilon,
+        }

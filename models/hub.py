@@ -1,8 +1,6 @@
 """Pretrained weights: finding their files, and putting their arrays into Keras variables."""
 
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +8,22 @@ import huggingface_hub
 import numpy as np
 import safetensors
 import safetensors.numpy
-from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 from huggingface_hub.utils import validate_repo_id
 
 from retinacast.errors import DownloadError, InputError
 
-PATIENCE_SECONDS = 15
+# The commits of the default models, so that an upload by their publishers changes nobody's results.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 def fetch_file(source: str, filename: str) -> Path:
@@ -36,37 +44,32 @@ def fetch_file(source: str, filename: str) -> Path:
     except HFValidationError:
         raise InputError(f"'{source}' is neither a folder nor a model's name on the hub.") from None
 
-    cached = huggingface_hub.try_to_load_from_cache(source, filename)
+    revision = REVISIONS.get(source)
+    cached = huggingface_hub.try_to_load_from_cache(source, filename, revision=revision)
     if isinstance(cached, str):
         return Path(cached)
-    url = huggingface_hub.hf_hub_url(source, filename)
     try:
-        with _hub_warnings_hidden():
-            # This asks once, where the download would go on retrying a dead network.
-            huggingface_hub.get_hf_file_metadata(url, timeout=PATIENCE_SECONDS)
-            return Path(huggingface_hub.hf_hub_download(source, filename))
-    except (RepositoryNotFoundError, RemoteEntryNotFoundError) as error:
+        return Path(huggingface_hub.hf_hub_download(source, filename, revision=revision))
+    except GatedRepoError as error:
+        raise DownloadError(
+            f"Could not fetch {filename}: {source} is a gated model. Ask for access on its page, "
+            f"https://huggingface.co/{source}, then log in with `hf auth login` or set HF_TOKEN."
+        ) from error
+    except RepositoryNotFoundError as error:
         raise DownloadError(
             f"Could not fetch {filename}: '{source}' is not a folder here, and the hub has no public model "
-            "of that name with that file. Check the name."
+            "of that name. Check the name. For a private model, log in with `hf auth login`."
         ) from error
+    except RemoteEntryNotFoundError as error:
+        raise DownloadError(f"Could not fetch {filename}: {source} on the hub has no such file.") from error
     except Exception as error:  # The HTTP client's errors share no base class with the system's.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        reason = error.__cause__ or error
+        cause = (str(reason).strip().splitlines() or [type(reason).__name__])[0]
+        url = huggingface_hub.hf_hub_url(source, filename, revision=revision)
         raise DownloadError(
             f"Could not fetch {filename} of {source} from the Hugging Face hub ({cause}). Try again when "
             f"online, or download {url} elsewhere and give its folder in place of the model's name."
         ) from error
-
-
-@contextmanager
-def _hub_warnings_hidden() -> Iterator[None]:
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:

@@ -1,43 +1,55 @@
-"""Frozen pretrained image encoders."""
+"""Pretrained image encoders: ours, those of keras.applications and of the hub, and a researcher's own."""
 
-from collections.abc import Callable
-from functools import partial
+from pathlib import Path
 
 import keras
 
-from retinacast.errors import unknown_name
-from retinacast.models.encoders.dinov2 import build_dinov2_small
+from retinacast.errors import InputError
+from retinacast.layers.freezing import set_trainable
+from retinacast.models.encoders.applications import build_application, build_vgg
+from retinacast.models.encoders.custom import build_from_file, build_from_model
+from retinacast.models.encoders.fine_tuning import unfreeze_last_blocks
 from retinacast.models.encoders.resnet import build_resnet18
-from retinacast.models.encoders.vgg import build_vgg
-from retinacast.settings.common import PretrainedEncoder, require_image_size
+from retinacast.models.encoders.vit import build_vit
+from retinacast.settings.encoders import APPLICATIONS, CUSTOM, check_image_encoder
 
-__all__ = ["build_image_encoder"]
-
-_BUILDERS: dict[str, Callable[[int, str | None], keras.Model]] = {
-    "resnet18": build_resnet18,
-    "dinov2-small": build_dinov2_small,
-    "vgg16": partial(build_vgg, "VGG16"),
-    "vgg19": partial(build_vgg, "VGG19"),
-}
+__all__ = ["build_image_encoder", "unfreeze_last_blocks"]
 
 
-def build_image_encoder(name: PretrainedEncoder, size: int, weights: str | None = "") -> keras.Model:
+def build_image_encoder(encoder: str | keras.Model, size: int, weights: str | None = "") -> keras.Model:
     """A frozen model from (batch, size, size, 3) RGB in 0..255 to (batch, features).
 
-    | name         | size             | features | usual weights                 |
-    |--------------|------------------|----------|-------------------------------|
-    | resnet18     | 32 or more       | 512      | timm/resnet18.a1_in1k         |
-    | dinov2-small | a multiple of 14 | 768      | facebook/dinov2-small         |
-    | vgg16, vgg19 | 224              | 4096     | keras.applications' ImageNet  |
+    `encoder` is any of those in docs/encoders.md. A Keras model is copied, and is never changed.
 
-    `weights` is "" for the usual ones, or else a folder or hub name with a model.safetensors (for VGG, a
-    weights file). None leaves the model untrained and downloads nothing.
+    `weights` is "" for the encoder's usual ones, or else a folder or hub name with a model.safetensors (for
+    keras.applications, a weights file). None downloads no weights, and leaves a named encoder untrained.
 
-    The layer "feature_map" gives the (batch, rows, columns, channels) map for Grad-CAM.
+    The layer "feature_map", if there is one, gives the (batch, rows, columns, channels) map for Grad-CAM.
     """
-    if name not in _BUILDERS:
-        raise unknown_name("image encoder", name, _BUILDERS)
-    require_image_size(name, size)
-    encoder = _BUILDERS[name](size, weights)
-    encoder.trainable = False
-    return encoder
+    if isinstance(encoder, str) and not encoder.endswith(".keras"):
+        built = _named(check_image_encoder(encoder, (), size), size, weights)
+    elif weights:
+        raise InputError("encoder_weights can't be used with a Keras model, which has its own weights.")
+    elif isinstance(encoder, str):
+        built = build_from_file(Path(encoder).expanduser(), size)
+    elif isinstance(encoder, keras.Model):
+        built = build_from_model(encoder, size)
+    else:
+        raise InputError(f"image_encoder must be a name or a keras.Model, and got {type(encoder).__name__}.")
+    set_trainable(built, False)
+    return built
+
+
+def _named(name: str, size: int, weights: str | None) -> keras.Model:
+    if name == CUSTOM:
+        raise InputError(
+            f"The image encoder '{CUSTOM}' stands for a Keras model that was given in Python. Give the model "
+            "itself as image_encoder, or the path of a .keras file."
+        )
+    if name == "resnet18":
+        return build_resnet18(size, weights)
+    if name in ("vgg16", "vgg19"):
+        return build_vgg(name.upper(), size, weights)
+    if name in APPLICATIONS:
+        return build_application(APPLICATIONS[name], size, weights)
+    return build_vit(name, size, weights)

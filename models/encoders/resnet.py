@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from retinacast.models.encoders.imagenet import standardise_colours
+from retinacast.models.encoders.colours import standardise_colours
 from retinacast.models.hub import check_shapes, fetch_file, read_safetensors
 
 _USUAL_WEIGHTS = "timm/resnet18.a1_in1k"

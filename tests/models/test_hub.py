@@ -1,6 +1,6 @@
-import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import repeat
 
 import numpy as np
 import pytest
@@ -12,22 +12,31 @@ from retinacast.models import hub
 
 @pytest.fixture
 def local_hub(tmp_path, monkeypatch):
-    """An empty cache, and a server in the hub's place that gives `answer` and lists its `requests`."""
+    """An empty cache, and a server in the hub's place that gives its `failures` in turn, then the file."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             server.requests.append(self.path)
-            if server.answer:
-                status, code = server.answer
-                self.send_response(status)
-                self.send_header("X-Error-Code", code)
-                self.end_headers()
+            if (failure := next(server.failures, (200, ""))) is None:
+                return  # The connection closes without an answer.
+            self.send_response(failure[0])
+            self.send_header("X-Error-Code", failure[1])
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", '"tag"')
+            self.send_header("Content-Length", "2")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"{}")
 
         def log_message(self, *_):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.requests, server.answer = [], None
+    server.requests, server.failures = [], iter(())
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     template = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -51,37 +60,50 @@ def test_a_folder_gives_its_file_or_says_what_it_lacks(tmp_path):
         hub.fetch_file(str(tmp_path / "absent"), "a.json")
 
 
-def test_a_cached_file_needs_no_network(tmp_path, local_hub):
-    repository = tmp_path / "models--some--model"
+def cache(folder, name, commit):
+    repository = folder / f"models--{name.replace('/', '--')}"
     (repository / "refs").mkdir(parents=True)
-    (repository / "refs" / "main").write_text("a" * 40)
-    cached = repository / "snapshots" / ("a" * 40) / "a.json"
+    (repository / "refs" / "main").write_text(commit)
+    cached = repository / "snapshots" / commit / "a.json"
     cached.parent.mkdir(parents=True)
     cached.touch()
+    return cached
+
+
+def test_a_cached_file_needs_no_network(tmp_path, local_hub):
+    cached = cache(tmp_path, "some/model", "a" * 40)
     assert hub.fetch_file("some/model", "a.json") == cached
     assert local_hub.requests == []
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_hub_is_asked_again(local_hub, status):
+    local_hub.failures = iter([(status, "")] * 3)
+    assert hub.fetch_file("some/model", "a.json").read_text() == "{}"
+
+
 @pytest.mark.parametrize(
-    ("answer", "advice"),
-    [(None, "when online"), ((503, ""), "when online"), ((404, "RepoNotFound"), "Check the name")],
+    ("failure", "advice"),
+    [
+        (None, "when online"),
+        ((503, ""), "503.*when online"),
+        ((404, "RepoNotFound"), "Check the name"),
+        ((404, "EntryNotFound"), "no such file"),
+        ((401, "GatedRepo"), "gated.*hf auth login"),
+        ((403, "GatedRepo"), "Ask for access"),
+    ],
 )
-def test_a_failure_is_reported_after_one_request_and_without_warnings(local_hub, caplog, answer, advice):
-    local_hub.answer = answer
+def test_a_lasting_failure_says_what_to_do(local_hub, failure, advice):
+    local_hub.failures = repeat(failure)
     with pytest.raises(DownloadError, match=rf"a\.json.*some/model.*{advice}"):
         hub.fetch_file("some/model", "a.json")
-    assert len(local_hub.requests) == 1
-    assert not caplog.records
 
 
-@pytest.mark.usefixtures("local_hub")
-def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(hub, "PATIENCE_SECONDS", 0.1)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        template = f"http://127.0.0.1:{silent.getsockname()[1]}/{{repo_id}}/{{revision}}/{{filename}}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        with pytest.raises(DownloadError, match=r"timed out.*when online"):
-            hub.fetch_file("some/model", "a.json")
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "timm/resnet18.a1_in1k", "openai-community/gpt2"])
+def test_a_default_model_is_fetched_at_its_commit_though_a_newer_one_is_cached(tmp_path, local_hub, name):
+    newer = cache(tmp_path, name, "b" * 40)
+    assert hub.fetch_file(name, "a.json") != newer
+    assert set(local_hub.requests) == {f"/{name}/resolve/{hub.REVISIONS[name]}/a.json"}
 
 
 def test_a_damaged_weights_file_is_named(tmp_path):

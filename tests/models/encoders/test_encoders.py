@@ -137,7 +137,7 @@ def test_vgg_names_a_weights_file_that_is_absent_or_damaged(tmp_path, monkeypatc
 
 
 def test_vgg_gives_up_on_a_server_that_never_answers_and_says_what_to_do(tmp_path, monkeypatch):
-    monkeypatch.setattr("retinacast.models.hub.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("retinacast.models.encoders.applications.PATIENCE_SECONDS", 0.1)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/vgg.h5"
