@@ -1,22 +1,26 @@
 """Image features, computed once for each encoder and photograph, and cached on disk."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from retinacast.backend import keras
 from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared, prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.files import ArrayCache, digest_of
 from retinacast.models.graph import at_least_two, encoder_function
+from retinacast.screening import parts_of
 from retinacast.settings.common import View
 
 T = TypeVar("T")
 
 _PIXELS_IN_A_BATCH = 8 * 224 * 224
+_BOOKKEEPING = ("build_config", "compile_config", "shared_object_id")
 
 
 class Encoded:
@@ -54,11 +58,11 @@ def photograph_features(
     function = function or encoder_function(encoder, (None, size, size, 3))
     if not prepared[0].key:  # A frame is embedded in less time than a file is opened.
         return np.stack(list(embedded(function, prepared, lambda view: view.pixels(), size)))
-    cache, weights = ArrayCache("features"), _weights_digest(encoder)
+    cache, computation = ArrayCache("features"), encoder_digest(encoder)
     found = np.empty((len(prepared), *encoder.compute_output_shape((None, size, size, 3))[1:]), "float32")
     missing: dict[str, list[int]] = {}
     for row, photograph in enumerate(prepared):
-        if entry := cache.get(key := digest_of(weights, photograph.key)):
+        if entry := cache.get(key := digest_of(computation, photograph.key)):
             found[row] = entry["features"]
         else:
             missing.setdefault(key, []).append(row)
@@ -82,9 +86,29 @@ def embedded(
         yield from function(at_least_two(pixels))[: len(pixels)]
 
 
-def _weights_digest(encoder: Any) -> str:
-    """An encoder without weights is told from the others by the shape of its output."""
-    digest = hashlib.sha256(b"" if encoder.weights else repr(encoder.output.shape).encode())
+def encoder_digest(encoder: Any) -> str:
+    """A key for what an encoder computes: its layers, their arguments and connections, and its weights."""
+    config = json.loads(json.dumps(keras.saving.serialize_keras_object(encoder)), object_hook=_computation)
+    digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode())
     for weight in encoder.weights:
         digest.update(weight.numpy().tobytes())
     return digest.hexdigest()
+
+
+def _computation(part: dict[str, Any]) -> Any:
+    """One dictionary of a model's description, without what freezing, naming or saving would change."""
+    if part.get("class_name") == "__tuple__":
+        return part["config"]
+    if "input_layers" in part:
+        places = {layer.pop("name"): place for place, layer in enumerate(part["layers"])}
+        for layer in part["layers"]:
+            for tensor in parts_of(layer["inbound_nodes"]):
+                if history := tensor.get("keras_history"):
+                    history[0] = places[history[0]]
+        for ends in ("input_layers", "output_layers"):
+            part[ends] = [places.get(item, item) for item in keras.tree.flatten(part[ends])]
+    if "class_name" in part and isinstance(config := part.get("config"), dict):
+        # The name of a dtype policy is its precision.
+        ignored = () if "DTypePolicy" in part["class_name"] else ("name", "trainable", "build_input_shape")
+        part["config"] = {key: value for key, value in config.items() if key not in ignored}
+    return {key: value for key, value in part.items() if key not in _BOOKKEEPING}
