@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ from retinacast.files import require_writable_folder
 # Tells by a file's content whether this command wrote it. An error in reading it counts as "no".
 IsOurs = Callable[[Path], bool]
 Write = Callable[[Path], None]
+_LEFT_BY_A_KILL = re.compile(r"\.[0-9a-f]{12}\.partial(\.\w+)?")
 
 
 class Outputs:
@@ -37,6 +39,7 @@ class Outputs:
         self._named: set[str] = set()
         self._earlier: dict[str, IsOurs] = {}
         self._deferred: dict[str, Write] = {}
+        self._leftovers: list[Path] = []
         self._inputs: dict[object, Path] = {}
         self.protect(inputs)
 
@@ -62,6 +65,20 @@ class Outputs:
     def remove_earlier(self, names: Iterable[str], ours: IsOurs) -> None:
         """Once the new output is whole, delete those of these files that are ours and are not read."""
         self._earlier |= dict.fromkeys(names, ours)
+
+    def require_own_folder(self) -> None:
+        """For an output that is a whole folder: refuse one that holds more than what has been declared."""
+        self._leftovers = [path for path in self.folder.glob(".*") if _LEFT_BY_A_KILL.fullmatch(path.name)]
+        known = self._earlier | self._written
+        for path in () if self.overwrite else self.folder.rglob("*"):
+            name = path.relative_to(self.folder).as_posix()
+            if path.name == "Thumbs.db" or "/." in f"/{name}" or (path.is_dir() and not path.is_symlink()):
+                continue
+            if not is_ours(path, known.get(name, never)):
+                raise InputError(
+                    f"{self.folder} holds other files, such as {name}. Give a new or empty folder, or write "
+                    "beside them with --overwrite (overwrite=True in Python)."
+                )
 
     def protect(self, inputs: Iterable[Path]) -> None:
         """Add inputs that became known later, such as the photographs that a table names."""
@@ -111,6 +128,8 @@ class Outputs:
         for name in sorted(names, key=lambda name: name == last):
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(self.folder / name)
+        for path in self._leftovers:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def _check(self, name: str) -> None:
         path = self.folder / name
@@ -194,6 +213,16 @@ def containing(*texts: str) -> IsOurs:
     def ours(path: Path) -> bool:
         content = path.read_bytes()
         return all(text.encode() in content for text in texts)
+
+    return ours
+
+
+def starting(start: bytes) -> IsOurs:
+    """A file with these first bytes."""
+
+    def ours(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(start)) == start
 
     return ours
 

@@ -18,7 +18,7 @@ from retinacast.data.simulation.camera import photograph
 from retinacast.data.simulation.cohort import require_whole, simulate_truth
 from retinacast.data.simulation.descriptions import describe
 from retinacast.data.simulation.truth import CohortTruth, SimulatedEye
-from retinacast.errors import InputError
+from retinacast.outputs import Outputs, containing, csv_with, is_ours, never, starting
 
 Row = dict[str, object]
 
@@ -31,10 +31,8 @@ _COLUMNS = {
     "captions.csv": ("image", "patient_id", "eye", "age", "sex", "keywords", "description"),
     "visits.csv": ("patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop"),
 }
-_OUR_FILE = re.compile(
-    r"(truth|captions|visits)\.csv|images/SIM\d+_O[DS]_\d+\.jpg|(images/)?\.[0-9a-f]+\.partial\.\w+"
-)
-_FILE_BROWSERS_LITTER = (".DS_Store", "Thumbs.db")
+_IS_MARKER = containing('"simulated_by": "retinacast"')
+_PHOTOGRAPH = re.compile(r"SIM\d+_O[DS]_\d+\.jpg")
 
 
 @dataclass(frozen=True)
@@ -63,34 +61,30 @@ def simulate(
     conversion_rate: float = 37 / 405,
     seed: int = 0,
     image_size: int = 256,
+    overwrite: bool = False,
 ) -> SimulatedCohort:
     """Write a simulated cohort to `out`: visits.csv, captions.csv, truth.csv and images/.
 
     The defaults give SIGF's published shape. `out` must be new, empty, or hold only an earlier simulated
-    cohort, which is replaced. The tables are written last, so an interrupted run leaves none.
+    cohort, which is replaced once the new one is whole. `overwrite` lets it write among other files.
     """
     require_whole("image_size", image_size, 32, 2048)
     truth = simulate_truth(eyes=eyes, conversion_rate=conversion_rate, seed=seed)
     folder = Path(out)
-    _clear(folder)
+    outputs = _outputs(folder, truth, overwrite)
     arguments = {"eyes": int(eyes), "seed": int(seed), "image_size": int(image_size)}
-    files.write_json(
-        folder / MARKER,
-        {"simulated_by": "retinacast", "conversion_rate": float(conversion_rate), **arguments},
-    )
-
     rngs = [np.random.default_rng([seed, index, 1]) for index in range(eyes)]
-    with _drawing_threads() as pool:
-        drawn = pool.map(partial(_draw_eye, folder, image_size), truth.eyes, rngs)
-        rows = [row for own in console.track(drawn, "Drawing simulated eyes", eyes) for row in own]
-    try:
+    with outputs.writing(last="visits.csv") as staging:
+        files.write_json(
+            staging / MARKER,
+            {"simulated_by": "retinacast", "conversion_rate": float(conversion_rate), **arguments},
+        )
+        with _drawing_threads() as pool:
+            drawn = pool.map(partial(_draw_eye, staging, image_size), truth.eyes, rngs)
+            rows = [row for own in console.track(drawn, "Drawing simulated eyes", eyes) for row in own]
         for name, columns in _COLUMNS.items():
             chosen = [row for row in rows if name != "captions.csv" or "description" in row]
-            files.write_csv(folder / name, columns, chosen)
-    except BaseException:
-        for name in _COLUMNS:
-            (folder / name).unlink(missing_ok=True)
-        raise
+            files.write_csv(staging / name, columns, chosen)
     return SimulatedCohort(folder / "visits.csv", folder / "captions.csv", truth)
 
 
@@ -107,33 +101,33 @@ def _drawing_threads() -> Iterator[ThreadPoolExecutor]:
         cv2.setNumThreads(opencv_threads)
 
 
-def _clear(folder: Path) -> None:
-    """Remove an earlier simulated cohort, tables first. If anything else is there, remove nothing."""
-    marker, images = folder / MARKER, folder / "images"
-    try:
-        if not folder.exists():
-            return
-        if not folder.is_dir():
-            raise InputError(f"{folder} is a file. Give a new or empty folder for the simulated cohort.")
-        ours = marker.is_file() and b'"simulated_by": "retinacast"' in marker.read_bytes()
-        found = sorted(folder.iterdir())
-        if ours:
-            found.remove(marker)
-            if images.is_dir() and not images.is_symlink():
-                found.remove(images)
-                found += sorted(images.iterdir())
-        found = [path for path in found if path.name not in _FILE_BROWSERS_LITTER]
-        for path in found:
-            name = path.relative_to(folder).as_posix()
-            if not (ours and _OUR_FILE.fullmatch(name) and path.is_file()):
-                raise InputError(
-                    f"{folder} holds {name}, which is no part of a simulated cohort. "
-                    "Give a new or empty folder."
-                )
-        for path in found:
-            path.unlink()
-    except OSError as error:
-        raise InputError(f"{folder} could not be written: {error.strerror or error}.") from error
+def holds_simulation(folder: Path) -> bool:
+    return is_ours(folder / MARKER, _IS_MARKER)
+
+
+def _outputs(folder: Path, truth: CohortTruth, overwrite: bool) -> Outputs:
+    """A clinic's table may have the same columns as ours, so without the marker nothing is ours."""
+    outputs, earlier = Outputs(folder, overwrite=overwrite), holds_simulation(folder)
+    outputs.add(MARKER, _IS_MARKER)
+    for name, columns in _COLUMNS.items():
+        outputs.add(name, partial(_is_table, columns) if earlier else never)
+    is_photograph = starting(b"\xff\xd8\xff\xe0") if earlier else never
+    for eye in truth.eyes:
+        for index in range(len(eye.visits)):
+            outputs.add(_image_name(eye, index), is_photograph)
+    names = (f"images/{path.name}" for path in folder.glob("images/*") if _PHOTOGRAPH.fullmatch(path.name))
+    outputs.remove_earlier(names, is_photograph)
+    outputs.require_own_folder()
+    return outputs
+
+
+def _is_table(columns: tuple[str, ...], path: Path) -> bool:
+    rows = path.read_text(encoding="utf-8").splitlines()[1:]
+    return csv_with(*columns)(path) and all(map(_PHOTOGRAPH.search, rows))
+
+
+def _image_name(eye: SimulatedEye, index: int) -> str:
+    return f"images/{eye.patient_id}_{eye.eye}_{index + 1:02d}.jpg"
 
 
 def _draw_eye(folder: Path, image_size: int, eye: SimulatedEye, rng: np.random.Generator) -> list[Row]:
@@ -142,7 +136,7 @@ def _draw_eye(folder: Path, image_size: int, eye: SimulatedEye, rng: np.random.G
     rows = []
     for index, visit in enumerate(eye.visits):
         shot = photograph(retina.with_cup(visit.cup_to_disc), eye.eye, visit.camera, image_size, rng)
-        image = f"images/{eye.patient_id}_{eye.eye}_{index + 1:02d}.jpg"
+        image = _image_name(eye, index)
         _, jpeg = cv2.imencode(
             ".jpg", cv2.cvtColor(shot.pixels, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, 92)
         )

@@ -19,6 +19,7 @@ from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.tumor_cifar.backgrounds import backgrounds, source_digest
 from retinacast.data.tumor_cifar.nodules import FRAMES, SIDE, degrade, draw_nodules, paint
 from retinacast.errors import InputError
+from retinacast.outputs import Outputs, csv_with, is_ours, never, starting
 
 MARKER, _FRAMES, _SAMPLES = "tumor-cifar.json", "frames.npy", "samples.csv"
 FULL_SIZE = (40_000, 10_000, 10_000)
@@ -34,43 +35,55 @@ def tumor_cifar(
     version: int = 1,
     jpeg_quality: int = 75,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> Path:
     """Write Tumor-CIFAR to the folder `out`, which `train` then takes as its table, and return that folder.
 
     `cifar` is a folder or zip of CIFAR-10's images; without it Keras downloads them. `samples` counts
     training, validation and test samples. A `jpeg_quality` of 0 leaves the frames uncompressed. A folder
-    that already holds this very set is left as it is.
+    that already holds this very set is left as it is. `overwrite` writes it again, and among other files.
     """
     folder, source = Path(out), None if cifar is None else Path(cifar).expanduser()
     plan = plan_of(source, samples, version, jpeg_quality, seed)
-    if finished(folder, plan):
+    if finished(folder, plan) and not overwrite:
         return folder
-    files.require_writable_folder(folder)
-    names = {path.name for path in folder.glob("[!.]*")}
-    if names - {MARKER, _FRAMES, _SAMPLES} or (names and MARKER not in names):
-        raise InputError(f"{folder} holds other files. Give a new or empty folder for Tumor-CIFAR.")
+    outputs = _outputs(folder, source, overwrite)
 
     choosing, growing, noise = np.random.default_rng(seed).spawn(3)
     images, nodules = (
         backgrounds(source, sum(samples), choosing),
         draw_nodules(sum(samples), version, growing),
     )
-    files.write_json(folder / MARKER, {})  # Ours, but unfinished.
-    with files.replacing(folder / _FRAMES) as temporary, temporary.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (len(images) * FRAMES, SIDE, SIDE, 3)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for start in track(range(0, len(images), _AT_ONCE), "Growing nodules"):
-            part = slice(start, start + _AT_ONCE)
-            frames = paint(images[part], nodules.sizes[part], nodules.centres[part])
-            file.write(degrade(frames, jpeg_quality, noise).tobytes())
     columns = zip(np.repeat(SPLITS, samples).tolist(), nodules.malignant, nodules.times.tolist(), strict=True)
     rows = (
         {"split": split, "label": int(label), **dict(zip(_TIMES, times, strict=True))}
         for split, label, times in columns
     )
-    files.write_csv(folder / _SAMPLES, ("split", "label", *_TIMES), rows)
-    files.write_json(folder / MARKER, plan)
+    with outputs.writing(last=MARKER) as staging:
+        with files.replacing(staging / _FRAMES) as temporary, temporary.open("wb") as file:
+            header = {"descr": "|u1", "fortran_order": False, "shape": (len(images) * FRAMES, SIDE, SIDE, 3)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for start in track(range(0, len(images), _AT_ONCE), "Growing nodules"):
+                part = slice(start, start + _AT_ONCE)
+                frames = paint(images[part], nodules.sizes[part], nodules.centres[part])
+                file.write(degrade(frames, jpeg_quality, noise).tobytes())
+        files.write_csv(staging / _SAMPLES, ("split", "label", *_TIMES), rows)
+        files.write_json(staging / MARKER, plan)
     return folder
+
+
+def _outputs(folder: Path, cifar: Path | None, overwrite: bool) -> Outputs:
+    def is_marker(path: Path) -> bool:
+        """Earlier releases marked an unfinished set with an empty object."""
+        return bool(_saved_plan(folder)) or path.read_bytes().strip() == b"{}"
+
+    outputs = Outputs(folder, [cifar] if cifar else [], overwrite)
+    earlier = is_ours(folder / MARKER, is_marker)
+    outputs.add(MARKER, is_marker)
+    outputs.add(_FRAMES, starting(np.lib.format.MAGIC_PREFIX) if earlier else never)
+    outputs.add(_SAMPLES, csv_with("split", "label", *_TIMES) if earlier else never)
+    outputs.require_own_folder()
+    return outputs
 
 
 def plan_of(

@@ -19,10 +19,11 @@ def main(
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE")] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Also replace others' files.")] = False,
 ) -> None:
     """Cross-validate a preset by patient. `retinacast evaluate RUN --folds 5` does so for a run."""
     settings = combine(model, preset, config, parse_assignments(assignments or ()))
-    cross_validate(table, settings, folds, out, by=by or ())
+    cross_validate(table, settings, folds, out, by=by or (), overwrite=overwrite, config=config)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.data.tables.options import TableOptions
 
@@ -26,9 +27,12 @@ def evaluate(
         typer.Option(min=2, help="For a forecaster: cross-validate its settings by patient, training anew."),
     ] = None,
     beams: Annotated[int, typer.Option(min=1, help="For a captioner: the width of the beam search.")] = 3,
+    overwrite: Overwrite = False,
     options: TableOptions,
 ) -> None:
     """Score a run beside simple controls, with 95% intervals, and write a report."""
     from retinacast.commands import evaluate as evaluation
 
-    evaluation.evaluate(run, table, out=out, by=by or (), folds=folds, beams=beams, options=options)
+    evaluation.evaluate(
+        run, table, out=out, by=by or (), folds=folds, beams=beams, options=options, overwrite=overwrite
+    )

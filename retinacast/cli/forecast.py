@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import say
 from retinacast.data.tables.options import TableOptions
@@ -27,6 +28,7 @@ def forecast(
     report: Annotated[
         Path | None, typer.Option(help="A folder for a page on each eye, with an index.")
     ] = None,
+    overwrite: Overwrite = False,
     *,
     options: TableOptions,
 ) -> None:
@@ -40,7 +42,9 @@ def forecast(
 
     from retinacast.forecasting import forecasts
 
-    rows = forecasts.forecast(run, table, out, months=horizons, report=report, options=options)
+    rows = forecasts.forecast(
+        run, table, out, months=horizons, report=report, options=options, overwrite=overwrite
+    )
     ranked = sorted(rows, key=lambda row: -(row.risk or 0))
     if out is None:
         forecasts.print_forecasts("Forecasts, highest risk first", ranked)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from retinacast.commands.demo_folder import PICTURE_DPI, demo_folder
 from retinacast.commands.evaluate import evaluate
 from retinacast.commands.train import train
 from retinacast.console import print_table, remark, say
@@ -11,8 +12,8 @@ from retinacast.data.clips import cut
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
 from retinacast.errors import DownloadError
-from retinacast.files import replacing
 from retinacast.forecasting.forecasts import write_forecasts
+from retinacast.outputs import Outputs
 from retinacast.runs import Run
 
 if TYPE_CHECKING:
@@ -25,31 +26,39 @@ _SHOWN = 3
 _CAPTIONER: dict[str, Any] = {"image_encoder": "resnet18", "image_size": 128, "epochs": 12}
 
 
-def demo(out: Path | str = "runs/demo") -> Path:
+def demo(out: Path | str = "runs/demo", *, overwrite: bool = False) -> Path:
     """Simulate a cohort in `out`, train both models on it, and return the path of the forecaster's report.
 
-    It replaces an earlier demo in `out`. Only the captioner needs a download, and is left out without one.
+    It replaces an earlier demo in `out`, and other files only with `overwrite`. Only the captioner needs a
+    download, and is left out without one.
     """
     out = Path(out)
+    folder = demo_folder(out, 2 * _SHOWN, overwrite)
     say(f"1. Simulating a cohort of {EYES} eyes. No real eye appears in this demo.")
-    cohort = simulate(out / "simulated", eyes=EYES, conversion_rate=CONVERSION_RATE)
+    cohort = simulate(out / "simulated", eyes=EYES, conversion_rate=CONVERSION_RATE, overwrite=overwrite)
 
     say("\n2. Training C-GLIM-Net from scratch.")
-    run = train(cohort.visits, out / "forecaster", model="c-glim", preset="small", overwrite=True)
+    run = train(
+        cohort.visits,
+        out / "forecaster",
+        model="c-glim",
+        preset="small",
+        overwrite=folder.replaces["forecaster"],
+    )
 
     say("\n3. Scoring it on patients that it has not seen.")
-    evaluate(run, out=out / "evaluation", by=["camera"])
+    evaluate(run, out=out / "evaluation", by=["camera"], overwrite=overwrite)
     held_out = [eye for eye in run.training_records() if eye.split == "test"]
     best = cohort.best_auc((eye.patient_id, eye.eye) for eye in held_out)
     say(f"The simulator's own truth reaches an AUC of {best:.3f} on the eyes negative now.")
     say("The regressions on the photograph borrow the features that the model learned, so they come close.")
 
     say("\n4. Forecasting.")
-    _forecast(run, cohort, held_out, out)
+    _forecast(run, cohort, held_out, folder.files, folder.pages)
 
     say("\n5. Describing photographs, with GPT-2 reading the keywords.")
     try:
-        _describe(cohort, out)
+        _describe(cohort, out / "captioner", folder.replaces["captioner"])
     except DownloadError as error:
         remark(f"The captioner is left out. {error}")
 
@@ -60,7 +69,9 @@ def demo(out: Path | str = "runs/demo") -> Path:
     return report
 
 
-def _forecast(run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], out: Path) -> None:
+def _forecast(
+    run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], files: Outputs, pages: Outputs
+) -> None:
     """Forecast for a few eyes that convert and a few that don't, with their later visits withheld."""
     from retinacast.forecasting.eye_pages.writing import write_eye_pages
     from retinacast.forecasting.forecaster import Forecaster
@@ -72,7 +83,6 @@ def _forecast(run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], out
 
     forecaster = Forecaster.from_run(run)
     forecasts = forecaster.forecast(eyes, _MONTHS)
-    write_forecasts(out / "forecasts.csv", forecasts)
     rows = []
     for eye, history in zip(eyes, whole, strict=True):
         risks = [f"{f.risk:.2f}" for f in forecasts if (f.patient_id, f.eye) == (eye.patient_id, eye.eye)]
@@ -82,9 +92,11 @@ def _forecast(run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], out
         rows.append((eye.patient_id, eye.eye, len(eye.visits), *risks, outcome))
     header = ("patient", "eye", "visits", *(f"risk in {months:g} months" for months in _MONTHS), "came true")
     print_table("Simulated held-out eyes, negative at every visit shown to the model", header, rows)
-    write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, out / "eyes")
+    write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, pages)
     title = f"Simulated eye {eyes[0].patient_id} {eyes[0].eye}. Its next visit, withheld, was {rows[0][-1]}."
-    _draw(forecaster, eyes[0], title, out / "risk.png")
+    with files.writing() as staging:
+        write_forecasts(staging / "forecasts.csv", forecasts)
+        _draw(forecaster, eyes[0], title, staging / "risk.png")
 
 
 def _draw(forecaster: "Forecaster", eye: EyeHistory, title: str, path: Path) -> None:
@@ -96,16 +108,16 @@ def _draw(forecaster: "Forecaster", eye: EyeHistory, title: str, path: Path) -> 
 
     (course,) = courses(forecaster, [cut(eye, forecaster.settings)], _MONTHS)
     attention = Explainer(forecaster, course.months_ahead).attention(course.clip)
-    with page_style(), replacing(path) as temporary:
+    with page_style():
         timeline(course, pictures_of(forecaster.prepared([eye])), attention, title).savefig(
-            temporary, dpi=130
+            path, dpi=PICTURE_DPI
         )
 
 
-def _describe(cohort: SimulatedCohort, out: Path) -> None:
+def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:
     from retinacast.captioning import Captioner
 
-    run = train(cohort.captions, out / "captioner", model="captioner", overwrite=True, **_CAPTIONER)
+    run = train(cohort.captions, out, model="captioner", overwrite=overwrite, **_CAPTIONER)
     distinct = {row.keywords: row for row in run.training_records() if row.split == "test"}
     examples = list(distinct.values())[:_SHOWN]
     for example, caption in zip(examples, Captioner.from_run(run).describe(examples, 3), strict=True):

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from retinacast.data.sources import Source, source_name
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.forecasting.evaluation.cross_validation import cross_validate, only_forecasters, run_folds
 from retinacast.forecasting.evaluation.report import report_forecasts
 from retinacast.forecasting.evaluation.rows import backtest, columns_of, require_forecasts
-from retinacast.reporting.held_out import for_folds, held_out_of
-from retinacast.reporting.outputs import check_folder
+from retinacast.reporting.held_out import for_folds, held_out_of, whole_table
+from retinacast.reporting.inputs import files_read
+from retinacast.reporting.outputs import announce_records, results_folder
 from retinacast.reporting.pages import ResultSource
 from retinacast.reporting.subgroups import match_columns
 from retinacast.runs import Run
@@ -21,48 +23,53 @@ __all__ = ["cross_validate", "evaluate"]
 
 def evaluate(
     run: Run | Path | str,
-    table: Path | str | None = None,
+    table: Source | None = None,
     *,
     out: Path | str,
     by: Sequence[str] = (),
     folds: int | None = None,
     beams: int = 3,
     options: TableOptions | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Score a run beside its controls, print a summary, and return what `out`/metrics.json holds.
 
     It scores the run's test split, or the whole of another `table`. `by` names columns to break the results
     down by. `folds` cross-validates a forecaster's settings instead, and `beams` is for a captioner.
+    `overwrite` lets the results replace files that `evaluate` did not write.
     """
     run = run if isinstance(run, Run) else Run.open(run)
-    out, table, settings = Path(out), None if table is None else Path(table), run.settings
-    by = [by] if isinstance(by, str) else by
+    settings, by = run.settings, [by] if isinstance(by, str) else by
     if table is None and options not in (None, TableOptions()):
         raise InputError(
             "Options for reading a table need a TABLE. The run's own is read as it was in training."
         )
-    check_folder(out, table)
+    outputs = results_folder(Path(out), files_read(table, run), overwrite)
 
     if folds is not None:
-        if table is not None:
-            return cross_validate(table, settings, folds, out, by=by, options=options)
         settings = only_forecasters(settings)
-        return run_folds(
-            for_folds(run.training_records(), ResultSource.of_run(run), folds), settings, folds, by, out
+        held_out = (
+            for_folds(run.training_records(), ResultSource.of_run(run), folds)
+            if table is None
+            else whole_table(table, settings, folds, options)
         )
+        return run_folds(held_out, settings, folds, by, outputs)
 
     held_out = held_out_of(run, table, options)
+    announce_records(held_out, outputs)
     if not isinstance(settings, ForecasterSettings):
         from retinacast.captioning.evaluation.report import report_captions
 
-        return report_captions(run, held_out, by, beams, out)
+        return report_captions(run, held_out, by, beams, outputs)
 
     by = match_columns(by, columns_of(held_out.own_table or held_out.records))
-    require_forecasts(held_out.records, str(table or f"The test split of {run.folder}"))
+    require_forecasts(
+        held_out.records, f"The test split of {run.folder}" if table is None else source_name(table)
+    )
 
     from retinacast.forecasting.forecaster import (
         Forecaster,  # A mistake above should not wait for TensorFlow.
     )
 
     backtests = [backtest(Forecaster.from_run(run), held_out.records, run.history)]
-    return report_forecasts(held_out, backtests, settings, by, out)
+    return report_forecasts(held_out, backtests, settings, by, outputs)

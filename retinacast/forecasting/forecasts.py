@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from retinacast.console import print_table, remark
+from retinacast.data.clips import cut
 from retinacast.data.covariates import absent_covariates
-from retinacast.data.sources import read_visits
+from retinacast.data.sources import Source, read_visits, source_name
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.skipped import announce, photograph_paths
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
+from retinacast.forecasting.eye_pages.folder import declare_pages
+from retinacast.outputs import Outputs, csv_starting
+from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
 
@@ -22,39 +27,44 @@ if TYPE_CHECKING:
 
 DEFAULT_MONTHS = (12.0,)
 MAX_MONTHS, MAX_HORIZONS = 1200, 240
+IS_FORECASTS = csv_starting("patient_id", "eye", "months_ahead", "risk")
 
 
 def forecast(
     run: Run | Path | str,
-    table: Path | str,
+    table: Source,
     out: Path | str | None = None,
     *,
     months: Sequence[float] | float | None = None,
     report: Path | str | None = None,
     options: TableOptions | None = None,
+    overwrite: bool = False,
 ) -> "list[Forecast]":
     """A calibrated risk for each eye of a visit table, from all its visits, written to `out` if given.
 
     GLIM-Net forecasts the next visit. C-GLIM-Net forecasts each of `months` after the latest visit (12 by
-    default). `report` names a folder for a page on each eye.
+    default). `report` names a folder for a page on each eye. `overwrite` lets the pages and the list of
+    skipped rows replace files that `forecast` did not write.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     settings = run.settings
     if not isinstance(settings, ForecasterSettings):
         raise InputError(f"{run.folder} holds a captioner. Use `retinacast caption` with it.")
     horizons = _horizons(run, settings, months)
-    out = None if out is None else Path(out)
-    if out:
-        run.check_output(out, Path(table))
-    if report is not None:
-        from retinacast.forecasting.eye_pages.folder import check_report_folder
-
-        check_report_folder(Path(report))
-    reading = read_visits(table, options)
+    inputs, out = files_read(table, run), None if out is None else Path(out)
+    risks = None if out is None else Outputs.for_table(out, IS_FORECASTS, inputs, overwrite)
+    pages = None if report is None else Outputs(Path(report), inputs, overwrite)
+    reading = read_visits(table, options, covariates=settings.covariates)
     eyes = reading.records
+    if pages:
+        declare_pages(pages, sum(bool(cut(eye, settings).shown) for eye in eyes))
+        pages.protect(photograph_paths(reading))
+    announce(reading, risks, skipped_rows_beside(out).name if out else "")
     if absent := absent_covariates(eyes, settings.covariates):
-        remark(f"The model uses {', '.join(absent)}, which no visit of {table} has. They count as missing.")
-    reading.announce(out and skipped_rows_beside(out))
+        remark(
+            f"The model uses {', '.join(absent)}, which no visit of {source_name(table)} has. "
+            "They count as missing."
+        )
 
     from retinacast.forecasting.forecaster import (
         Forecaster,  # A mistake above should not wait for TensorFlow.
@@ -62,12 +72,13 @@ def forecast(
 
     forecaster = Forecaster.from_run(run)
     forecasts = forecaster.forecast(eyes, horizons)
-    if out:
-        write_forecasts(out, forecasts)
-    if report is not None:
+    if out and risks:
+        with risks.writing() as staging:
+            write_forecasts(staging / out.name, forecasts)
+    if pages:
         from retinacast.forecasting.eye_pages.writing import write_eye_pages
 
-        write_eye_pages(run, forecaster, Path(table), eyes, forecasts, Path(report))
+        write_eye_pages(run, forecaster, table, eyes, forecasts, pages)
     return forecasts
 
 

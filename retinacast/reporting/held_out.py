@@ -1,10 +1,11 @@
 """Choosing the records that an evaluation scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import compress
 from typing import Any, Literal
 
+from retinacast.data.sources import Source, path_of, source_name
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import counted, some
@@ -19,6 +20,7 @@ from retinacast.runs.provenance import (
     split_key,
     with_saved_splits,
 )
+from retinacast.runs.seen import seen_by_photograph
 from retinacast.settings import ForecasterSettings, Settings
 
 
@@ -53,7 +55,7 @@ class HeldOut:
         }
 
 
-def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> HeldOut:
+def held_out_of(run: Run, table: Source | None, options: TableOptions | None) -> HeldOut:
     """The run's test split, or else every record of a table that is not the run's own."""
     if table is None:
         return _test_split(run, run.training_records())
@@ -64,24 +66,39 @@ def held_out_of(run: Run, table: Path | None, options: TableOptions | None) -> H
         warning = "This is the run's own table, so the patients seen in training are left out."
         return replace(held_out, reading=reading, warnings=(warning,))
 
-    met = [record for record in records if splits.get(split_key(record), "test") != "test"]
-    seen = frozenset(record.patient_id or record.name for record in met)
-    warning = (
-        f"This table has {counted(len(seen), 'patient')} seen in training or validation, going by their ids "
-        f"({some(sorted(seen))}). "
-        "They are scored too. If they are the same people, the scores are too good."
-    )
-    provenance = ResultSource.of_run(run, name_of(table), is_simulated(reading.records))
+    by_id = _patients(record for record in records if splits.get(split_key(record), "test") != "test")
+    by_photograph = _patients(compress(records, seen_by_photograph(run, records) or ()))
+    warnings = []
+    if by_id:
+        warnings.append(
+            f"This table has {counted(len(by_id), 'patient')} seen in training or validation, going by their "
+            f"ids ({some(sorted(by_id))}). "
+            "They are scored too. If they are the same people, the scores are too good."
+        )
+    if renamed := by_photograph - by_id:
+        warnings.append(
+            f"This table has {counted(len(renamed), 'patient')} with a photograph seen in training or "
+            f"validation under another id ({some(sorted(renamed))}). "
+            "They are scored too, so the scores are too good."
+        )
+    provenance = ResultSource.of_run(run, table_name(table), is_simulated(reading.records))
     description = "Scored on the whole of a table other than the one trained on."
-    return HeldOut(
-        records, provenance, "other_table", description, seen, (warning,) if seen else (), None, reading
-    )
+    seen = by_id | by_photograph
+    return HeldOut(records, provenance, "other_table", description, seen, tuple(warnings), None, reading)
 
 
-def whole_table(table: Path, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
+def _patients(records: Iterable[Record]) -> frozenset[str]:
+    return frozenset(record.patient_id or record.name for record in records)
+
+
+def table_name(table: Source) -> str:
+    return name_of(path) if (path := path_of(table)) else source_name(table)
+
+
+def whole_table(table: Source, settings: Settings, folds: int, options: TableOptions | None) -> HeldOut:
     """Every record of a table, for cross-validation."""
     reading = read_for(settings, table, options)
-    provenance = ResultSource.of(settings, name_of(table), is_simulated(reading.records))
+    provenance = ResultSource.of(settings, table_name(table), is_simulated(reading.records))
     return replace(for_folds(reading.records, provenance, folds), reading=reading)
 
 

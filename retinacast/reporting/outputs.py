@@ -1,36 +1,61 @@
 """The folder that an evaluation writes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from retinacast.console import remark, say
-from retinacast.files import refuse_to_replace, require_writable_folder, write_csv, write_json, write_text
+from retinacast.data.tables.reading import Reading
+from retinacast.data.tables.skipped import announce, photograph_paths
+from retinacast.files import write_csv, write_json, write_text
+from retinacast.outputs import Outputs, csv_header, json_with, page_titled
 from retinacast.reporting.held_out import HeldOut
 
 METRICS, PREDICTIONS, REPORT, SKIPPED = "metrics.json", "predictions.csv", "report.html", "skipped.csv"
+_MARKS = ("simulated", "trained_on_simulated", "sees_future")
+_TELLING_COLUMNS = (
+    {"patient_id", "eye", "months_ahead", "current_label", "risk", "threshold_negative_now", "flags"},
+    {"image", "reference", "caption", "confidence", "unsupported_findings", "flags"},
+)
 
 
-def check_folder(out: Path, table: Path | None) -> None:
-    """Raise InputError now, and not after the work, if the results could not be written."""
-    require_writable_folder(out)
-    for name in (METRICS, PREDICTIONS, REPORT, SKIPPED):
-        refuse_to_replace(out / name, table or out)
+def results_folder(folder: Path, inputs: Iterable[Path] = (), overwrite: bool = False) -> Outputs:
+    """Raises InputError now, and not after the work, if the results can't go there."""
+    outputs = Outputs(folder, inputs, overwrite)
+    outputs.add(METRICS, json_with("kind", "notice", "design", "patients_seen_in_training"))
+    outputs.add(PREDICTIONS, _is_predictions)
+    outputs.add(REPORT, page_titled("How well does the model"))
+    return outputs
+
+
+def _is_predictions(path: Path) -> bool:
+    """Not if its owner has added a column at the end."""
+    header = csv_header(path)
+    return any(columns <= set(header) for columns in _TELLING_COLUMNS) and (
+        header[-1] in ("flags", *_MARKS) or header[-1].startswith("by_")
+    )
+
+
+def announce_records(held_out: HeldOut, out: Outputs) -> None:
+    """Protect the photographs, and declare the list of skipped rows, before any work."""
+    out.protect(photograph_paths(Reading(tuple(held_out.own_table or held_out.records))))
+    announce(held_out.reading or Reading(()), out, SKIPPED)
 
 
 def write_results(
-    out: Path, held_out: HeldOut, metrics: Mapping[str, Any], rows: Sequence[Mapping[str, object]], page: str
+    out: Outputs,
+    held_out: HeldOut,
+    metrics: Mapping[str, Any],
+    rows: Sequence[Mapping[str, object]],
+    page: str,
 ) -> None:
     """metrics.json goes first and comes back last, so a folder that has one holds a single evaluation."""
-    for name in (METRICS, SKIPPED):
-        (out / name).unlink(missing_ok=True)
-    if held_out.reading:
-        held_out.reading.announce(out / SKIPPED)
-    marks = {name: 1 for name in ("simulated", "sees_future") if getattr(held_out.provenance, name)}
+    marks = {name: 1 for name in _MARKS if getattr(held_out.provenance, name)}
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    write_csv(out / PREDICTIONS, [*columns, *marks], ({**row, **marks} for row in rows))
-    write_text(out / REPORT, page)
-    write_json(out / METRICS, metrics)
+    with out.writing(last=METRICS) as staging:
+        write_csv(staging / PREDICTIONS, [*columns, *marks], ({**row, **marks} for row in rows))
+        write_text(staging / REPORT, page)
+        write_json(staging / METRICS, metrics)
 
 
 def print_heading(metrics: Mapping[str, Any]) -> None:

@@ -52,7 +52,7 @@ def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
 
 def test_an_export_that_disagrees_with_the_run_is_not_written(run, tmp_path, monkeypatch):
     def wrong(run, path):
-        path.mkdir()
+        (path / "saved_model.pb").touch()
         formats._compare(run, lambda inputs: run.model(inputs).numpy())  # It lacks the calibration.
 
     monkeypatch.setattr(formats, "write_saved_model", wrong)
@@ -65,9 +65,9 @@ def test_only_forecasters_are_exported_and_nothing_of_the_users_is_replaced(smal
     (tmp_path / "mine.onnx").write_text("mine")
     for folder, out, message in (
         (next(CAPTIONER.rglob("run.json")).parent, tmp_path / "saved", "only forecasters"),
-        (small_run.folder, tmp_path, "is no export"),
-        (small_run.folder, small_run.folder, "is no export"),
-        (small_run.folder, tmp_path / "mine.onnx", "ONNX needs|is no export"),
+        (small_run.folder, tmp_path, "--overwrite"),
+        (small_run.folder, small_run.folder, "--overwrite"),
+        (small_run.folder, tmp_path / "mine.onnx", "ONNX needs|--overwrite"),
     ):
         status, printed = program("export", folder, "--out", out)
         assert (status, bool(re.search(message, printed))) == (2, True)

@@ -102,8 +102,9 @@ def test_an_impossible_horizon_is_refused(small_run, small_cohort, months):
         retinacast.forecast(small_run, small_cohort, months=months)
 
 
-def test_neither_the_table_nor_the_run_is_ever_overwritten(small_run, one_eye, tmp_path):
-    table = write_rows(tmp_path / "risks.skipped.csv", one_eye)
-    for out in (table, tmp_path / "risks.csv", small_run.folder / "split.csv"):
-        with pytest.raises(InputError, match="Name another file"):
-            retinacast.forecast(small_run, table, out)
+def test_neither_the_table_nor_the_run_is_ever_overwritten(small_run, small_cohort, one_eye, tmp_path):
+    table = write_rows(tmp_path / "risks.skipped.csv", [*one_eye, {**one_eye[0], "eye": "both"}])
+    options = retinacast.TableOptions(skip_bad_rows=True)
+    for out in (table, tmp_path / "risks.csv", small_cohort, small_run.folder / "split.csv"):
+        with pytest.raises(InputError, match="never replaced"):
+            retinacast.forecast(small_run, table, out, options=options, overwrite=True)

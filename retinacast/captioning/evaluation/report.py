@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retinacast.captioning.evaluation.checks import known_findings
@@ -20,6 +19,7 @@ from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
+from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.figures import learning_curves
 from retinacast.reporting.held_out import HeldOut
@@ -35,7 +35,9 @@ _COLUMNS = ("age", "eye", "keywords", "patient_id", "sex")
 _THUMBNAIL_PIXELS = 256
 
 
-def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, out: Path) -> dict[str, Any]:
+def report_captions(
+    run: Run, held_out: HeldOut, by: Sequence[str], beams: int, out: Outputs
+) -> dict[str, Any]:
     """Caption the held-out photographs, write the three files, print a summary and return the metrics."""
     by = match_columns(by, _COLUMNS)
     examples = [example for example in held_out.records if normalise(example.description)]
@@ -85,7 +87,7 @@ def report_captions(run: Run, held_out: HeldOut, by: Sequence[str], beams: int, 
     )
     write_results(out, held_out, metrics, rows, page)
     _print_summary(metrics)
-    say(f"\nReport: {out / REPORT}")
+    say(f"\nReport: {out.folder / REPORT}")
     return metrics
 
 

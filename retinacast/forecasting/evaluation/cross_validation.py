@@ -5,37 +5,40 @@ from pathlib import Path
 from typing import Any
 
 from retinacast.console import remark
+from retinacast.data.sources import Source
 from retinacast.data.splits import cross_validation_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.forecasting.cohort import training_clips
 from retinacast.forecasting.evaluation.report import report_forecasts
 from retinacast.forecasting.evaluation.rows import backtest, columns_of, require_forecasts
+from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import HeldOut, whole_table
-from retinacast.reporting.outputs import check_folder
+from retinacast.reporting.inputs import files_read
+from retinacast.reporting.outputs import announce_records, results_folder
 from retinacast.reporting.subgroups import match_columns
 from retinacast.settings import ForecasterSettings, Settings
 
 
 def cross_validate(
-    table: Path | str,
+    table: Source,
     settings: Settings,
     folds: int,
     out: Path | str,
     *,
     by: Sequence[str] = (),
     options: TableOptions | None = None,
+    overwrite: bool = False,
+    config: Path | None = None,
 ) -> dict[str, Any]:
     """Train a forecaster for each fold, and report on their test forecasts pooled, as `evaluate` does.
 
     Each fold has its own validation patients, calibration, thresholds and controls. A `split` column is
-    ignored, and the models are not kept.
+    ignored, and the models are not kept. `config` is the file that the settings came from, if any.
     """
     forecaster_settings = only_forecasters(settings)
-    check_folder(Path(out), Path(table))
-    return run_folds(
-        whole_table(Path(table), settings, folds, options), forecaster_settings, folds, by, Path(out)
-    )
+    outputs = results_folder(Path(out), [*files_read(table), *files_read(config)], overwrite)
+    return run_folds(whole_table(table, settings, folds, options), forecaster_settings, folds, by, outputs)
 
 
 def only_forecasters(settings: Settings) -> ForecasterSettings:
@@ -47,8 +50,9 @@ def only_forecasters(settings: Settings) -> ForecasterSettings:
 
 
 def run_folds(
-    held_out: HeldOut, settings: ForecasterSettings, folds: int, by: Sequence[str], out: Path
+    held_out: HeldOut, settings: ForecasterSettings, folds: int, by: Sequence[str], out: Outputs
 ) -> dict[str, Any]:
+    announce_records(held_out, out)
     by = match_columns(by, columns_of(held_out.records))
     require_forecasts(held_out.records, held_out.provenance.data)
     splits = cross_validation_splits(held_out.records, folds, settings.validation_share, settings.seed)

@@ -1,7 +1,6 @@
 """A forecaster's evaluation as files and as a few lines on the screen."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from retinacast.forecasting.evaluation.metrics import TITLES
 from retinacast.forecasting.evaluation.results import forecast_results, negative_now
 from retinacast.forecasting.evaluation.rows import MODEL, Backtest, ScoredForecast
 from retinacast.forecasting.evaluation.summary import print_summary
+from retinacast.outputs import Outputs
 from retinacast.reporting.figures import learning_curves
 from retinacast.reporting.held_out import HeldOut
 from retinacast.reporting.outputs import REPORT, write_results
@@ -24,7 +24,7 @@ def report_forecasts(
     backtests: Sequence[Backtest],
     settings: ForecasterSettings,
     by: Sequence[str],
-    out: Path,
+    out: Outputs,
 ) -> dict[str, Any]:
     """Score the backtests, write the three files, print a summary and return the metrics."""
     metrics = forecast_results(held_out, backtests, settings, by)
@@ -46,7 +46,7 @@ def report_forecasts(
     )
     write_results(out, held_out, metrics, [row.for_csv(by, held_out.seen) for row in rows], page)
     print_summary(metrics)
-    say(f"\nReport: {out / REPORT}")
+    say(f"\nReport: {out.folder / REPORT}")
     return metrics
 
 

@@ -1,25 +1,32 @@
 """From a saved run to a SavedModel or an ONNX file, with a note of the inputs that it expects."""
 
-import shutil
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from retinacast.errors import InputError
-from retinacast.files import require_writable_folder, write_text
+from retinacast.files import write_text
 from retinacast.forecasting.exporting.note import HEADING, note_for
+from retinacast.outputs import Outputs, containing, is_ours, never, starting
 from retinacast.runs import Run
+from retinacast.runs.inputs import inputs_of
 from retinacast.settings import ForecasterSettings
 
 _NOTE = "README.md"
-_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets", _NOTE}
+_IS_NOTE = starting(HEADING.encode())
+_SAVED_MODEL = {
+    "saved_model.pb": containing("serve", "months", "risk"),
+    "fingerprint.pb": starting(b"\x08"),
+    "variables/variables.index": containing("CHECKPOINTABLE_OBJECT_GRAPH"),
+    "variables/variables.data-00000-of-00001": containing("ATTRIBUTES/VARIABLE_VALUE"),
+}
 
 
-def export(run: Run | Path | str, out: Path | str) -> Path:
+def export(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -> Path:
     """Write a forecaster with its calibration to `out`, and return the path of the note on its inputs.
 
     A name that ends in .onnx gives an ONNX file, and any other a SavedModel folder. The export is loaded
-    again and compared with the run before it is put in place. It replaces only an earlier export.
+    again and compared with the run before it is put in place. It replaces only an earlier export, unless
+    `overwrite`.
     """
     run, out = run if isinstance(run, Run) else Run.open(run), Path(out)
     if not isinstance(run.settings, ForecasterSettings):
@@ -30,35 +37,27 @@ def export(run: Run | Path | str, out: Path | str) -> Path:
             "ONNX needs tf2onnx and onnxruntime. In the project's folder, run: pip install '.[onnx]'"
         )
     note = out.with_name(f"{out.name}.md") if onnx else out / _NOTE
-    _check_destination(out, note, onnx)
+    outputs = _outputs(run, out, note, onnx, overwrite)
 
     from retinacast.forecasting.exporting import formats  # A mistake above should not wait for TensorFlow.
 
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial", dir=out.parent) as scratch:
-            staged = Path(scratch, "export")
-            (formats.write_onnx if onnx else formats.write_saved_model)(run, staged)
-            write_text(note if onnx else staged / _NOTE, note_for(run, out.name, onnx))
-            if out.is_dir():
-                shutil.move(out, Path(scratch, "earlier"))
-            staged.replace(out)
-    except OSError as error:
-        raise InputError(f"{out} could not be written: {error.strerror or error}.") from None
+    with outputs.writing(last=note.name) as staging:
+        if onnx:
+            formats.write_onnx(run, staging / out.name)
+        else:
+            formats.write_saved_model(run, staging)
+        write_text(staging / note.name, note_for(run, out.name, onnx))
     return note
 
 
-def _check_destination(out: Path, note: Path, onnx: bool) -> None:
+def _outputs(run: Run, out: Path, note: Path, onnx: bool, overwrite: bool) -> Outputs:
+    """Anyone's model looks much like ours, so it is the note that tells an earlier export."""
     if out.name in ("", ".."):
         raise InputError(f"Name a new folder or an .onnx file for the export, and not {out}.")
-    require_writable_folder(out.parent)
-    ours = note.is_file() and note.read_bytes().startswith(HEADING.encode())
-    if onnx:
-        free = not out.is_dir() and (ours or not (out.exists() or note.exists()))
-    else:
-        names = {path.name for path in out.iterdir()} if out.is_dir() else set()
-        free = not out.is_file() and (not names or (ours and names <= _SAVED_MODEL))
-    if not free:
-        raise InputError(
-            f"{out}{f' or {note.name}' * onnx} is there already, and is no export. Choose another --out."
-        )
+    outputs = Outputs(note.parent, inputs_of(run), overwrite)
+    outputs.add(note.name, _IS_NOTE)
+    for name, ours in ({out.name: containing("tf2onnx", "months", "risk")} if onnx else _SAVED_MODEL).items():
+        outputs.add(name, ours if is_ours(note, _IS_NOTE) else never)
+    if not onnx:
+        outputs.require_own_folder()
+    return outputs

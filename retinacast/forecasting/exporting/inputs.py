@@ -7,7 +7,7 @@ import numpy as np
 
 from retinacast.data import forecast_examples
 from retinacast.data.clips import cut
-from retinacast.data.sources import read_visits
+from retinacast.data.sources import Source, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.runs import Run
@@ -15,7 +15,7 @@ from retinacast.settings import ForecasterSettings
 
 
 def model_inputs(
-    run: Run | Path | str, table: Path | str, *, options: TableOptions | None = None
+    run: Run | Path | str, table: Source, *, options: TableOptions | None = None
 ) -> Iterator[tuple[str, str, dict[str, np.ndarray]]]:
     """(patient id, eye, inputs) for each eye that gives the model anything, as `forecast` prepares them.
 
@@ -24,7 +24,7 @@ def model_inputs(
     settings = (run if isinstance(run, Run) else Run.open(run)).settings
     if not isinstance(settings, ForecasterSettings):
         raise InputError("model_inputs is for forecasters, and this run holds a captioner.")
-    reading = read_visits(table, options)
+    reading = read_visits(table, options, covariates=settings.covariates)
     reading.announce()
 
     from retinacast.forecasting.visuals import visuals_of

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 from retinacast.console import track
 from retinacast.data.clips import cut
 from retinacast.data.records import EyeHistory
+from retinacast.data.sources import Source
 from retinacast.forecasting.explanation import Explainer
 from retinacast.forecasting.eye_pages.course import Course, courses, question
 from retinacast.forecasting.eye_pages.folder import INDEX, page_name, write_pages
@@ -16,9 +16,11 @@ from retinacast.forecasting.eye_pages.pictures import pictures_of
 from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline, when
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.results import Forecast
+from retinacast.outputs import Outputs
+from retinacast.reporting.held_out import table_name
 from retinacast.reporting.pages import ResultSource, embed_figure, embed_image, page_style, render
 from retinacast.runs import Run
-from retinacast.runs.provenance import is_simulated, name_of
+from retinacast.runs.provenance import is_simulated
 
 _MAP_PIXELS = 360
 _SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
@@ -27,12 +29,12 @@ _SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
 def write_eye_pages(
     run: Run,
     forecaster: Forecaster,
-    table: Path,
+    table: Source,
     eyes: Sequence[EyeHistory],
     forecasts: Sequence[Forecast],
-    folder: Path,
+    outputs: Outputs,
 ) -> None:
-    """Write `folder`/index.html, which lists the eyes by risk, and a page for each eye that has a risk."""
+    """Write index.html, which lists the eyes by risk, and a page for each eye that has a risk."""
     rows: dict[tuple[str, str], list[Forecast]] = defaultdict(list)
     for row in forecasts:
         rows[row.patient_id, row.eye].append(row)
@@ -40,7 +42,7 @@ def write_eye_pages(
     clips = [clip for eye in eyes if (clip := cut(eye, forecaster.settings)).shown]
     names = {(c.eye.patient_id, c.eye.eye): page_name(number) for number, c in enumerate(clips, start=1)}
     shared = {
-        "provenance": ResultSource.of_run(run, name_of(table), is_simulated(eyes)),
+        "provenance": ResultSource.of_run(run, table_name(table), is_simulated(eyes)),
         "questions": [question(months) for months in horizons],
         "calibrated": bool(run.facts["calibration"]),
         "percent": percent,
@@ -58,7 +60,7 @@ def write_eye_pages(
     # An eye without a risk comes first, so that it is not overlooked.
     ranked = sorted(rows.items(), key=lambda item: -2.0 if item[1][0].risk is None else -item[1][0].risk)
     listed = [{"page": names.get(key), "forecasts": own} for key, own in ranked]
-    write_pages(folder, pages(), render("eyes/index.html", title="Eyes by risk", eyes=listed, **shared))
+    write_pages(outputs, pages(), render("eyes/index.html", title="Eyes by risk", eyes=listed, **shared))
 
 
 def percent(risk: float) -> str:

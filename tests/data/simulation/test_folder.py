@@ -117,9 +117,9 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, simulated_be
 
 
 @pytest.mark.parametrize("stop_at", ["SIM0001_OS_03.jpg", "visits.csv"])
-def test_an_interrupted_run_leaves_no_table_and_can_be_repeated(tmp_path, monkeypatch, stop_at):
+def test_an_interrupted_run_leaves_the_earlier_cohort_and_can_be_repeated(tmp_path, monkeypatch, stop_at):
     simulate(tmp_path, **TINY)
-    replacing = files.replacing
+    replacing, before = files.replacing, contents(tmp_path)
 
     def interrupted(path, **options):
         if path.name == stop_at:
@@ -128,8 +128,8 @@ def test_an_interrupted_run_leaves_no_table_and_can_be_repeated(tmp_path, monkey
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(files, "replacing", interrupted)
-        simulate(tmp_path, **TINY)
-    assert not list(tmp_path.glob("*.csv"))
+        simulate(tmp_path, **TINY, seed=1)
+    assert contents(tmp_path) == before
     assert len(read(simulate(tmp_path, **TINY).visits)) == 18
 
 
