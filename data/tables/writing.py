@@ -9,9 +9,10 @@ from retinacast.data.tables.options import CAPTION_COLUMNS, VISIT_COLUMNS
 from retinacast.files import write_csv
 
 
-def write_visits(path: Path, eyes: Sequence[EyeHistory]) -> None:
+def write_visits(path: Path, eyes: Sequence[EyeHistory], folder: Path | None = None) -> None:
+    """Image paths start from `folder`, which is the file's own unless it is to be moved."""
     dated = all(visit.date for eye in eyes for visit in eye.visits)
-    folder = path.parent.resolve()
+    folder = (folder or path.parent).resolve()
     rows = [
         {
             **{name: _further_cell(visit, name) for name in visit.columns},
@@ -25,8 +26,8 @@ def write_visits(path: Path, eyes: Sequence[EyeHistory]) -> None:
     _write(path, VISIT_COLUMNS, {"image", "label"}, rows)
 
 
-def write_captions(path: Path, examples: Sequence[CaptionExample]) -> None:
-    folder = path.parent.resolve()
+def write_captions(path: Path, examples: Sequence[CaptionExample], folder: Path | None = None) -> None:
+    folder = (folder or path.parent).resolve()
     fields = ("keywords", "description", "patient_id", "split", "age", "sex", "eye")
     rows = [
         {**{name: getattr(example, name) for name in fields}, **_photograph_cells(example.photograph, folder)}

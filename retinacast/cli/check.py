@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import print_table, say
 from retinacast.data.tables.options import TableOptions
@@ -25,13 +26,14 @@ def check(
     ],
     options: TableOptions,
     out: Annotated[Path | None, typer.Option(metavar="CLEAN.csv", help="Write the clean table here.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show what was understood of a table, and every problem with it."""
     from retinacast.commands import check as checking
     from retinacast.data.covariates import numeric_columns
     from retinacast.data.tables.table import quoted
 
-    result = checking.check(table, out, options=options)
+    result = checking.check(table, out, options=options, overwrite=overwrite)
     reading = result.reading
     further = dict.fromkeys(reading.further_columns, "not used")
     if result.kind == "visits":

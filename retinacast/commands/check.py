@@ -1,11 +1,9 @@
 """What a table holds and what is wrong with it, without training anything."""
 
-import csv
 import itertools
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +14,16 @@ from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
 from retinacast.data.tables.doubts import reverts
+from retinacast.data.tables.opening import open_table
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
+from retinacast.data.tables.skipped import announce
 from retinacast.data.tables.visits import visits_from
 from retinacast.data.tables.writing import write_captions, write_visits
 from retinacast.data.text.words import split_characters
 from retinacast.errors import InputError
-from retinacast.files import refuse_to_replace, skipped_rows_beside
+from retinacast.files import skipped_rows_beside
+from retinacast.outputs import Outputs, csv_starting
 from retinacast.settings.common import Settings
 
 
@@ -43,18 +44,21 @@ class Check:
         return self.reading.problems
 
 
-def check(table: Source, out: Path | str | None = None, *, options: TableOptions | None = None) -> Check:
+def check(
+    table: Source,
+    out: Path | str | None = None,
+    *,
+    options: TableOptions | None = None,
+    overwrite: bool = False,
+) -> Check:
     """Read a table as every command does, and write it clean to `out` if it has no problems.
 
     Skipped rows go beside `out`, in <name>.skipped.csv. Problems in rows are returned. A file that can't
     be opened, or lacks a column, raises `InputError`.
     """
     options = options or TableOptions()
-    if out is not None and Path(out).suffix.lower() != ".csv":
-        raise InputError(f"The clean table is CSV, so --out should end in .csv, unlike {out}.")
-    if out is not None:
-        for written in (Path(out), skipped_rows_beside(Path(out))):
-            refuse_to_replace(written, path_of(table) or Path())
+    path, clean = path_of(table), None if out is None else Path(out)
+    outputs = clean and Outputs.for_table(clean, _is_clean_table, [path] if path else [], overwrite)
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
@@ -71,30 +75,38 @@ def check(table: Source, out: Path | str | None = None, *, options: TableOptions
         for_training = any(row.cells.get(header) for header in described for row in opened.rows)
         reading = captions_from(opened, options, need_descriptions=for_training)
         summary = _caption_summary(reading.records)
-    reading.announce(skipped_rows_beside(Path(out)) if out and not reading.problems else None)
+    if reading.problems or not (clean and outputs):
+        announce(reading, None)
+    else:
+        if kind == "visits" and not overwrite:
+            _refuse_to_lose_labels(clean, reading.records)
+        announce(reading, outputs, skipped_rows_beside(clean).name)
+        write: Callable[[Path, Any, Path], None] = write_visits if kind == "visits" else write_captions
+        with outputs.writing(last=clean.name) as staging:
+            write(staging / clean.name, reading.records, clean.parent)
     if reading.problems:
         return Check(kind, reading, summary, None)
-    if out is not None:
-        if kind == "visits":
-            _refuse_to_lose_labels(Path(out), reading.records)
-        write: Callable[[Path, Any], None] = write_visits if kind == "visits" else write_captions
-        write(Path(out), reading.records)
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
     return Check(kind, reading, summary, _splitting_obstacle(reading.records))
+
+
+def _is_clean_table(path: Path) -> bool:
+    return csv_starting("patient_id", "eye")(path) or csv_starting("image", "keywords", "description")(path)
 
 
 def _refuse_to_lose_labels(out: Path, eyes: Sequence[Any]) -> None:
     """A DICOM folder's table is written for its labels to be typed in, and a second `check` has none."""
     if not out.is_file() or any(visit.label is not None for eye in eyes for visit in eye.visits):
         return
-    with suppress(OSError, csv.Error), out.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        header = file.readline()
-        file.seek(0)
-        if any(row.get("label") for row in csv.DictReader(file, delimiter=max(",;\t", key=header.count))):
-            raise InputError(
-                f"{out} has labels, and the new table has none. Delete it, or choose another --out."
-            )
+    try:
+        earlier = open_table(out, TableOptions())
+    except (InputError, OSError):
+        return
+    if any(row.cells.get("label") for row in earlier.rows):
+        raise InputError(
+            f"{out} has labels, and the new table has none. Choose another --out, or pass --overwrite."
+        )
 
 
 def _splitting_obstacle(records: Sequence[Any]) -> str | None:

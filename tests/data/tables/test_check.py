@@ -67,7 +67,7 @@ def test_problems_exit_with_status_2_and_nothing_is_written(clinic):
 
 def test_the_table_is_never_overwritten(clinic):
     table = clinic.save(clinic.header, "1,OD,2018-09-03,,0")
-    with pytest.raises(InputError, match="is the table being read"):
+    with pytest.raises(InputError, match="is read by this command"):
         check(table, table, options=TableOptions(skip_bad_rows=True))
 
 
@@ -93,15 +93,20 @@ def test_markup_and_formulas_stay_text_on_the_screen_and_in_the_clean_table(clin
     ]
 
 
-def test_a_mended_list_of_skipped_rows_is_not_deleted_by_reading_it(clinic):
-    content = f"row,reason,{clinic.header}\nrow 2,mended,1,OD,2020-01-01,a.jpg,0".encode()
-    for name, command, out in (
-        ("x.skipped.csv", retinacast.check, "x.csv"),
-        ("skipped.csv", retinacast.prepare, ""),
-    ):
-        with pytest.raises(InputError, match="is the table being read"):
-            command(table := clinic.save_bytes(content, name), clinic.folder / out)
-        assert table.read_bytes() == content
+def test_a_corrected_list_of_skipped_rows_is_not_deleted_by_reading_it(clinic):
+    content = f"row,reason,{clinic.header}\nrow 2,corrected,1,OD,2020-01-01,a.jpg,0".encode()
+    retinacast.check(table := clinic.save_bytes(content, "x.skipped.csv"), clinic.folder / "x.csv")
+    assert table.read_bytes() == content
+
+
+def test_a_users_file_is_not_replaced_by_the_list_of_skipped_rows(clinic):
+    table = clinic.save(clinic.header, "1,OD,2018-09-03,,0", "2,OD,2018-09-03,,suspect")
+    own, out = clinic.save_bytes(b"my own", "clean.skipped.csv"), clinic.folder / "clean.csv"
+    with pytest.raises(InputError, match="--overwrite"):
+        check(table, out, options=TableOptions(skip_bad_rows=True))
+    assert (own.read_bytes(), out.exists()) == (b"my own", False)
+    check(table, out, options=TableOptions(skip_bad_rows=True), overwrite=True)
+    assert "row 3" in own.read_text()
 
 
 def test_visits_that_look_like_captions_get_the_flags_that_settle_it(clinic):

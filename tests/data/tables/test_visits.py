@@ -9,7 +9,9 @@ from PIL import Image
 from retinacast.data.covariates import covariate_values
 from retinacast.data.sources import read_visits
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.skipped import announce
 from retinacast.errors import InputError
+from retinacast.outputs import Outputs
 
 SPLIT_HEADER = "patient_id,eye,date,image,label,split"
 
@@ -110,7 +112,9 @@ def test_every_problem_is_listed_at_once_or_skipped_with_its_reason(clinic):
     assert "--skip-bad-rows" in message
 
     reading = clinic.read(*rows, skip_bad_rows=True)
-    reading.announce(clinic.folder / "skipped.csv")
+    announce(reading, outputs := Outputs(clinic.folder))
+    with outputs.writing():
+        pass
     with (clinic.folder / "skipped.csv").open() as file:
         second, third = csv.DictReader(file)
     assert [eye.patient_id for eye in reading.records] == ["1"]
