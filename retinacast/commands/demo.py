@@ -12,6 +12,7 @@ from retinacast.data.clips import cut
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
 from retinacast.errors import DownloadError
+from retinacast.forecasting.flags import with_flags
 from retinacast.forecasting.forecasts import write_forecasts
 from retinacast.outputs import Outputs
 from retinacast.runs import Run
@@ -82,7 +83,7 @@ def _forecast(
     eyes = [replace(eye, visits=tuple(v for v in eye.visits[:-1] if not v.label)) for eye in whole]
 
     forecaster = Forecaster.from_run(run)
-    forecasts = forecaster.forecast(eyes, _MONTHS)
+    forecasts = with_flags(forecaster.forecast(eyes, _MONTHS), run, eyes)
     rows = []
     for eye, history in zip(eyes, whole, strict=True):
         risks = [f"{f.risk:.2f}" for f in forecasts if (f.patient_id, f.eye) == (eye.patient_id, eye.eye)]

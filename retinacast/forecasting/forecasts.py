@@ -17,6 +17,7 @@ from retinacast.data.tables.skipped import announce, photograph_paths
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.forecasting.eye_pages.folder import declare_pages
+from retinacast.forecasting.flags import with_flags
 from retinacast.outputs import Outputs, csv_starting
 from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
@@ -71,7 +72,7 @@ def forecast(
     )
 
     forecaster = Forecaster.from_run(run)
-    forecasts = forecaster.forecast(eyes, horizons)
+    forecasts = with_flags(forecaster.forecast(eyes, horizons), run, eyes, reading.skipped)
     if out and risks:
         with risks.writing() as staging:
             write_forecasts(staging / out.name, forecasts)

@@ -64,9 +64,10 @@ def test_a_page_is_self_contained_escaped_and_printable(report, browser):
 
 def test_a_page_says_if_its_patient_was_trained_on_or_its_eye_is_already_positive(report, small_run):
     pages = [path.read_text(encoding="utf-8") for path in report[0].glob("eye-*.html")]
-    (seen,) = [page for page in pages if "Seen in training" in page]
+    seen = [page for page in pages if "are no test of it" in page]
     (positive,) = [row for row in report[1][::2] if row.patient_id in small_run.patients]
-    assert f"Patient {positive.patient_id}," in seen and "already positive" in seen
+    assert any(f"Patient {positive.patient_id}," in page and "already positive" in page for page in seen)
+    assert len(seen) == sum("seen in training" in "".join(row.flags) for row in report[1][::2])
     assert sum("already positive" in page for page in pages) == sum(r.last_label == 1 for r in report[1][::2])
 
 

@@ -14,6 +14,7 @@ from retinacast.forecasting.eye_pages.course import Course, courses, question
 from retinacast.forecasting.eye_pages.folder import INDEX, page_name, write_pages
 from retinacast.forecasting.eye_pages.pictures import pictures_of
 from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline, when
+from retinacast.forecasting.flags import SIMULATED
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.results import Forecast
 from retinacast.outputs import Outputs
@@ -46,15 +47,15 @@ def write_eye_pages(
         "questions": [question(months) for months in horizons],
         "calibrated": bool(run.facts["calibration"]),
         "percent": percent,
+        "flags_of": _flags_of,
         "index": INDEX,
     }
 
     def pages() -> Iterator[tuple[str, str]]:
-        explainer, splits = Explainer(forecaster, horizons[0]), run.patients
+        explainer = Explainer(forecaster, horizons[0])
         for course in track(courses(forecaster, clips, list(filter(None, horizons))), "Drawing each eye"):
             key = course.clip.eye.patient_id, course.clip.eye.eye
             title, contents = f"Patient {key[0]}, {_SIDES[key[1]]}", _contents(course, explainer)
-            contents["seen_in_training"] = splits.get(key[0], "test") != "test"
             yield names[key], render("eyes/eye.html", title=title, forecasts=rows[key], **contents, **shared)
 
     # An eye without a risk comes first, so that it is not overlooked.
@@ -66,6 +67,11 @@ def write_eye_pages(
 def percent(risk: float) -> str:
     """A risk in whole percent, and never as a certainty."""
     return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
+
+
+def _flags_of(forecasts: Sequence[Forecast]) -> list[str]:
+    """An eye's flags, without the one that heads every page."""
+    return list(dict.fromkeys(flag for row in forecasts for flag in row.flags if flag != SIMULATED))
 
 
 def _contents(course: Course, explainer: Explainer) -> dict[str, Any]:
