@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinacast.data.photographs.field import find_field
 from retinacast.data.photographs.limits import Unreadable
+from retinacast.data.photographs.outline import find_outline
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.quality import quality_flags
 from retinacast.data.photographs.reading import decode, read_content
 from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 
 # Raise this with any change to how photographs are read, flagged or drawn: it retires what was cached.
-METHOD_VERSION = 6
+METHOD_VERSION = 7
 # The field, the disc and the flags are found at this size or more, whatever view is asked for.
 PREVIEW_SIDE = 320
 
@@ -53,6 +53,6 @@ def _inspect(path: Path) -> Inspection:
     except Unreadable as problem:
         # Not cached: more memory or another decoder may mend it.
         return Inspection(digest, problem=str(problem))
-    flags = quality_flags(preview.pixels, find_field(preview.pixels))
+    flags = quality_flags(preview.pixels, find_outline(preview.pixels))
     cache.put(key, size=(preview.width, preview.height), flags=as_array(flags))
     return Inspection(digest, preview.width, preview.height, flags=flags)

@@ -8,21 +8,19 @@ from dataclasses import astuple, dataclass
 import cv2
 import numpy as np
 
-from retinacast.data.photographs.disc import find_disc
-from retinacast.data.photographs.field import find_field
+from retinacast.data.photographs.framing import REACH_IN_DISC_RADII as REACH_IN_DISC_RADII
+from retinacast.data.photographs.framing import Stated, frame
 from retinacast.data.photographs.inspection import METHOD_VERSION, PREVIEW_SIDE
 from retinacast.data.photographs.limits import Unreadable
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.quality import NO_CLEAR_DISC, NOT_A_FUNDUS, quality_flags
-from retinacast.data.photographs.reading import Decoded, decode, read_content
+from retinacast.data.photographs.reading import decode, read_content
 from retinacast.data.photographs.stacks import open_stack
-from retinacast.data.photographs.views import Window, draw_polar, draw_square, project_back
+from retinacast.data.photographs.views import Window, black_beyond, draw_polar, draw_square, project_back
 from retinacast.data.records import Frame, Photograph
 from retinacast.errors import InputError
 from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 from retinacast.settings.common import View
 
-REACH_IN_DISC_RADII = 2.08
 _CACHE = "views"
 # How many windows span a 3:2 frame that the field just fits. At that scale, most JPEGs are decoded once.
 _USUAL_ZOOM = {"polar": 5.6, "disc": 5.6, "fundus": 1.55, "whole": 1}
@@ -33,7 +31,8 @@ class Prepared:
     """A photograph whose view is in the cache.
 
     `key` is a digest of the view's pixels, so whatever is cached under it can't go stale. `width`,
-    `height` and `window` (the part that the view shows) are in the upright original's pixels.
+    `height` and `window` (the part that the view shows) are in the upright original's pixels. `kind` is
+    "whole" or "crop", and empty for a view that does not need to know.
     """
 
     photograph: Photograph
@@ -45,6 +44,7 @@ class Prepared:
     height: int
     window: Window
     cache_key: str
+    kind: str = ""
 
     @property
     def disc(self) -> tuple[float, float] | None:
@@ -78,9 +78,11 @@ def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int
     def prepare(photograph: Photograph) -> Prepared:
         key, entry = _entry(photograph, view, size)
         width, height, *window = entry["geometry"].tolist()
-        flags = as_texts(entry["flags"])
+        flags, kind = as_texts(entry["flags"]), "".join(as_texts(entry["kind"]))
         digest = hashlib.sha256(entry["pixels"].tobytes()).hexdigest()
-        return Prepared(photograph, view, size, digest, flags, int(width), int(height), Window(*window), key)
+        return Prepared(
+            photograph, view, size, digest, flags, int(width), int(height), Window(*window), key, kind
+        )
 
     return map_in_parallel(prepare, photographs, "Preparing photographs")
 
@@ -113,57 +115,34 @@ def _refusal(photograph: Photograph, problem: object) -> InputError:
 
 def _entry(photograph: Photograph, view: View, size: int) -> tuple[str, dict[str, np.ndarray]]:
     cache = ArrayCache(_CACHE)
-    disc = None
-    if photograph.disc is not None and view in ("polar", "disc"):
-        disc = float(photograph.disc[0]), float(photograph.disc[1])
+    stated = Stated.of(photograph) if view in ("polar", "disc") else Stated()
     try:
         content = read_content(photograph.path)
-        key = digest_of(hashlib.sha256(content).hexdigest(), view, int(size), disc, METHOD_VERSION)
+        key = digest_of(hashlib.sha256(content).hexdigest(), view, int(size), *stated, METHOD_VERSION)
         entry = cache.get(key)
-        if entry is None or entry.keys() != {"pixels", "geometry", "flags"}:
-            entry = _draw(content, view, size, disc)
+        if entry is None or entry.keys() != {"pixels", "geometry", "flags", "kind"}:
+            entry = _draw(content, view, size, stated)
             cache.put(key, **entry)
     except Unreadable as problem:
         raise _refusal(photograph, problem) from problem
     return key, entry
 
 
-def _draw(content: bytes, view: View, size: int, disc: tuple[float, float] | None) -> dict[str, np.ndarray]:
+def _draw(content: bytes, view: View, size: int, stated: Stated) -> dict[str, np.ndarray]:
     picture = decode(content, max(PREVIEW_SIDE, math.ceil(size * _USUAL_ZOOM[view])))
     width, height = picture.width, picture.height
-    if disc and not (-0.5 <= disc[0] <= width and -0.5 <= disc[1] <= height):
-        raise Unreadable(f"has {width} x {height} pixels, so its disc can't be at ({disc[0]:g}, {disc[1]:g})")
-    window, flags = frame(picture, view, disc)
+    window, flags, kind, surrounded = frame(picture, view, stated)
 
     side_needed = math.ceil(max(width, height) * min(1, size / (2 * window.reach)))
     if max(picture.pixels.shape[:2]) < side_needed:
         picture = decode(content, side_needed)
     rows, columns = picture.pixels.shape[:2]
+    scale = columns / width, rows / height
+    pixels = picture.pixels if surrounded is None else black_beyond(picture.pixels, surrounded, *scale)
     draw = draw_polar if view == "polar" else draw_square
-    pixels = draw(picture.pixels, window.scaled(columns / width, rows / height), size)
     return {
-        "pixels": pixels,
+        "pixels": draw(pixels, window.scaled(*scale), size),
         "geometry": np.array([width, height, *astuple(window)]),
         "flags": as_array(flags),
+        "kind": as_array([kind]),
     }
-
-
-def frame(picture: Decoded, view: View, disc: tuple[float, float] | None) -> tuple[Window, tuple[str, ...]]:
-    """The part of the upright original that a view shows, and the flags that matter to that view."""
-    preview = picture.preview(PREVIEW_SIDE)
-    width, height = preview.width, preview.height
-    field = find_field(preview.pixels)
-    flags = quality_flags(preview.pixels, field)
-    if view == "whole":
-        window = Window((width - 1) / 2, (height - 1) / 2, max(width, height) / 2)
-        return window, tuple(flag for flag in flags if flag != NOT_A_FUNDUS)
-    rows, columns = preview.pixels.shape[:2]
-    scale = width / columns, height / rows
-    if view == "fundus":
-        reach = (np.ptp(field.outline, axis=0).max() + 1) / 2 if field.is_crop else field.radius
-        return Window(field.x, field.y, float(reach)).scaled(*scale), flags
-    reach = REACH_IN_DISC_RADII * field.disc_radius
-    if disc:
-        return Window(*disc, reach * max(scale)), flags
-    x, y, is_clear = find_disc(preview.pixels, field)
-    return Window(x, y, reach).scaled(*scale), flags or (() if is_clear else (NO_CLEAR_DISC,))

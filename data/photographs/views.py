@@ -31,6 +31,12 @@ class Window:
         return np.array([[zoom, 0, middle - zoom * self.x], [0, zoom, middle - zoom * self.y]])
 
 
+def black_beyond(pixels: np.ndarray, outline: np.ndarray, across: float, down: float) -> np.ndarray:
+    """The picture, black outside a convex outline (points, 2) that is first resized by these factors."""
+    corners = np.rint((outline + 0.5) * (across, down) - 0.5).astype(np.int32)
+    return pixels * cv2.fillConvexPoly(np.zeros((*pixels.shape[:2], 1), np.uint8), corners, 1)
+
+
 def draw_square(pixels: np.ndarray, window: Window, size: int) -> np.ndarray:
     """The window at (size, size), black beyond the picture."""
     if 2 * window.reach > size:

@@ -10,7 +10,7 @@ from retinacast.experiments.studies import disc_accuracy
 from retinacast.experiments.studies.disc_accuracy import (
     CHANGES,
     changed,
-    disc_errors,
+    find_discs,
     is_held_out,
     read_marked,
 )
@@ -24,15 +24,21 @@ def test_the_disc_is_found_after_every_change_and_beside_brighter_exudates(eye, 
         Photograph(save(name, pixels), tuple(true_disc))
         for name, pixels in (("a.bmp", eye), ("b.bmp", spotted))
     ]
-    assert disc_errors(marked).max() < 3
+    outcomes = find_discs(marked)
+    missed = outcomes.errors >= 3
+    # With its arcades cut away, the spotted eye's two candidates tie, which must be said.
+    assert np.argwhere(missed).tolist() in ([], [[1, CHANGES.index("no corners")]])
+    assert np.array_equal(outcomes.flagged, missed)
+    assert outcomes.taken_for_crop.tolist() == [[change == "disc crop" for change in CHANGES]] * 2
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_carries_the_true_disc_with_it(change):
     pixels = np.zeros((100, 160, 3), np.uint8)
-    pixels[30, 110] = 180
+    cv2.circle(pixels, (80, 50), 49, (60, 60, 60), -1)
+    pixels[30, 110] = 255
     after, disc = changed(pixels, np.array([110, 30]), change, np.random.default_rng(0))
-    row, column = np.unravel_index(after[..., 0].argmax(), after.shape[:2])
+    row, column = np.unravel_index(after.sum(axis=2).argmax(), after.shape[:2])
     assert disc == pytest.approx((column, row), abs=0.6)
     assert np.array_equal(after, pixels) == (change == "unchanged")
 
@@ -49,12 +55,20 @@ def test_the_report_counts_a_miss(eye, save, tmp_path, capsys):
         save(name, eye)
     save("discs.csv", b"image,disc_x,disc_y\n1_a.bmp,345,217\n1_b.bmp,345,250\n")
     disc_accuracy.report([tmp_path])
-    assert capsys.readouterr().out.count("50.0%") == len(CHANGES)
+    assert capsys.readouterr().out.count("50.0%") == len(CHANGES) - 1  # A crop is cut round the mark.
     with pytest.raises(InputError, match=r"discs\.csv must be"):
         disc_accuracy.report([tmp_path / "elsewhere"])
 
 
-@pytest.mark.parametrize(("name", "changes"), [("idrid", ("unchanged", "tilted")), ("grape", ("unchanged",))])
-def test_real_discs_are_found_within_a_disc_radius(shared, name, changes):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "changes", "share"),
+    [
+        ("idrid", ("unchanged", "tilted"), 0.98),
+        ("idrid", ("cut tight", "framed", "on grey"), 0.97),
+        ("grape", ("unchanged",), 0.98),
+    ],
+)
+def test_real_discs_are_found_within_a_disc_radius(shared, name, changes, share):
     held_out = [photograph for photograph in read_marked(shared / name) if is_held_out(photograph.path)]
-    assert (disc_errors(held_out, changes) <= 28).mean(axis=0).min() >= 0.98
+    assert (find_discs(held_out, changes).errors <= 28).mean(axis=0).min() >= share
