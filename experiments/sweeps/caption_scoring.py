@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from retinacast.captioning import Captioner
-from retinacast.captioning.evaluation import controls as caption_controls
+from retinacast.captioning.evaluation.controls import CONTROLS, control_captions
 from retinacast.captioning.evaluation.metrics import normalise, score_captions
-from retinacast.captioning.evaluation.results import CONTROLS
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample
 from retinacast.errors import InputError
@@ -43,18 +42,6 @@ def caption_scores(
         for n in np.random.default_rng(0).permutation(len(test))[:_EXAMPLES]
     ]
     return _scored(captions, test) | {"examples": examples}
-
-
-def control_captions(
-    captioner: Captioner, training: Sequence[CaptionExample], test: Sequence[CaptionExample], beams: int
-) -> dict[str, list[str]]:
-    captions = {"commonest": caption_controls.commonest_descriptions(training, test)}
-    if captioner.settings.image_encoder != "none" and len(test) > 1:
-        known, asked = captioner.image_features(training), captioner.image_features(test)
-        captions["nearest"] = caption_controls.nearest_descriptions(training, known, test, asked)
-        shuffled = captioner.describe(caption_controls.with_shuffled_images(test), beams)
-        captions["shuffled_images"] = [caption.text for caption in shuffled]
-    return captions
 
 
 def _scored(captions: Sequence[str], test: Sequence[CaptionExample]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def notes_on(
             half
         )
         notes.append(f"{'The threshold is 0.5' if len(half) == len(rows) else chosen}.")
-    if experiment.controls:
+    if any(row["control"] and row["seeds"] for row in rows):
         notes.append("A control that needs a model or image features uses those of the first row.")
     notes += _on_differences(results) + experiment.notes
     notes += dict.fromkeys(note for run in runs for note in run.get("notes", ()))

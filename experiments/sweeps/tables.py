@@ -15,9 +15,10 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 def parts(results: Results) -> list[Results]:
     """The table of scores and, if they were asked for, that of the differences from the first row."""
     first, *others = results["rows"]
-    if not (results["differences"] and others):
+    others = [row for row in others if row["seeds"]]
+    if not (results["differences"] and first["seeds"] and others):
         return [results]
-    title = f"The score of {first['name']}, minus that of each other row"
+    title = f"{first['name']} (the first row), minus each other row"
     return [results, {**results, "title": title, "metrics": results["differences"], "rows": others}]
 
 

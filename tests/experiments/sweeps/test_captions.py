@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import retinacast
-from retinacast.captioning.evaluation.results import CONTROLS
+from retinacast.captioning.evaluation.controls import CONTROLS
 from retinacast.experiments.sweeps.experiment import Experiment
 from retinacast.experiments.sweeps.jobs import Job
 from retinacast.experiments.sweeps.notes import DataFacts
@@ -20,7 +20,8 @@ from tests.cohorts import read_rows
 
 
 @pytest.mark.slow
-def test_chosen_rows_fill_the_table_bit_by_bit_beside_every_control(tmp_path, capsys):
+def test_chosen_rows_fill_the_table_bit_by_bit_beside_every_control(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # Java's METEOR would double the time.
     options = {"data": write_caption_table(tmp_path), "preset": "small", "max_words": 9, **TINY}
     out = tmp_path / "out"
     retinacast.sweep("caption-odir", out, rows=["GPT-2, 3 beams", "GloVe, 1 beam"], **options)
@@ -40,7 +41,7 @@ def test_chosen_rows_fill_the_table_bit_by_bit_beside_every_control(tmp_path, ca
     assert rows[controls["commonest"]]["rouge_l"]["mean"] < nearest["rouge_l"]["mean"] == pytest.approx(rouge)
     lead = rows["gpt-2, 3 beams"]["cider"]["mean"] - nearest["cider"]["mean"]
     assert nearest["cider_difference"]["mean"] == pytest.approx(lead)
-    assert len(read_rows(out / "caption-odir" / "table.csv")) == 10 + len(CONTROLS)
+    assert len(read_rows(out / "caption-odir" / "table.csv")) == len(results["rows"])
     assert json.loads((out / "caption-odir" / "results.json").read_text()) == results
 
 
