@@ -43,12 +43,13 @@ test: $(READY) ## Run the quick tests
 test-all: $(READY) ## Run every test, the slow ones too
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# The test tools have no lower bounds, so they come second, at their newest. That changes nothing already there.
+# The test tools have no lower bounds, so they come second, at the newest that suits the lowest requirements.
 $(LOWEST)/.installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -r requirements.txt --editable '.[dask,onnx]'
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --editable '.[dev]'
+	$(LOWEST)/bin/uv pip freeze --quiet --python $(LOWEST) --exclude-editable > $(LOWEST)/versions.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
 	touch $@
 
 test-lowest: $(LOWEST)/.installed ## Run the quick tests with the lowest version of each requirement
@@ -111,5 +112,6 @@ caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=f
 caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
 	$(call sweep,$(call table,captions.csv)) $(glove)
 
-bench: $(READY) ## Measure speed and memory [DATA=GRAPE's folder RUN=a captioner's PARTS="step scale ..."]
-	$(MODULE).benchmarks $(PARTS) $(if $(DATA),--data "$(call table,visits.csv)") $(if $(RUN),--run "$(RUN)")
+bench: $(READY) ## Measure speed and memory [DATA=GRAPE's folder RUN=a captioner's PARTS="step scale ..." AGAINST=a checkout]
+	$(MODULE).benchmarks $(PARTS) $(if $(DATA),--data "$(call table,visits.csv)") $(if $(RUN),--run "$(RUN)") \
+		$(if $(AGAINST),--against "$(AGAINST)")

@@ -27,12 +27,15 @@ def main(
     run: Annotated[
         Path | None, typer.Option(help="A captioner's run, in place of one on simulated data.")
     ] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="Another checkout, whose step is measured too.")
+    ] = None,
 ) -> None:
     """Measure speed and memory. Leave the machine alone meanwhile."""
     with TemporaryDirectory() as folder:
         scratch, os.environ["RETINACAST_CACHE"] = Path(folder), f"{folder}/cache"
         parts: dict[str, Callable[[], list[Figure]]] = {
-            "step": lambda: apart(step.measure, scratch, rate),
+            "step": lambda: step.measure(scratch, rate, against),
             "reuse": lambda: apart(reuse.measure, scratch),
             "photographs": lambda: apart(photographs.measure),
             "commands": lambda: commands.measure(scratch, data, run),
@@ -40,6 +43,7 @@ def main(
         }
         if unknown := [name for name in chosen or () if name not in parts]:
             raise unknown_name("part", unknown[0], parts)
+        step.check(against)
         commands.check(data, run)
         rate = apart(step.matmul_rate)
         say(f"{cores()} cores, {platform.machine()}. Float32 matrices multiply at {rate:.0f} GFLOP/s.")

@@ -10,7 +10,8 @@ import numpy as np
 import retinacast
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.sources import read_visits
-from retinacast.experiments.benchmarks.measuring import Figure, apart, batches_timed, peak_gigabytes, seconds
+from retinacast.experiments.benchmarks.measuring import Figure, apart, seconds
+from retinacast.experiments.benchmarks.timed_training import peak_gigabytes, steps_timed
 from retinacast.files import write_csv
 from retinacast.settings import resolve
 
@@ -86,12 +87,12 @@ def _fill_cache(table: Path, chosen: dict[str, Any]) -> None:
 def _train(table: Path, chosen: dict[str, Any]) -> tuple[float, float, float]:
     """The quickest whole epoch's seconds, the training's peak memory, and its share of waiting for input."""
     _use_cache_of(table)
-    with batches_timed() as moments:
+    with steps_timed() as steps:
         retinacast.train(table, table.with_suffix(""), overwrite=True, epochs=_EPOCHS, **chosen)
     # The first epoch traces the graphs, and the last has no next one to mark its end.
-    asked, came = np.array(moments).T.reshape(2, _EPOCHS, -1)[:, 1:]
-    epochs = np.diff(asked[:, 0])
-    return epochs.min(), peak_gigabytes(), (came - asked)[:-1].sum() / epochs.sum()
+    began, waits = np.array([steps.began, steps.waits()]).reshape(2, _EPOCHS, -1)[:, 1:]
+    epochs = np.diff(began[:, 0])
+    return epochs.min(), peak_gigabytes(), waits[:-1].sum() / epochs.sum()
 
 
 def _forecast(table: Path) -> tuple[float, float]:

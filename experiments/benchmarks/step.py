@@ -1,18 +1,28 @@
 """The paper's model at full size: four clips of five simulated photographs at 224 px."""
 
-import time
+import json
+import os
+import subprocess
+import sys
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
 
-import numpy as np
-
-from retinacast.data.clips import clips_with_targets
-from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.simulation import simulate
 from retinacast.data.sources import read_visits
-from retinacast.experiments.benchmarks.measuring import Figure, batches_timed, best_of, peak_gigabytes
-from retinacast.settings import ForecasterSettings, resolve
+from retinacast.errors import InputError
+from retinacast.experiments.benchmarks import timed_training
+from retinacast.experiments.benchmarks.measuring import Figure, best_of
+from retinacast.files import write_csv
 
-_STEP_GFLOP, _STEPS, _CLIPS = 211, 7, 4
+_STEP_GFLOP, _STEPS, _CLIPS, _VISITS = 211, 7, 4, 6
+_COMPARED = {
+    "step": ("step", "s"),
+    "step_cpu": ("step, in CPU time", "s"),
+    "first_step": ("time to the first step's end", "s"),
+    "peak_gigabytes": ("peak memory", "GB"),
+    "inference": ("inference", "s"),
+}
 
 
 def matmul_rate() -> float:
@@ -26,50 +36,76 @@ def matmul_rate() -> float:
     return 2 * len(matrix) ** 3 / 1e9 / best_of(7, lambda: tf.matmul(matrix, matrix)[0, 0].numpy())
 
 
-def measure(scratch: Path, rate: float) -> list[Figure]:
-    """One epoch through `fit` itself, so a step includes its batch and callbacks."""
-    from retinacast.forecasting.training import CrossEntropyTerms
+def check(against: Path | None) -> None:
+    if against is not None and not (against / "retinacast" / "__init__.py").is_file():
+        raise InputError(f"{against} is not a checkout of retinacast: it has no retinacast/__init__.py.")
 
-    # isort: split
-    from retinacast.forecasting.visuals import visuals_of
-    from retinacast.models.graph import graph_function
-    from retinacast.models.registry import build_from
-    from retinacast.training.fit import fit
 
-    settings = resolve("glim", "paper", epochs=1)
-    assert isinstance(settings, ForecasterSettings)
-    eyes, visuals = (
-        read_visits(simulate(scratch / "step", eyes=20).visits).records,
-        visuals_of(None, settings),
-    )
-    visuals.prepared(eyes)
-    clips = clips_with_targets(eyes, settings, settings.clip_visits)
-    train, validation = (
-        ForecastExamples(clips[: _CLIPS * steps], visuals.as_pixels(), settings) for steps in (_STEPS + 2, 1)
-    )
-    with batches_timed() as moments:
-        start = time.perf_counter()
-        model = build_from(settings)
-        fit(model, CrossEntropyTerms(), train, validation, settings, scratch / "checkpoint.npz")
-    (asked, came), peak = np.array(moments[1:]).T, peak_gigabytes()
-    step, waiting = np.diff(asked).min(), (came - asked).sum() / (came[-1] - asked[0])
-    predict, inputs = graph_function(model, model.input), validation.batch(range(_CLIPS)).inputs
-    return [
+def measure(scratch: Path, rate: float, against: Path | None = None, **overrides: Any) -> list[Figure]:
+    """With `against`, that checkout is measured next, by the same code and on the same table."""
+    table = _write_table(scratch / "step")
+    ours = _timed(table, None, overrides)
+    figures = [
         Figure(
-            f"Paper-size training step, best of {len(asked) - 1}",
-            f"{step:.2f} s, {_STEP_GFLOP / step / rate:.0%} of the matrix rate",
+            f"Paper-size training step, best of {ours['steps']}",
+            f"{ours['step']:.2f} s, {_STEP_GFLOP / ours['step'] / rate:.0%} of the matrix rate",
             "1.5 times the peer's speed",
         ),
         Figure(
-            "From building the model to its first step's end",
-            f"{asked[0] - start:.0f} s",
+            "From the start of training to its first step's end",
+            f"{ours['first_step']:.0f} s",
             "a sixth of the peer's",
         ),
-        Figure("Peak memory, with validation and a checkpoint", f"{peak:.1f} GB", "half the peer's"),
-        Figure("Its wait for input", f"{waiting:.1%}", "under 5%"),
         Figure(
-            f"Inference on {inputs['mask'].sum():.0f} photographs",
-            f"{best_of(_STEPS + 1, lambda: predict(inputs)):.2f} s",
-            "the peer's",
+            "Peak memory, with validation and a checkpoint",
+            f"{ours['peak_gigabytes']:.1f} GB",
+            "half the peer's",
         ),
+        Figure("Its wait for input", f"{ours['waiting']:.1%}", "under 5%"),
+        Figure(f"Inference on {ours['photographs']} photographs", f"{ours['inference']:.2f} s", "the peer's"),
     ]
+    if against is not None:
+        theirs = _timed(table, against.resolve(), overrides)
+        figures += [
+            Figure(
+                f"Against {against}: {what}",
+                f"{ours[key] / theirs[key] - 1:+.1%} ({ours[key]:.2f} {unit} here, {theirs[key]:.2f} there)",
+            )
+            for key, (what, unit) in _COMPARED.items()
+        ]
+    return figures
+
+
+def _write_table(folder: Path) -> Path:
+    """Each eye is one clip, and the last batch is for validation. The labels are arbitrary.
+
+    Two training steps are not timed: the first traces the graph, and the last has no next one to end it.
+    """
+    eyes = read_visits(simulate(folder, eyes=_CLIPS * (_STEPS + 3)).visits).records
+    rows = [
+        {
+            "patient_id": f"P{number}",
+            "eye": eye.eye,
+            "months": visit.months,
+            "image": str(photograph.path),
+            "label": number % 2 * (place == _VISITS - 1),
+            "split": "train" if number < len(eyes) - _CLIPS else "validation",
+        }
+        for number, eye in enumerate(eyes)
+        for place, (visit, photograph) in enumerate(zip(eye.visits[:_VISITS], eye.photographs, strict=False))
+    ]
+    write_csv(folder / "clips.csv", list(rows[0]), rows)
+    return folder / "clips.csv"
+
+
+def _timed(table: Path, checkout: Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
+    result = Path(mkdtemp(dir=table.parent), "result.json")
+    command = [sys.executable, "-P", timed_training.__file__, str(table), str(result), json.dumps(overrides)]
+    environment = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if finished.returncode:
+        raise InputError(f"The step of {checkout or 'this checkout'} failed: {finished.stderr[-1000:]}")
+    timings = json.loads(result.read_bytes())
+    if checkout and not Path(timings["models_file"]).is_relative_to(checkout):
+        raise InputError(f"Python took the models from {timings['models_file']}, and not from {checkout}.")
+    return timings

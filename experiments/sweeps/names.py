@@ -5,45 +5,36 @@ from contextlib import suppress
 from pathlib import Path
 
 from retinacast.experiments.sweeps.jobs import Job
-from retinacast.files import digest_of, file_digest
+from retinacast.files import digest_of
 from retinacast.settings import Settings
+from retinacast.settings.encoders import weights_digest
 
 _WEIGHT_SETTINGS = ("encoder_weights", "gpt2_weights", "image_encoder")
 
 
-class JobNames:
-    """Names the jobs in the folder `out`. `digests` has each local file that their settings name."""
+def job_for(settings: Settings, fingerprint: str, out: Path) -> Job:
+    """Defaults are left out, so that a later release's new settings don't rename finished runs."""
+    values = settings.model_dump(mode="json", exclude_defaults=True)
+    content = fingerprint + weights_digest(values.get("glove_file", ""))
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        self.digests: dict[Path, str] = {}
+    def named(*more: str) -> Job:
+        return Job(out, f"{settings.model}-{digest_of(sorted(values.items()), content, *more)[:12]}")
 
-    def job(self, settings: Settings, fingerprint: str) -> Job:
-        """Defaults are left out, so that a later release's new settings don't rename finished runs."""
-        values = settings.model_dump(mode="json", exclude_defaults=True)
-        content = fingerprint + "".join(map(self._digest, _files(values.get("glove_file"))))
-        weights = [path for name in _WEIGHT_SETTINGS for path in _files(getattr(settings, name, None))]
-
-        def named(*more: str) -> Job:
-            return Job(self.out, f"{settings.model}-{digest_of(sorted(values.items()), content, *more)[:12]}")
-
-        by_content = named(*map(self._digest, weights))
-        if not by_content.folder.exists() and _began_after_last_change(named(), weights):
-            return named()
-        return by_content
-
-    def _digest(self, path: Path) -> str:
-        if path not in self.digests:
-            self.digests[path] = file_digest(path)
-        return self.digests[path]
+    by_content = named(*map(weights_digest, _local(settings, _WEIGHT_SETTINGS)))
+    if not by_content.folder.exists() and _began_after_last_change(named(), local_files(settings)):
+        return named()
+    return by_content
 
 
-def _files(setting: object) -> list[Path]:
-    """The file that a setting names, or the files of its folder. None for a model's name on the hub."""
-    if not (setting and isinstance(setting, str)):
-        return []
-    path = Path(setting).expanduser()
-    return [file for file in (path, *sorted(path.glob("[!.]*"))) if file.is_file()]
+def local_files(settings: Settings) -> list[Path]:
+    """The files of weights or word vectors that the settings name."""
+    paths = _local(settings, (*_WEIGHT_SETTINGS, "glove_file"))
+    return [file for path in paths for file in (path, *path.glob("[!.]*")) if file.is_file()]
+
+
+def _local(settings: Settings, names: Iterable[str]) -> list[Path]:
+    values = (getattr(settings, name, "") for name in names)
+    return [Path(value).expanduser() for value in values if weights_digest(value)]
 
 
 def _began_after_last_change(job: Job, weights: Iterable[Path]) -> bool:

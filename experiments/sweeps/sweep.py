@@ -15,7 +15,7 @@ from retinacast.experiments.sweeps.datasets import data_for, on_disk
 from retinacast.experiments.sweeps.dry_run import list_runs
 from retinacast.experiments.sweeps.experiment import find, load
 from retinacast.experiments.sweeps.jobs import Job
-from retinacast.experiments.sweeps.names import JobNames
+from retinacast.experiments.sweeps.names import job_for, local_files
 from retinacast.experiments.sweeps.notes import DataFacts
 from retinacast.experiments.sweeps.outputs import check_job_files, declare_outputs, write_outputs
 from retinacast.experiments.sweeps.pending import forget_if_incomplete, only_chosen, run_pending
@@ -134,7 +134,7 @@ def _jobs(
     outputs.protect(photograph_paths(reading))
     records = reading.records
     _require_keywords(rows, records, name)
-    names, jobs = JobNames(out), {}
+    jobs = {}
     fingerprints = {getattr(first, "covariates", ()): fingerprint(records, first)}
     for each in (each for row in rows if not row.skipped for each in row.settings):
         # Which rows are bad depends on the covariates that are read.
@@ -143,8 +143,8 @@ def _jobs(
             if len(own.skipped) != len(reading.skipped):
                 announce(own, None)
             fingerprints[covariates] = fingerprint(own.records, each)
-        jobs[each] = names.job(each, fingerprints[covariates])
-    outputs.protect(names.digests)
+        jobs[each] = job_for(each, fingerprints[covariates], out)
+    outputs.protect({file for each in jobs for file in local_files(each)})
     return jobs, DataFacts(name, is_simulated(records), any(record.split for record in records))
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from retinacast.experiments.sweeps.jobs import Job
-from retinacast.experiments.sweeps.names import JobNames
+from retinacast.experiments.sweeps.names import job_for
 from retinacast.files import write_json
 from retinacast.settings import resolve
 
 
 def name(settings, out=Path("out")):
-    return JobNames(out).job(settings, "data").name
+    return job_for(settings, "data", out).name
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_new_settings_at_their_defaults_keep_the_names_that_release_0_1_gave(mod
         ("encoder_weights", "vgg.h5", "vgg.h5"),
         ("encoder_weights", "vgg", "vgg/model.safetensors"),
         ("gpt2_weights", "gpt2", "gpt2/model.safetensors"),
-        ("gpt2_weights", "gpt2", "gpt2/tokenizer.json"),
+        ("gpt2_weights", "gpt2", "gpt2/vocab.json"),
     ],
 )
 def test_a_name_follows_the_content_of_local_weights(setting, value, file, tmp_path):
