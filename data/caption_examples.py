@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from retinacast.data.examples import Batch
+from retinacast.data.batches import Batch
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.text.vocabulary import END, PADDING, START
 
@@ -32,10 +32,13 @@ class CaptionExamples:
     def __len__(self) -> int:
         return len(self.descriptions) * self.repeats
 
-    def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None) -> Batch:
+    def length(self, index: int) -> int:
+        return len(self._sentence(self.descriptions[index % len(self.descriptions)])) - 1
+
+    def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None, length: int = 0) -> Batch:
         rows = np.asarray(indices) % len(self.descriptions)
         sentences = [self._sentence(self.descriptions[row]) for row in rows]
-        words = np.full((len(rows), max(map(len, sentences))), PADDING, "int32")
+        words = np.full((len(rows), max(length + 1, *map(len, sentences))), PADDING, "int32")
         for line, sentence in zip(words, sentences, strict=True):
             line[: len(sentence)] = sentence
         next_words = words[:, 1:]
@@ -46,7 +49,6 @@ class CaptionExamples:
             **{name: array[rows].astype("float32") for name, array in self.images.items()},
             **{name: array[keyword_rows] for name, array in self.keywords.items()},
             "words": np.where(real, words[:, :-1], PADDING).astype("int32"),
-            "next_words": next_words,
         }
         if self.views:
             inputs["images"] = np.stack([self.views[row].pixels() for row in rows]).astype("float32")
@@ -60,4 +62,4 @@ class CaptionExamples:
 
     @cached_property
     def _mean_targets(self) -> float:
-        return float(np.mean([len(self._sentence(description)) - 1 for description in self.descriptions]))
+        return float(np.mean([self.length(row) for row in range(len(self.descriptions))]))

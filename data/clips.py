@@ -55,15 +55,10 @@ def clips_with_targets(
             clip = cut(eye, settings, start, start + span)
             if target_visit:
                 clip = replace(clip, begin=start + target_visit - 1, end=min(clip.end, start + target_visit))
-            asked = [v for v in clip.shown if any(clip.target(v, k) for k in steps_ahead(settings))]
+            asked = [v for v in clip.shown if any(clip.target(v, k) for k in settings.visits_ahead)]
             if asked and settings.sees_future:
                 clips.append(clip)
             elif asked:
                 shown = tuple(visit for visit in clip.shown if visit <= asked[-1])
                 clips.append(replace(clip, shown=shown))
     return clips
-
-
-def steps_ahead(settings: ForecasterSettings) -> range:
-    """How many visits ahead the targets lie: 1 in Eq. 9; 1 and 2 in Eq. 10."""
-    return range(1, (settings.horizon_visits if settings.conditional else 1) + 1)

@@ -1,12 +1,13 @@
 """Clips as padded arrays."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from retinacast.data.clips import Clip, steps_ahead
-from retinacast.data.examples import Batch
+from retinacast.data.batches import Batch
+from retinacast.data.clips import Clip
 from retinacast.data.photographs.augmentation import augment, turned
 from retinacast.settings import ForecasterSettings
 
@@ -25,11 +26,11 @@ class ImageInput(NamedTuple):
     key: Callable[[Clip, int], Hashable] = lambda clip, index: clip.eye.visits[index].photograph
 
 
-def model_inputs(
-    clips: Sequence[Clip], images: ImageInput, settings: ForecasterSettings
+def padded_inputs(
+    clips: Sequence[Clip], images: ImageInput, settings: ForecasterSettings, length: int = 0
 ) -> dict[str, np.ndarray]:
-    """A forecaster's inputs, horizons aside, padded at the end to the longest clip."""
-    size = (len(clips), max(len(clip.shown) for clip in clips))
+    """A forecaster's inputs, horizons aside, padded at the end to the longest clip or to `length`."""
+    size = (len(clips), max(length, *(len(clip.shown) for clip in clips)))
     inputs = {
         images.name: np.zeros((*size, *images.shape), "uint8" if images.name == "images" else "float32"),
         "months": np.zeros(size, "float32"),
@@ -54,43 +55,50 @@ def model_inputs(
     return inputs
 
 
+@dataclass
 class ForecastExamples:
-    """Clips with the targets and weights of Eq. 9, or of Eq. 10 for C-GLIM-Net.
+    """Clips with the labels of the visits that follow, of which the model's `objective` makes its targets.
 
-    The equations' n is the mean number of targets in a clip, so that where clips differ in length every
-    forecast still counts the same.
+    The n of Eqs. 9 and 10 is the mean number of targets in a clip, so that where clips differ in length
+    every forecast still counts the same.
     """
 
-    def __init__(self, clips: Sequence[Clip], images: ImageInput, settings: ForecasterSettings) -> None:
-        self.clips, self.images, self.settings = clips, images, settings
+    clips: Sequence[Clip]
+    images: ImageInput
+    settings: ForecasterSettings
+    objective: Any
+
+    def __post_init__(self) -> None:
         counts = [
-            sum(clip.target(visit, ahead) is not None for clip in clips for visit in clip.shown)
-            for ahead in steps_ahead(settings)
+            sum(clip.target(visit, ahead) is not None for clip in self.clips for visit in clip.shown)
+            for ahead in self.settings.visits_ahead
         ]
-        self._weights = [len(clips) / max(count, 1) for count in counts]
+        self._weights = [len(self.clips) / max(count, 1) for count in counts]
 
     def __len__(self) -> int:
         return len(self.clips)
 
-    def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None) -> Batch:
+    def length(self, index: int) -> int:
+        return len(self.clips[index].shown)
+
+    def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None, length: int = 0) -> Batch:
         clips = [self.clips[index] for index in indices]
-        inputs = model_inputs(clips, self.images, self.settings)
+        inputs = padded_inputs(clips, self.images, self.settings, length)
         if rng is not None:
-            self._vary(inputs, rng)
+            self._augment(inputs, rng)
         shape = (*inputs["mask"].shape, len(self._weights))
-        targets, weights = np.zeros(shape, "float32"), np.zeros(shape, "float32")
-        horizons = np.full(shape, -1, "float32")
+        labels, weights = np.zeros(shape, "float32"), np.zeros(shape, "float32")
+        months_ahead = np.full(shape, -1, "float32")
         for row, clip in enumerate(clips):
             for place, visit in enumerate(clip.shown):
                 for k, weight in enumerate(self._weights):
                     if target := clip.target(visit, k + 1):
-                        targets[row, place, k], weights[row, place, k] = target.label, weight
-                        horizons[row, place, k] = target.months - clip.eye.visits[visit].months
-        if self.settings.conditional:
-            return Batch({**inputs, "horizon_months": horizons}, targets, weights)
-        return Batch(inputs, targets[..., 0], weights[..., 0])
+                        labels[row, place, k], weights[row, place, k] = target.label, weight
+                        months_ahead[row, place, k] = target.months - clip.eye.visits[visit].months
+        inputs |= self.objective.inputs(months_ahead)
+        return Batch(inputs, *self.objective.targets(months_ahead, labels, weights))
 
-    def _vary(self, inputs: dict[str, np.ndarray], rng: np.random.Generator) -> None:
+    def _augment(self, inputs: dict[str, np.ndarray], rng: np.random.Generator) -> None:
         """Hide all labels of some clips and single labels of the others, and augment the pixels."""
         labels, share = inputs["labels"], self.settings.hide_labels
         labels[(rng.random((len(labels), 1)) < share) | (rng.random(labels.shape) < share / 2)] = UNKNOWN

@@ -1,6 +1,7 @@
 """Keras layers, one idea a file. Those named here are public."""
 
 import retinacast.backend  # noqa: F401
+from retinacast.layers.each_photograph import EachPhotograph
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.time_attention import TimeSensitiveAttention
 from retinacast.layers.time_encoding import TimePositionalEncoding
@@ -8,6 +9,7 @@ from retinacast.layers.transformer import DecoderBlock, EncoderBlock
 
 __all__ = [
     "DecoderBlock",
+    "EachPhotograph",
     "EncoderBlock",
     "MultiScaleEmbedding",
     "TimePositionalEncoding",

@@ -55,14 +55,14 @@ class DistancedLSTM(ConfiguredLayer):
             distance = ops.maximum(latest - now[visit], 0.0)
             gates = ops.reshape(self._weighted(hidden, self.recurrent), (-1, batch, *gates_shape))
             gates = ops.reshape(gates + driven.read(visit), (-1, *gates_shape))
-            admit, forget, candidate, output = ops.split(gates, 4, axis=-1)
+            input_gate, forget_gate, candidate, output_gate = ops.split(gates, 4, axis=-1)
             # At padding, memory passes through and the hidden state stays.
             counted = ops.reshape(ops.ones_like(latest) * real[visit], each)
-            admitted = counted * ops.reshape(self._emphasis(distance), each)
+            input_weight = counted * ops.reshape(self._emphasis(distance), each)
             kept = counted * ops.reshape(self._emphasis(distance + gaps[visit]), each)
-            memory = (kept * ops.sigmoid(forget) + (1 - counted)) * memory
-            memory += admitted * ops.sigmoid(admit) * ops.tanh(candidate)
-            hidden = counted * ops.sigmoid(output) * ops.tanh(memory) + (1 - counted) * hidden
+            memory = (kept * ops.sigmoid(forget_gate) + (1 - counted)) * memory
+            memory += input_weight * ops.sigmoid(input_gate) * ops.tanh(candidate)
+            hidden = counted * ops.sigmoid(output_gate) * ops.tanh(memory) + (1 - counted) * hidden
             if whole_only:
                 return visit + 1, hidden, memory, ended
             return visit + 1, hidden[batch:], memory[batch:], ended.write(visit, hidden[:batch])

@@ -22,12 +22,12 @@ class _GateCell(keras.layers.Layer):
 
     def call(self, gates: Any, states: Any) -> tuple[Any, list]:
         hidden, memory = states
-        admit, keep, candidate, emit = ops.split(
+        input_gate, forget_gate, candidate, output_gate = ops.split(
             gates + ops.matmul(hidden, self.recurrent_kernel), 4, axis=-1
         )
         # The 1 is the usual forget bias: a new cell starts by remembering.
-        memory = ops.sigmoid(keep + 1.0) * memory + ops.sigmoid(admit) * ops.tanh(candidate)
-        hidden = ops.sigmoid(emit) * ops.tanh(memory)
+        memory = ops.sigmoid(forget_gate + 1.0) * memory + ops.sigmoid(input_gate) * ops.tanh(candidate)
+        hidden = ops.sigmoid(output_gate) * ops.tanh(memory)
         return hidden, [hidden, memory]
 
 

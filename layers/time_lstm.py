@@ -33,9 +33,11 @@ class _Cell(ConfiguredLayer):
     def _step(self, inputs: Any, states: Any, forget_scale: Any = 1.0) -> tuple[Any, list[Any]]:
         hidden, memory = states
         gates = ops.matmul(inputs, self.kernel) + ops.matmul(hidden, self.recurrent) + self.bias
-        admit, forget, candidate, output = ops.split(gates, 4, axis=-1)
-        memory = ops.sigmoid(forget * forget_scale) * memory + ops.sigmoid(admit) * ops.tanh(candidate)
-        hidden = ops.sigmoid(output) * ops.tanh(memory)
+        input_gate, forget_gate, candidate, output_gate = ops.split(gates, 4, axis=-1)
+        memory = ops.sigmoid(forget_gate * forget_scale) * memory + ops.sigmoid(input_gate) * ops.tanh(
+            candidate
+        )
+        hidden = ops.sigmoid(output_gate) * ops.tanh(memory)
         return hidden, [hidden, memory]
 
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from retinacast.layers.adapted import AdaptedLayer
 from retinacast.layers.configured import ConfiguredLayer, register
 
 _ROWS_AT_ONCE = 2048
@@ -39,7 +40,7 @@ class LabelEmbedding(ConfiguredLayer):
 
 
 @register
-class CovariateEmbedding(ConfiguredLayer):
+class CovariateEmbedding(AdaptedLayer):
     """Numbers, NaN where missing (batch, visits, covariates) -> (batch, visits, width).
 
     Each is standardised and joined by a flag for "missing", so that no value has to be made up.
@@ -65,8 +66,13 @@ class CovariateEmbedding(ConfiguredLayer):
         spread = np.nanstd(values, axis=0)
         self.mean.assign(np.nanmean(values, axis=0))
         self.scale.assign(np.where(spread > 0, spread, 1.0))
+        self.adapted = True
+
+    def rescales(self) -> bool:
+        return bool(np.any(ops.convert_to_numpy(self.scale) != 1))
 
     def call(self, values: Any) -> Any:
+        self.warn_unless_adapted()
         missing = ops.isnan(values)
         scores = ops.clip(ops.where(missing, 0.0, (values - self.mean) / self.scale), -self.LIMIT, self.LIMIT)
         return ops.matmul(scores, self.kernel) + ops.matmul(ops.cast(missing, scores.dtype), self.absent)
@@ -76,7 +82,7 @@ class CovariateEmbedding(ConfiguredLayer):
 
 
 @register
-class PrincipalComponents(ConfiguredLayer):
+class PrincipalComponents(AdaptedLayer):
     """Frozen features (..., features) -> their leading standardised components (..., components).
 
     A clinic has fewer eyes than an encoder has features. The components keep their relative sizes, so
@@ -105,8 +111,10 @@ class PrincipalComponents(ConfiguredLayer):
         axes[:, :kept] = vectors[:, ::-1][:, :kept] / np.sqrt(variances[::-1][:kept].mean() + 1e-6)
         self.mean.assign(mean)
         self.axes.assign(axes / spread[:, None])
+        self.adapted = True
 
     def call(self, features: Any) -> Any:
+        self.warn_unless_adapted()
         photographed = ops.any(ops.not_equal(features, 0.0), axis=-1, keepdims=True)
         return ops.where(photographed, ops.matmul(features - self.mean, self.axes), 0.0)
 

@@ -1,7 +1,12 @@
-"""Functions that compose layers into functional models. Those named here are public."""
+"""Functions that compose layers into functional models. Those named here are public.
 
-import retinacast.backend  # noqa: F401
+Importing this package lets `keras.saving.load_model` find every layer, loss, metric and optimiser of ours.
+"""
+
+import retinacast.backend
+import retinacast.models.adam  # noqa: F401
 from retinacast.models.gpt2 import load_gpt2
+from retinacast.models.inspection import time_parameters, visit_embeddings
 from retinacast.models.registry import build
 
-__all__ = ["build", "load_gpt2"]
+__all__ = ["build", "load_gpt2", "time_parameters", "visit_embeddings"]

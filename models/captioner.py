@@ -6,11 +6,11 @@ import keras
 import numpy as np
 
 from retinacast.layers.feature_scaling import FeatureScaling
+from retinacast.layers.freezing import UnfreezableModel
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.keyword_pooling import BagOfWords, KeywordMean
 from retinacast.layers.prefix_bilstm import PrefixBiLSTM
-from retinacast.layers.word_likelihood import WordLikelihood
-from retinacast.models.encoders import build_image_encoder
+from retinacast.models.encoders.chosen import pretrained_encoder
 from retinacast.models.gpt2 import build_gpt2, load_gpt2
 from retinacast.models.gpt2_files import GPT2Shape
 from retinacast.settings import CaptionerSettings
@@ -53,7 +53,7 @@ def build_captioner(
         vocabulary_size, settings.word_width, settings.forward_units, settings.backward_units, name="decoder"
     )(context, inputs["words"])
     states = keras.layers.Dropout(settings.dropout, name="decoder_dropout")(states)
-    return keras.Model(
+    return UnfreezableModel(
         inputs, keras.layers.Dense(vocabulary_size, name="next_word")(states), name="captioner"
     )
 
@@ -63,11 +63,10 @@ def part_of(captioner: keras.Model, name: str) -> Any:
     return next((layer for layer in captioner.layers if layer.name == name), None)
 
 
-def training_view(captioner: keras.Model) -> keras.Model:
-    """A model that shares the captioner's trainable layers and gives the log-likelihood of `next_words`.
+def from_frozen_features(captioner: keras.Model) -> keras.Model:
+    """A twin that shares the captioner's weights, and takes a frozen encoder's output in place of its input.
 
-    In place of a frozen encoder's input it takes the encoder's output, "image_features" or
-    "keyword_features", so that those are computed once. `next_words` and the result are (batch, length).
+    Those are "image_features" and "keyword_features", which can then be computed once.
     """
     fusion = captioner.get_layer("fusion")
     inputs, features = {}, {}
@@ -81,11 +80,10 @@ def training_view(captioner: keras.Model) -> keras.Model:
         else:
             inputs |= (tokens := _token_inputs())
             features[name] = encoder(tokens)
-    inputs |= {name: keras.Input((None,), dtype="int32", name=name) for name in ("words", "next_words")}
+    inputs["words"] = keras.Input((None,), dtype="int32", name="words")
     states = captioner.get_layer("decoder")(fusion(features), inputs["words"])
-    states = captioner.get_layer("decoder_dropout")(states)
-    likelihood = WordLikelihood(captioner.get_layer("next_word"))(states, inputs["next_words"])
-    return keras.Model(inputs, likelihood, name="captioner_in_training")
+    logits = captioner.get_layer("next_word")(captioner.get_layer("decoder_dropout")(states))
+    return keras.Model(inputs, logits, name="captioner_on_features")
 
 
 def _token_inputs() -> dict[str, Any]:
@@ -97,8 +95,7 @@ def _token_inputs() -> dict[str, Any]:
 
 def _image_encoder(settings: CaptionerSettings, pretrained: bool) -> keras.Model:
     if settings.image_encoder not in ("multiscale", "none"):
-        weights = settings.encoder_weights if pretrained else None
-        return build_image_encoder(settings.image_encoder, settings.image_size, weights)
+        return pretrained_encoder(settings, pretrained)
     images = keras.Input((settings.image_size, settings.image_size, 3), name="images")
     features = MultiScaleEmbedding(settings.cnn_width, settings.image_width)(images)
     return keras.Model(images, features, name="image_encoder")

@@ -1,5 +1,6 @@
 """GLIM-Net and C-GLIM-Net (Hu et al., IEEE Transactions on Medical Imaging, 2023, Figures 1 and 3)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,19 +10,19 @@ from retinacast.layers.time_condition import CollectPasses, TimeCondition
 from retinacast.layers.time_encoding import TimePositionalEncoding, VisitIndex
 from retinacast.layers.transformer import DecoderBlock, EncoderBlock
 from retinacast.layers.visit_embedding import LabelEmbedding
+from retinacast.models.penalty import functional_model
 from retinacast.models.visits import (
     elapsed_months,
     hidden_head,
     image_tokens,
     near_zero,
-    penalised,
     risks_from,
     visit_inputs,
 )
 from retinacast.settings import ForecasterSettings
 
 
-def build_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+def build_glim(settings: ForecasterSettings, pretrained: bool = True, name: str = "glim_net") -> keras.Model:
     """GLIM-Net: at visit i, the probability that visit i + 1 is positive, (batch, visits).
 
     Inputs: `images` (batch, visits, size, size, 3) in 0..255, all zero for a visit without a photograph;
@@ -31,9 +32,7 @@ def build_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.M
     inputs = visit_inputs(settings)
     images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
     risks = _transformer(images, labels, months, inputs["mask"], settings)
-    return penalised(
-        keras.Model(inputs, risks, name="glim_net" if settings.model == "glim" else settings.model), settings
-    )
+    return functional_model(inputs, risks, name, settings.l2)
 
 
 def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
@@ -49,10 +48,10 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
     images, labels, months, present = condition(images, labels, months, inputs["mask"], horizons)
     passes = _transformer(images, labels, months, present, settings)
     risks = CollectPasses(name="risk_by_horizon")(passes, inputs["mask"], horizons)
-    model = keras.Model(inputs, risks, name="c_glim_net")
+    model = functional_model(inputs, risks, "c_glim_net", settings.l2)
     if settings.visit_shortcut:
         _start_rising(model.get_layer("logit").kernel, settings.d_model)
-    return penalised(model, settings)
+    return model
 
 
 def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
@@ -75,7 +74,7 @@ def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
         return args[0] if layer is embedding else layer(*args, **kwargs)
 
     # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
-    twin = keras.models.clone_model(model, dict(inputs), clone_function=lambda same: same, call_function=call)
+    twin = _rewired(model, dict(inputs), call)
     inputs["features"] = inputs.pop("images")
     inputs["features"].name = "features"
     return keras.Model(inputs, arguments[until] if until else twin.output)
@@ -93,7 +92,12 @@ def for_last_visits(model: keras.Model) -> keras.Model:
         return layer(*args, **kwargs, **({"whole_only": True} if isinstance(layer, DistancedLSTM) else {}))
 
     inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in model.input.items()}
-    return keras.models.clone_model(model, inputs, clone_function=lambda same: same, call_function=call)
+    return _rewired(model, inputs, call)
+
+
+def _rewired(model: keras.Model, inputs: dict[str, Any], call: Callable[..., Any]) -> keras.Model:
+    uncompiled = keras.Model(model.input, model.output)  # Keras would clone the optimiser and the loss too.
+    return keras.models.clone_model(uncompiled, inputs, clone_function=lambda same: same, call_function=call)
 
 
 def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pretrained: bool) -> tuple:

@@ -1,10 +1,15 @@
-"""From a model's name to the function that builds it."""
+"""Every model by name, with its builder and its objective."""
 
-from collections.abc import Callable
-from typing import Any
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import keras
 
+from retinacast.errors import InputError
 from retinacast.models.baselines import (
     ag_cnn,
     cabnet,
@@ -18,37 +23,76 @@ from retinacast.models.baselines import (
 )
 from retinacast.models.captioner import build_captioner
 from retinacast.models.glim import build_conditional_glim, build_glim
+from retinacast.models.objectives import AtHorizon, NextVisit, NextWord
 from retinacast.settings import Settings, resolve
 
-BUILDERS: dict[str, Callable[..., keras.Model]] = {
-    "glim": build_glim,
-    "c-glim": build_conditional_glim,
-    "captioner": build_captioner,
-    "transformer": build_glim,
-    "deepgf": deepgf.build,
-    "dlstm": dlstm.build,
-    "tlstm": tlstm.build,
-    "ag-cnn": ag_cnn.build,
-    "deep-cnn": deep_cnn.build,
-    "mil-vt": mil_vt.build,
-    "cabnet": cabnet.build,
-    "cog-net": cog_net.build,
-    "always-negative": controls.always_negative,
-    "carry-forward": controls.carry_forward,
-    "times-regression": controls.times_regression,
-    "photograph-regression": controls.photograph_regression,
+
+class Entry(NamedTuple):
+    """A model's presets are under the same name in `settings.MODELS`, which is read without TensorFlow."""
+
+    build: Callable[..., keras.Model]
+    objective: Any = NextVisit()
+
+
+REGISTRY = {
+    "glim": Entry(build_glim),
+    "c-glim": Entry(build_conditional_glim, AtHorizon()),
+    "captioner": Entry(build_captioner, NextWord()),
+    "transformer": Entry(partial(build_glim, name="transformer")),
+    "deepgf": Entry(deepgf.build),
+    "dlstm": Entry(dlstm.build),
+    "tlstm": Entry(tlstm.build),
+    "ag-cnn": Entry(ag_cnn.build),
+    "deep-cnn": Entry(deep_cnn.build),
+    "mil-vt": Entry(mil_vt.build),
+    "cabnet": Entry(cabnet.build),
+    "cog-net": Entry(cog_net.build),
+    "always-negative": Entry(controls.always_negative),
+    "carry-forward": Entry(controls.carry_forward),
+    "times-regression": Entry(controls.times_regression),
+    "photograph-regression": Entry(controls.photograph_regression),
 }
 
+# The settings that each living model was built or opened with, for `save_run`.
+SETTINGS_OF: WeakKeyDictionary[keras.Model, Settings] = WeakKeyDictionary()
 
-def build(name: str, preset: str = "default", **settings: Any) -> keras.Model:
-    """A functional model, untrained but for its pretrained encoders. Keyword arguments override settings.
 
-    The initial weights follow from the `seed` setting.
+def build(name: str, preset: str = "default", *, adapt_to: Any = None, **settings: Any) -> keras.Model:
+    """A functional model, untrained but for its pretrained encoders.
+
+    Args:
+        name: "glim", "c-glim", "captioner" or a baseline.
+        preset: the settings to start from.
+        adapt_to: the `train` of `retinacast.datasets`. The model takes the settings that were given there,
+            and its statistics from the training rows: the covariates' scales, a pretrained encoder's
+            principal components, a captioner's vocabulary.
+        settings: single settings to override. The first weights follow from `seed`.
     """
-    return build_from(resolve(name, preset, **settings))
+    if adapt_to is None:
+        return build_from(resolve(name, preset, **settings))
+    if (data := getattr(adapt_to, "source", None)) is None:
+        raise InputError("adapt_to takes the `train` of retinacast.datasets, and no other split or data set.")
+    return data.adapted_model(data.matching(resolve(name, preset, **{**data.overrides, **settings})))
 
 
-def build_from(settings: Settings, pretrained: bool = True) -> keras.Model:
+def build_from(settings: Settings, pretrained: bool = True, **arguments: Any) -> keras.Model:
     """With `pretrained=False` nothing is downloaded, which suits only looking at the architecture."""
-    keras.utils.set_random_seed(settings.seed)
-    return BUILDERS[settings.model](settings, pretrained=pretrained)
+    with seeded(settings.seed):
+        model = REGISTRY[settings.model].build(settings, pretrained=pretrained, **arguments)
+    SETTINGS_OF[model] = settings
+    return model
+
+
+def objective_of(settings: Settings) -> Any:
+    return REGISTRY[settings.model].objective
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Keras seeds initialisers and dropout from Python's generator. The caller's state is put back."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from retinacast.layers.change_embedding import ChangeEmbedding
 from retinacast.layers.each_photograph import EachPhotograph
@@ -11,7 +10,8 @@ from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.time_encoding import ElapsedMonths
 from retinacast.layers.visit_embedding import CovariateEmbedding, PrincipalComponents
 from retinacast.layers.visit_order import Ignoring, LatestPhotograph
-from retinacast.models.encoders import build_image_encoder
+from retinacast.models.encoders.chosen import pretrained_encoder
+from retinacast.models.penalty import functional_model
 from retinacast.settings import ForecasterSettings
 
 
@@ -58,7 +58,7 @@ def image_tokens(
         images = EachPhotograph(encoder, name="image_embedding")(inputs["images"], inputs["mask"])
     if latest:
         images = LatestPhotograph(name="latest_photograph")(images)
-    if settings.frozen_encoder:
+    if settings.pretrained_encoder:
         images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
         images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
         images = keras.layers.Dense(width, kernel_initializer=near_zero(), name="feature_projection")(images)
@@ -75,8 +75,7 @@ def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -
     if settings.image_encoder == "linear":  # Table IV's "w/o CIE"
         steps = [keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), keras.layers.Dense(width)]
         return keras.Sequential([keras.Input((size, size, 3)), *steps], name="image_encoder")
-    weights = settings.encoder_weights if pretrained else None
-    return build_image_encoder(settings.image_encoder, size, weights)  # type: ignore[arg-type]
+    return pretrained_encoder(settings, pretrained)
 
 
 def hidden_head(states: Any, settings: ForecasterSettings) -> Any:
@@ -96,25 +95,9 @@ def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *
     """A model with all of GLIM-Net's inputs. `unused` are the tensors that `risks` does not depend on."""
     if unused:
         risks = Ignoring(name="unused_inputs")(risks, list(unused))
-    return penalised(keras.Model(inputs, risks, name=settings.model.replace("-", "_")), settings)
+    return functional_model(inputs, risks, settings.model.replace("-", "_"), settings.l2)
 
 
 def near_zero() -> keras.initializers.Initializer:
     """For weights that a small cohort would leave mostly as they start, and so mostly noise."""
     return keras.initializers.RandomNormal(stddev=0.002)
-
-
-class _FusedL2(keras.regularizers.L2):
-    """The same penalty in one pass over a weight, and one more for its gradient."""
-
-    def __call__(self, weight: Any) -> Any:
-        return 2 * self.l2 * tf.nn.l2_loss(keras.ops.convert_to_tensor(weight))
-
-
-def penalised(model: keras.Model, settings: ForecasterSettings) -> keras.Model:
-    """Put the L2 penalty on every trained matrix and kernel, and so not on A, B, biases or norms."""
-    if settings.l2:
-        for weight in model.trainable_weights:
-            if weight.ndim > 1:
-                weight.regularizer = _FusedL2(settings.l2)
-    return model

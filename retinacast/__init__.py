@@ -11,9 +11,10 @@ from retinacast.errors import DownloadError, InputError
 from retinacast.version import __version__
 
 if TYPE_CHECKING:
-    from retinacast import layers, models
+    from retinacast import callbacks, layers, losses, models
     from retinacast.captioning import caption
     from retinacast.commands.check import check
+    from retinacast.commands.datasets import datasets, save_run
     from retinacast.commands.demo import demo
     from retinacast.commands.evaluate import evaluate
     from retinacast.commands.prepare import prepare
@@ -34,16 +35,20 @@ __all__ = [
     "Run",
     "TableOptions",
     "__version__",
+    "callbacks",
     "caption",
     "check",
+    "datasets",
     "demo",
     "evaluate",
     "export",
     "forecast",
     "layers",
+    "losses",
     "model_inputs",
     "models",
     "prepare",
+    "save_run",
     "simulate",
     "summary",
     "sweep",
@@ -56,12 +61,14 @@ _HOMES = {
     "TableOptions": "data.tables.options",
     "caption": "captioning",
     "check": "commands.check",
+    "datasets": "commands.datasets",
     "demo": "commands.demo",
     "evaluate": "commands.evaluate",
     "export": "forecasting.exporting.export",
     "forecast": "forecasting.forecasts",
     "model_inputs": "forecasting.exporting.inputs",
     "prepare": "commands.prepare",
+    "save_run": "commands.datasets",
     "simulate": "data.simulation",
     "summary": "commands.summary",
     "sweep": "experiments.sweeps.sweep",
@@ -71,7 +78,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("layers", "models"):
+    if name in ("callbacks", "layers", "losses", "models"):
         return importlib.import_module(f"retinacast.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"retinacast.{_HOMES[name]}"), name)

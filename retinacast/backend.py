@@ -3,11 +3,9 @@
 Import this module before either of them. Set TF_CPP_MIN_LOG_LEVEL=0 to see the messages.
 """
 
-import ctypes
 import gc
 import logging
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,17 +16,6 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # TensorFlow leaves oneDNN off on AMD processors, where it saves about 30% of a training step.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-
-
-def reuse_freed_memory() -> None:
-    """Have glibc keep the memory of freed tensors, where it would ask the system for fresh pages each step.
-
-    TensorFlow undoes this whenever it starts a data set from a generator.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextmanager
@@ -61,7 +48,6 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-reuse_freed_memory()
 _quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
 with _collector_paused(), _stderr_held_back() if _quiet else nullcontext():
     import keras  # noqa: F401

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 from retinacast.data.records import EyeHistory, Photograph, Visit
+from retinacast.runs.facts import ForecasterFacts
 
 # The linear image embedding is traced in a fraction of the time of the convolutional one.
 QUICK = {"preset": "small", "image_encoder": "linear", "image_size": 16, "d_model": 16, "feed_forward": 16}
+UNCALIBRATED = ForecasterFacts(horizon_months=(1, 60), calibration=None)
 RETINACAST = [sys.executable, "-m", "retinacast"]
 
 

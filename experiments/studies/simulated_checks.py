@@ -68,8 +68,8 @@ def report(out: Path, overrides: Mapping[str, Any]) -> None:
     about = f"{run.settings.model}, {run.settings.preset} preset, on {len(eyes)} simulated test eyes"
 
     rows = []
-    for name, calibration in (("raw", None), ("calibrated", run.facts["calibration"])):
-        forecaster.facts = {**run.facts, "calibration": calibration}
+    for name, calibration in (("raw", None), ("calibrated", run.facts.calibration)):
+        forecaster.facts = run.facts.model_copy(update={"calibration": calibration})
         outcomes = forecaster.backtest(eyes)
         groups = {
             "negative now": [outcome for outcome in outcomes if outcome.current_label == 0],

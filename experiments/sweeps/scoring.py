@@ -48,7 +48,7 @@ def _forecast_scores(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring
         )
         raise InputError(f"There is nothing to score: no test eye has {needs}.")
     # The paper cuts its uncalibrated output at a half.
-    threshold = forecaster.threshold if forecaster.settings.calibrate else 0.5
+    threshold = forecaster.facts.for_all if forecaster.settings.calibrate else 0.5
 
     def scores(some: Sequence[Outcome]) -> dict[str, Any]:
         columns = [o.label for o in some], [o.risk for o in some], [o.eye.patient_id for o in some]

@@ -42,7 +42,7 @@ class Captioner:
         """`model` is the run's, if it is still in memory."""
         if not isinstance(run.settings, CaptionerSettings):
             raise TypeError(f"{run.folder} holds a {run.settings.model}, not a captioner.")
-        settings = run.settings.model_copy(update={"keyword_encoder": run.facts["keyword_encoder"]})
+        settings = run.settings.model_copy(update={"keyword_encoder": run.facts.keyword_encoder})
         return cls(model or run.model, settings, Lexicon.from_files(run.file, settings))
 
     def describe(self, examples: Sequence[CaptionExample], beams: int = 3) -> list[Caption]:

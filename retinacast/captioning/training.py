@@ -1,4 +1,4 @@
-"""Training a captioner on photographs, keywords and descriptions."""
+"""A captioner's data sets, and what comes before and after its `fit`."""
 
 import math
 from collections.abc import Sequence
@@ -24,41 +24,110 @@ from retinacast.data.text.keywords import KeywordTokenizer, keyword_words
 from retinacast.data.text.lexicon import Lexicon
 from retinacast.data.text.vocabulary import Vocabulary
 from retinacast.errors import InputError
-from retinacast.models.captioner import build_captioner, training_view
+from retinacast.models.captioner import from_frozen_features, part_of
 from retinacast.models.gpt2_files import read_gpt2_tokenizer
-from retinacast.runs import Trained
-from retinacast.settings import CaptionerSettings
-from retinacast.training.devices import strategy_for
-from retinacast.training.fit import fit
+from retinacast.models.registry import build_from
+from retinacast.runs import Run, Trained
+from retinacast.runs.facts import CaptionerFacts
+from retinacast.settings import CaptionerSettings, Settings
+from retinacast.training.datasets import Datasets
 
 
-class WordCrossEntropy(keras.losses.Loss):
-    """The terms of Eq. 8, one for each word. `CaptionExamples` weighs them."""
+class CaptionDatasets(Datasets):
+    """Photographs and keywords, with descriptions word by word. The training split gives the vocabulary."""
 
-    def call(self, next_words: Any, log_likelihoods: Any) -> Any:
-        return -log_likelihoods
+    SHARED = (
+        *("view", "image_size", "keyword_encoder", "gpt2_weights", "glove_file", "max_keyword_tokens"),
+        *("text", "slots", "min_word_count", "max_words"),
+    )
 
+    def __init__(
+        self, examples: Sequence[CaptionExample], settings: CaptionerSettings, start_from: Run | None = None
+    ) -> None:
+        super().__init__(examples, settings, start_from)
+        self._parts = {split: _with_words(examples, split, settings) for split in ("train", "validation")}
+        self._glove_vectors = None
+        if start_from:
+            self.keyword_encoder = start_from.facts.keyword_encoder
+            self.lexicon = Lexicon.from_files(start_from.file, self._in_effect(settings))
+        else:
+            self.keyword_encoder = _keyword_encoder(self.part("train"), settings)
+            self.lexicon, self._glove_vectors = _lexicon(self.part("train"), self._in_effect(settings))
+        lengths = [len(description_words(example, settings)) for example in self.part("train")]
+        if cut := sum(length > settings.max_words for length in lengths):
+            remark(
+                f"Note: max_words cuts {counted(cut, 'training description')} at {settings.max_words} words."
+            )
+        self._captioner = Captioner(None, self._in_effect(settings), self.lexicon)
 
-def train_captioner(
-    examples: Sequence[CaptionExample], settings: CaptionerSettings, checkpoint: Path | None = None
-) -> Trained:
-    """Fit on the training examples, which alone give the vocabulary. Validation chooses the epoch."""
-    train, validation = (_with_words(examples, split, settings) for split in ("train", "validation"))
-    settings = _without_idle_encoder(train, settings)
-    with strategy_for(settings).scope():
-        captioner = _untrained(train, settings)
-    if settings.standardize:
-        _standardize(captioner, train)
+    def part(self, split: Split) -> list[CaptionExample]:
+        if split not in self._parts:
+            return [example for example in super().part(split) if description_words(example, self.settings)]
+        return self._parts[split]
 
-    learner = training_view(captioner.model)
-    taught, checked = (_examples(captioner, learner, part) for part in (train, validation))
-    if cut := sum(len(words) > settings.max_words for words in taught.descriptions):
-        remark(f"Note: max_words cuts {counted(cut, 'training description')} at {settings.max_words} words.")
-    repeats = max(1, math.ceil(settings.min_epoch_examples / len(train)))
-    taught = replace(taught, hide_keywords=settings.hide_keywords, repeats=repeats)
-    history = fit(learner, WordCrossEntropy(), taught, checked, settings, checkpoint)
-    facts = {"keyword_encoder": settings.keyword_encoder}
-    return Trained(captioner.model, history, facts, captioner.lexicon.to_files())
+    def examples(self, split: Split, model: keras.Model | None = None) -> CaptionExamples:
+        settings, part, captioner = self.settings, self.part(split), self._captioner_of(model)
+        frozen = set() if model is None else set(from_frozen_features(model).input)
+        images, keywords, strings = {}, {}, [*(example.keywords for example in part), ""]
+        if "image_features" in frozen and part:
+            images["image_features"] = captioner.image_features(part)
+        views = () if images or settings.image_encoder == "none" else captioner.prepared(part)
+        if "keyword_features" in frozen:
+            keywords["keyword_features"] = captioner.keyword_features(strings)
+        elif self.lexicon.tokenizer is not None:
+            keywords = self.lexicon.tokenizer.batch(strings)
+        descriptions = [self.lexicon.words.encode(description_words(example, settings)) for example in part]
+        examples = CaptionExamples(descriptions, settings.max_words, images, keywords, views=views)
+        if split != "train":
+            return examples
+        repeats = max(1, math.ceil(settings.min_epoch_examples / len(part)))
+        return replace(examples, hide_keywords=settings.hide_keywords, repeats=repeats)
+
+    def adapted_model(self, settings: CaptionerSettings) -> keras.Model:
+        settings, tokenizer = self._in_effect(settings), self.lexicon.tokenizer
+        pieces = tokenizer.pieces if tokenizer else self.lexicon.keywords
+        tokens = len(pieces) if isinstance(pieces, Vocabulary) else pieces.get_vocab_size()
+        sizes = {"vocabulary_size": len(self.lexicon.words), "keyword_vocabulary_size": tokens}
+        model = build_from(settings, glove_vectors=self._glove_vectors, **sizes)
+        if settings.pretrained_gpt2:
+            _check_gpt2_fits(model, tokens, settings)
+        if settings.standardize:
+            _standardize(self._captioner_of(model), settings, self.part("train"))
+        return model
+
+    def matching(self, settings: Settings) -> Settings:
+        if getattr(settings, "keyword_encoder", None) == self.keyword_encoder:
+            settings = settings.model_copy(update={"keyword_encoder": self.settings.keyword_encoder})
+        return super().matching(settings)
+
+    def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
+        return from_frozen_features(model)
+
+    def pretrained_encoder(self, model: keras.Model) -> keras.Model | None:
+        return part_of(model, "image_encoder") if self.settings.pretrained_encoder else None
+
+    def require_fitting(self, model: keras.Model) -> None:
+        super().require_fitting(model)
+        if (size := model.output.shape[-1]) != len(self.lexicon.words):
+            raise InputError(
+                f"The model writes {size} words, and these data sets have {len(self.lexicon.words)}. "
+                "Build it with adapt_to=data.train, or give retinacast.datasets its run as start_from."
+            )
+
+    def finish(
+        self, model: keras.Model, settings: CaptionerSettings, history: list[dict[str, Any]]
+    ) -> Trained:
+        facts = CaptionerFacts(keyword_encoder=self.keyword_encoder)
+        return Trained(model, history, facts, self.lexicon.to_files())
+
+    def _in_effect(self, settings: CaptionerSettings) -> CaptionerSettings:
+        return settings.model_copy(update={"keyword_encoder": self.keyword_encoder})
+
+    def _captioner_of(self, model: keras.Model | None) -> Captioner:
+        """The same for one model, so that its frozen encoders' features are made once."""
+        if model is not None and self._captioner.model is not model:
+            self._captioner = Captioner(model, self._captioner.settings, self.lexicon)
+        return self._captioner
 
 
 def _with_words(
@@ -74,17 +143,20 @@ def _with_words(
     return [example for example in examples if part.get(example)]
 
 
-def _without_idle_encoder(train: Sequence[CaptionExample], settings: CaptionerSettings) -> CaptionerSettings:
+def _keyword_encoder(train: Sequence[CaptionExample], settings: CaptionerSettings) -> str:
     """With no keywords to learn from, GPT-2 would only cost a download and half a gigabyte in the run."""
     if settings.keyword_encoder == "none" or any(keyword_words(e.keywords, settings.text) for e in train):
-        return settings
+        return settings.keyword_encoder
     if settings.image_encoder == "none":
         raise InputError("No training row has keywords and image_encoder is none, so the model has no input.")
     remark("Note: No training row has keywords, so the model will describe from the photograph alone.")
-    return settings.model_copy(update={"keyword_encoder": "none"})
+    return "none"
 
 
-def _untrained(train: Sequence[CaptionExample], settings: CaptionerSettings) -> Captioner:
+def _lexicon(
+    train: Sequence[CaptionExample], settings: CaptionerSettings
+) -> tuple[Lexicon, np.ndarray | None]:
+    """With the GloVe vectors of its keywords, where those are the encoder."""
     words = Vocabulary.count((description_words(e, settings) for e in train), settings.min_word_count)
     if not any(character.isalnum() for word in words.words for character in word):
         raise InputError(
@@ -100,13 +172,7 @@ def _untrained(train: Sequence[CaptionExample], settings: CaptionerSettings) -> 
         pieces, glove_vectors = _glove(keywords, settings)
     tokenizer = KeywordTokenizer(pieces, settings.text, settings.max_keyword_tokens)
 
-    keras.utils.set_random_seed(settings.seed)
-    size = len(pieces) if isinstance(pieces, Vocabulary) else pieces.get_vocab_size()
-    model = build_captioner(settings, len(words), size, glove_vectors)
-    if settings.pretrained_gpt2:
-        _check_gpt2_fits(model, size, settings)
-    lexicon = Lexicon(words, keywords, None if settings.keyword_encoder == "none" else tokenizer)
-    return Captioner(model, settings, lexicon)
+    return Lexicon(words, keywords, None if settings.keyword_encoder == "none" else tokenizer), glove_vectors
 
 
 def _check_gpt2_fits(model: keras.Model, tokens: int, settings: CaptionerSettings) -> None:
@@ -134,25 +200,10 @@ def _glove(keywords: Vocabulary, settings: CaptionerSettings) -> tuple[Vocabular
     return known, vectors
 
 
-def _standardize(captioner: Captioner, train: Sequence[CaptionExample]) -> None:
+def _standardize(captioner: Captioner, settings: CaptionerSettings, train: Sequence[CaptionExample]) -> None:
     """Only pretrained features need it: counts are on one scale, and a new encoder learns its own."""
-    settings, fusion = captioner.settings, captioner.model.get_layer("fusion")
-    if settings.image_encoder not in ("multiscale", "none"):
+    fusion = captioner.model.get_layer("fusion")
+    if settings.pretrained_encoder:
         fusion.get_layer("image_scaling").adapt(captioner.image_features(train))
     if settings.pretrained_gpt2 or settings.keyword_encoder == "glove":
         fusion.get_layer("keyword_scaling").adapt(captioner.keyword_features([e.keywords for e in train]))
-
-
-def _examples(captioner: Captioner, learner: keras.Model, part: Sequence[CaptionExample]) -> CaptionExamples:
-    """What the learner takes: a frozen encoder's features, or else pixels and tokens."""
-    settings, lexicon = captioner.settings, captioner.lexicon
-    images, keywords, strings = {}, {}, [*(example.keywords for example in part), ""]
-    if "image_features" in learner.input:
-        images["image_features"] = captioner.image_features(part)
-    views = captioner.prepared(part) if "images" in learner.input else ()
-    if "keyword_features" in learner.input:
-        keywords["keyword_features"] = captioner.keyword_features(strings)
-    elif lexicon.tokenizer is not None:
-        keywords = lexicon.tokenizer.batch(strings)
-    descriptions = [lexicon.words.encode(description_words(example, settings)) for example in part]
-    return CaptionExamples(descriptions, settings.max_words, images, keywords, views=views)

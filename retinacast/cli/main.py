@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.allocator import reuse_freed_memory
 from retinacast.cli.caption import caption
 from retinacast.cli.check import check
 from retinacast.cli.demo import demo
@@ -51,5 +52,6 @@ def _root(
 
 
 def main() -> None:
+    reuse_freed_memory()
     with exit_on_mistake():
         app(prog_name="retinacast")

@@ -23,21 +23,30 @@ def train(
     config: Config = None,
     assignments: Assignments = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
+    start_from: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Start from this run's weights and settings.")
+    ] = None,
+    more_epochs: Annotated[
+        int,
+        typer.Option(
+            metavar="N", help="Train the finished run in --out for N more epochs.", show_default=False
+        ),
+    ] = 0,
     *,
     options: TableOptions,
 ) -> None:
     """Train a model and save the run. The same command again resumes a training that was stopped."""
-    from retinacast.settings import combine, parse_assignments
-
-    settings = combine(model, preset, config, parse_assignments(assignments or ()))
-
-    from retinacast.commands.train import train_with
+    from retinacast.commands.train import train_from
     from retinacast.runs.model_card import score_table
+    from retinacast.settings import parse_assignments
 
-    run = train_with(settings, table, out, options, overwrite)
-    if scores := run.facts.get("scores"):
+    settings = parse_assignments(assignments or ())
+    run = train_from(
+        table, out, (model, preset, config, settings), options, overwrite, start_from, more_epochs
+    )
+    if scores := getattr(run.facts, "scores", None):
         marks = " (simulated)" * run.simulated + " (SEES THE FUTURE)" * getattr(
-            settings, "sees_future", False
+            run.settings, "sees_future", False
         )
         print_table(f"Next-visit forecasts on {run.data_name}{marks}", *score_table(scores))
     say(f"\nThe run is in {run.folder}.")

@@ -59,7 +59,7 @@ def _demos_run(folder: Path) -> Run | None:
         run = Run.open(folder)
     except InputError:
         return None
-    beside = Path(run.manifest.data.paths[0]).parent == Path("..", "simulated")
+    beside = any(Path(path).parent == Path("..", "simulated") for path in run.manifest.data.paths)
     return run if run.simulated and beside else None
 
 

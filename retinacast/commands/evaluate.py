@@ -48,6 +48,11 @@ def evaluate(
 
     if folds is not None:
         settings = only_forecasters(settings)
+        if recipe := run.manifest.recipe:
+            raise InputError(
+                f"--folds trains again from a run's settings, and those don't repeat {run.folder}, which "
+                f"also has: {'; '.join(f'{name} {value}' for name, value in recipe.items())}."
+            )
         held_out = (
             for_folds(run.training_records(), ResultSource.of_run(run), folds)
             if table is None

@@ -1,24 +1,39 @@
 """From a table to a saved run."""
 
+import importlib.util
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from retinacast.commands.datasets import TrainingTable
+from retinacast.commands.tasks import TASKS
 from retinacast.console import remark
 from retinacast.data.records import SPLITS
-from retinacast.data.splits import assign_splits
+from retinacast.data.sources import Source, path_of
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.forecasting.cohort import training_clips
 from retinacast.runs import Run, Trained
-from retinacast.runs.provenance import Record, describe, read_for
+from retinacast.runs.provenance import Record
+from retinacast.runs.run import MODEL
 from retinacast.runs.workspace import Workspace, claim
-from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, combine
+from retinacast.settings import Settings, combine
 from retinacast.training.devices import from_leader, on_every_machine, strategy_for, worker_index
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What a training is given besides its settings. With `extends`, it adds epochs to `start_from`."""
+
+    callbacks: Sequence[Any] = ()
+    loss: Any = None
+    start_from: Run | None = None
+    extends: bool = False
+
+
 def train(
-    table: Path | str,
+    table: Source,
     out: Path | str | None = None,
     *,
     model: str | None = None,
@@ -26,62 +41,129 @@ def train(
     config: Path | str | None = None,
     options: TableOptions | None = None,
     overwrite: bool = False,
+    callbacks: Sequence[Any] = (),
+    loss: Any = None,
+    start_from: Run | Path | str | None = None,
+    more_epochs: int = 0,
     **settings: Any,
 ) -> Run:
-    """Train a model on a table, and save the run in `out` (by default runs/<table>-<model>).
+    """Train a model on a table or DataFrame, and save the run in `out` (by default runs/<table>-<model>).
 
-    `model` is "glim" and `preset` is "default" unless they, or the TOML file `config`, say otherwise.
-    Further keyword arguments override single settings. The same call again resumes a training that was
-    stopped, or returns the finished run. A different run in `out` is replaced only with `overwrite`.
+    The same call again resumes a training that was stopped, or returns the finished run.
+
+    Args:
+        model, preset: "glim" and "default", unless they or the TOML file `config` say otherwise.
+        overwrite: replace a different run in `out`.
+        callbacks: further Keras callbacks.
+        loss: any Keras loss, which is applied to each forecast or word, in place of the model's own.
+        start_from: a run whose weights and settings to start from.
+        more_epochs: train the finished run in `out` for this many more epochs.
+        settings: single settings to override. `image_encoder` may be a Keras model.
     """
-    return train_with(combine(model, preset, config, settings), Path(table), out, options, overwrite)
+    chosen = model, preset, config, settings
+    return train_from(table, out, chosen, options, overwrite, start_from, more_epochs, callbacks or (), loss)
 
 
-def train_with(
-    settings: Settings,
-    table: Path,
-    out: Path | str | None = None,
-    options: TableOptions | None = None,
-    overwrite: bool = False,
+def train_from(
+    table: Source,
+    out: Path | str | None,
+    choices: tuple[str | None, str | None, Path | str | None, dict[str, Any]],
+    options: TableOptions | None,
+    overwrite: bool,
+    start_from: Run | Path | str | None,
+    more_epochs: int,
+    callbacks: Sequence[Any] = (),
+    loss: Any = None,
 ) -> Run:
-    folder = Path(out) if out is not None else Path("runs", f"{table.absolute().stem}-{settings.model}")
-    return train_and_keep(settings, table, folder, options, overwrite)[0]
+    """`train` with the arguments of `combine` kept apart, so that a `--set` is only ever a setting."""
+    model, preset, config, settings = choices
+    if not isinstance(more_epochs, int) or more_epochs < 0 or (more_epochs and out is None):
+        raise InputError("--more-epochs takes a whole number above 0, and the finished run as --out.")
+    start_from = out if more_epochs else start_from
+    earlier = None if start_from is None else Run.open(start_from)
+    if earlier and more_epochs:
+        if not any(entry["best"] for entry in earlier.history):
+            raise InputError(f"A script trained {out}. To go on from it, use --start-from and another --out.")
+        settings["epochs"] = len(earlier.history) + more_epochs
+    chosen = combine(model, preset, config, settings, earlier and earlier.settings)
+    if out is None:
+        path = path_of(table)
+        out = Path("runs", f"{path.absolute().stem if path else 'dataframe'}-{chosen.model}")
+    extras = Extras(callbacks, loss, earlier, bool(more_epochs))
+    return train_and_keep(chosen, table, Path(out), options, overwrite, extras)[0]
 
 
 def train_and_keep(
-    settings: Settings, table: Path, folder: Path, options: TableOptions | None, overwrite: bool = False
+    settings: Settings,
+    source: Source,
+    folder: Path,
+    options: TableOptions | None,
+    overwrite: bool = False,
+    extras: Extras = Extras(),
 ) -> tuple[Run, Sequence[Record], Any]:
     """The run, its records with their splits, and its Keras model if that was trained just now."""
-    reading = read_for(settings, table, options)
-    records = assign_splits(reading.records, settings.validation_share, settings.test_share, settings.seed)
-    if isinstance(settings, ForecasterSettings):
-        training_clips(records, settings)
+    if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
+        raise InputError("The setting tensorboard needs that package: pip install tensorboard")
+    table = TrainingTable.read(source, settings, options, extras.start_from)
     if worker_index() is not None:
         strategy_for(settings)
-    data = describe(table, options, reading.records, folder, settings)
+    plan = folder, settings, table.provenance(folder, settings), _recipe(settings, extras)
     if worker_index():
-        return _follow(records, Workspace(folder, settings, data)), records, None
-    with claim(folder, settings, data) as workspace:
-        if not overwrite and workspace.already_finished():
+        return _follow(table.records, Workspace(*plan), extras), table.records, None
+    with claim(*plan) as workspace:
+        workspace.refuse_to_replace(TASKS[settings.task].further_files, table.files(), overwrite)
+        if extras.extends:
+            workspace.require_same_but_for_epochs()
+        elif not overwrite and workspace.already_finished():
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             from_leader(False)
-            return Run.open(folder), records, None
+            return Run.open(folder), table.records, None
         workspace.begin(overwrite)
         from_leader(True)
         _require_agreement(True, folder)
-        reading.announce(workspace.skipped_rows)
-        remark(_plan(settings, records))
-        trained = _train(records, settings, workspace.checkpoint)
-        run = workspace.finish(trained, records)
+        table.reading.announce(workspace.skipped_rows)
+        remark(_announcement(settings, table.records))
+        trained = _train(table.records, workspace, extras)
+        run = workspace.finish(trained, table.records)
     from_leader(True)
-    return run, records, trained.model
+    return run, table.records, trained.model
 
 
-def _follow(records: Sequence[Record], workspace: Workspace) -> Run:
+def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> Trained:
+    from retinacast.training.logs import log_callbacks  # A mistake in the table should not wait for Keras.
+
+    settings = workspace.settings
+    earlier = extras.start_from.history if extras.start_from and extras.extends else ()
+    logs = [] if worker_index() else log_callbacks(settings, workspace.folder)
+    data = TASKS[settings.task].datasets(records, settings, extras.start_from)
+    return data.train_new_model(
+        workspace.checkpoint, loss=extras.loss, callbacks=[*extras.callbacks, *logs], earlier=earlier
+    )
+
+
+def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:
+    """What decides a run besides its settings and data, in words that tell one from another."""
+    recipe, run = {}, extras.start_from
+    if run and extras.extends:
+        recipe = {name: value for name, value in run.manifest.recipe.items() if name != "loss"}
+    elif run:
+        recipe["start_from"] = f"the model {run.manifest.files[MODEL][:12]}"
+    elif settings.own_encoder is not None:
+        from retinacast.features import encoder_digest
+
+        recipe["image_encoder"] = f"the Keras model {encoder_digest(settings.own_encoder)[:12]}"
+    if (loss := extras.loss) is not None:
+        config = json.dumps(loss.get_config(), default=str) if hasattr(loss, "get_config") else ""
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        recipe["loss"] = f"{name} {config}".strip()
+    return recipe
+
+
+def _follow(records: Sequence[Record], workspace: Workspace, extras: Extras) -> Run:
     """Train beside the first machine of TF_CONFIG, which alone writes the folder."""
     if from_leader(False):
         _require_agreement(workspace.begun(), workspace.folder)
-        _train(records, workspace.settings, workspace.checkpoint)
+        _train(records, workspace, extras)
         from_leader(False)
     return Run.open(workspace.folder)
 
@@ -94,22 +176,9 @@ def _require_agreement(agrees: bool, folder: Path) -> None:
         )
 
 
-def _train(records: Sequence[Record], settings: Settings, checkpoint: Path) -> Trained:
-    # These import TensorFlow, which a mistake in the table or the settings should not wait for.
-    if isinstance(settings, CaptionerSettings):
-        from retinacast.captioning.training import train_captioner
-
-        return train_captioner(records, settings, checkpoint)
-    from retinacast.forecasting.training import train_forecaster
-
-    assert isinstance(settings, ForecasterSettings)
-    return train_forecaster(records, settings, checkpoint)
-
-
-def _plan(settings: Settings, records: Sequence[Record]) -> str:
+def _announcement(settings: Settings, records: Sequence[Record]) -> str:
     counts = [sum(record.split == split for record in records) for split in SPLITS]
-    unit = "eyes" if isinstance(settings, ForecasterSettings) else "photographs"
     return (
-        f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {unit}, "
+        f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {TASKS[settings.task].unit}, "
         f"with {counts[1]} for validation and {counts[2]} held out for testing."
     )

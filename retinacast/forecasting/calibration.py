@@ -1,11 +1,12 @@
 """Calibrating risks, and choosing a threshold, on validation data."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
+
+from retinacast.runs.facts import Calibration, Platt, Thresholds
 
 # The scale of Cauchy priors on the log of the slope and on the intercept. A clinic's validation set may
 # hold a handful of events: its noise is then ignored, while a real distortion is still corrected in full.
@@ -13,8 +14,8 @@ _PRIOR_SCALE = 0.15
 NEAREST_TO_CERTAIN = 1e-7
 
 
-def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> list[float] | None:
-    """Platt's [slope, intercept] on the logit, or None if the labels are all alike. The slope is positive."""
+def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> Platt | None:
+    """Platt's scaling with a positive slope, or None if the labels are all alike."""
     if len(set(labels.tolist())) < 2:
         return None
     logits, signs = _logits(risks), 2.0 * labels - 1
@@ -30,27 +31,28 @@ def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> list[float] | None
     # The cost can have a minimum near no correction, and another near the full one.
     starts = np.zeros(2), fit(np.zeros(2), 10 * _PRIOR_SCALE).x
     log_slope, intercept = min((fit(start, _PRIOR_SCALE) for start in starts), key=lambda each: each.fun).x
-    return [float(np.exp(log_slope)), float(intercept)]
+    return float(np.exp(log_slope)), float(intercept)
 
 
-def calibrated(risks: np.ndarray, calibration: Sequence[float] | None) -> np.ndarray:
+def calibrated(risks: np.ndarray, calibration: Platt | None) -> np.ndarray:
     if calibration is None:
         return risks.astype("float64")
     slope, intercept = calibration
     return expit(slope * _logits(risks) + intercept)
 
 
-def fits_by_label(fits: Mapping[str, Any] | None) -> tuple[Any, Any, Any]:
-    """The fits for a current label of 0, of 1 and of none. A missing one yields to a broader one."""
-    fits = fits or {}
-    graded = fits.get("graded") or fits.get("ungraded")
-    return fits.get("negative") or graded, graded, fits.get("ungraded")
-
-
-def calibrated_by_label(risks: np.ndarray, labels: np.ndarray, fits: Mapping[str, Any] | None) -> np.ndarray:
+def calibrated_by_label(risks: np.ndarray, labels: np.ndarray, fits: Calibration | None) -> np.ndarray:
     """Apply the fit for each forecast's current label (0, 1 or -1)."""
-    *chosen, ungraded = (calibrated(risks, fit) for fit in fits_by_label(fits))
+    *chosen, ungraded = (calibrated(risks, fit) for fit in (fits or Calibration()).by_label())
     return np.select([labels == 0, labels == 1], chosen, ungraded)
+
+
+def choose_thresholds(risks: np.ndarray, labels: np.ndarray, negative_now: np.ndarray) -> Thresholds:
+    """For the model and for each control: one on all forecasts, and one on those of eyes negative now."""
+    return Thresholds(
+        threshold=choose_threshold(risks, labels),
+        threshold_negative_now=choose_threshold(risks[negative_now], labels[negative_now]),
+    )
 
 
 def choose_threshold(risks: np.ndarray, labels: np.ndarray) -> float | None:

@@ -1,6 +1,6 @@
 """Forecasts that need no deep model: a forecaster has learned something only if it beats them.
 
-Fitted controls are plain JSON values, kept in the run, so that another clinic's table can be evaluated
+Fitted controls are kept in the run, so that another clinic's table can be evaluated
 without the training table. Saved runs depend on their layout and on the inputs that `_inputs` computes.
 """
 
@@ -12,9 +12,11 @@ import numpy as np
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, roc_curve
+from sklearn.metrics import log_loss
 
 from retinacast.data.records import EyeHistory, Photograph
+from retinacast.forecasting.calibration import choose_thresholds
+from retinacast.runs.facts import Controls, Regression
 
 Features = Mapping[Photograph, np.ndarray]
 
@@ -51,33 +53,35 @@ class Answers(NamedTuple):
 
 def fit_controls(
     eyes: Sequence[EyeHistory], features: Features, covariates: Sequence[str] | None = None
-) -> dict[str, Any]:
+) -> Controls:
     """Fit the regressions on training eyes, and choose penalties and thresholds on validation eyes.
 
     `covariates` defaults to every numeric column of the training visits. Test eyes are never read. A
-    regression that can't be fitted is listed under "unavailable", with the reason.
+    regression that can't be fitted is listed under `unavailable`, with the reason.
     """
     training, labels = _questions(eyes, "train")
     validation, validation_labels = _questions(eyes, "validation")
     if covariates is None:
         covariates = sorted({name for q in training for name in q.eye.visits[q.visit].covariates})
-    fitted: dict[str, Any] = {"covariates": list(covariates), "regressions": {}, "unavailable": {}}
+    fitted = Controls(covariates=list(covariates))
+    negative_now = np.array([q.eye.visits[q.visit].label == 0 for q in validation], dtype=bool)
     for name in ("times", "photograph", "label_and_photograph", *(["covariates"] if covariates else [])):
         if len(set(labels)) < 2:
-            fitted["unavailable"][name] = "the training forecasts do not have both outcomes"
+            fitted.unavailable[name] = "the training forecasts do not have both outcomes"
         elif problem := _missing(name, training, features, covariates):
-            fitted["unavailable"][name] = problem
+            fitted.unavailable[name] = problem
         else:
             inputs = _inputs(name, [*training, *validation], features, covariates)
-            taught, checked = inputs[: len(labels)], inputs[len(labels) :]
-            regression = _fit(name, taught, labels, checked, validation_labels)
-            thresholds = _thresholds(validation, validation_labels, _risks(regression, checked))
-            fitted["regressions"][name] = regression | {"thresholds": thresholds}
+            training_inputs, validation_inputs = inputs[: len(labels)], inputs[len(labels) :]
+            regression = _fit(name, training_inputs, labels, validation_inputs, validation_labels)
+            risks = _risks(regression, validation_inputs)
+            regression.thresholds = choose_thresholds(risks, validation_labels, negative_now)
+            fitted.regressions[name] = regression
     return fitted
 
 
 def apply_controls(
-    fitted: Mapping[str, Any] | None, questions: Sequence[Question], features: Features
+    fitted: Controls | None, questions: Sequence[Question], features: Features
 ) -> tuple[dict[str, Answers], dict[str, str]]:
     """The answers of each control, and the reason for each that can't answer."""
     carried = np.nan_to_num([_latest_label(question) for question in questions])
@@ -87,13 +91,15 @@ def apply_controls(
     }
     if not fitted:
         return answers, dict.fromkeys(("times", "photograph"), "the run holds no fitted controls")
-    unavailable = dict(fitted["unavailable"])
-    for name, regression in fitted["regressions"].items():
-        if problem := _missing(name, questions, features, fitted["covariates"]):
+    unavailable = dict(fitted.unavailable)
+    for name, regression in fitted.regressions.items():
+        if problem := _missing(name, questions, features, fitted.covariates):
             unavailable[name] = problem
             continue
-        inputs = _inputs(name, questions, features, fitted["covariates"])
-        answers[name] = Answers(_risks(regression, inputs), **regression["thresholds"])
+        inputs = _inputs(name, questions, features, fitted.covariates)
+        answers[name] = Answers(
+            _risks(regression, inputs), regression.thresholds.for_all, regression.thresholds.for_negative_now
+        )
     return answers, unavailable
 
 
@@ -144,7 +150,7 @@ def _inputs(
 
 def _fit(
     name: str, inputs: np.ndarray, labels: np.ndarray, validation: np.ndarray, validation_labels: np.ndarray
-) -> dict[str, Any]:
+) -> Regression:
     known = np.isfinite(inputs)
     centre = np.where(known, inputs, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     centred = np.where(known, inputs - centre, 0)
@@ -158,27 +164,13 @@ def _fit(
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.set_params(C=inverse_penalty).fit(centred / scale, labels)
         weights, intercept = (model.coef_[0] / scale).tolist(), float(model.intercept_[0])
-        candidates.append({"centre": centre.tolist(), "weights": weights, "intercept": intercept})
+        candidates.append(Regression(centre=centre.tolist(), weights=weights, intercept=intercept))
     if len(set(validation_labels)) < 2:
         return candidates[0]
     return min(candidates, key=lambda fit: log_loss(validation_labels, _risks(fit, validation)))
 
 
-def _risks(regression: Mapping[str, Any], inputs: np.ndarray) -> np.ndarray:
-    centred = np.where(np.isfinite(inputs), inputs - regression["centre"], 0)
+def _risks(regression: Regression, inputs: np.ndarray) -> np.ndarray:
+    centred = np.where(np.isfinite(inputs), inputs - regression.centre, 0)
     # Not a matrix product, whose rounding depends on a row's place and would break ties between equal rows.
-    return expit((centred * regression["weights"]).sum(axis=1) + regression["intercept"])
-
-
-def _thresholds(questions: Sequence[Question], labels: np.ndarray, risks: np.ndarray) -> dict[str, float]:
-    """Youden's thresholds, as the model has them: for all eyes, and for those negative now."""
-
-    def youden(rows: np.ndarray, otherwise: float) -> float:
-        if len(set(labels[rows])) < 2:
-            return otherwise
-        false_positive_rate, sensitivity, thresholds = roc_curve(labels[rows], risks[rows])
-        return float(thresholds[1:][np.argmax((sensitivity - false_positive_rate)[1:])])
-
-    overall = youden(np.ones(len(labels), dtype=bool), 0.5)
-    negative_now = np.array([q.eye.visits[q.visit].label == 0 for q in questions], dtype=bool)
-    return {"threshold": overall, "threshold_negative_now": youden(negative_now, overall)}
+    return expit((centred * regression.weights).sum(axis=1) + regression.intercept)

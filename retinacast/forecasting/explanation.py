@@ -31,7 +31,8 @@ class Explainer:
                 lambda inputs, training: decoder.attention_weights(*before(inputs, training=training)),
                 sequence.input,
             )
-        if forecaster.settings.image_encoder not in ("change", "none"):
+        has_logit = any(layer.name == "logit" for layer in model.layers)  # A user's own model may not.
+        if has_logit and forecaster.settings.image_encoder not in ("change", "none"):
             self._before_logit = from_features(model, until="logit")
             self._maps_and_features = _tapped(image_encoder_of(model))
         size = forecaster.settings.image_size
@@ -91,6 +92,6 @@ def _tapped(encoder: keras.layers.Layer) -> Callable[[Any], Any] | None:
             return detailed[-1], tf.reduce_mean(maps[-1], axis=(1, 2))
 
         return maps_and_features
-    if any(layer.name == "feature_map" for layer in encoder.layers):
+    if any(layer.name == "feature_map" for layer in getattr(encoder, "layers", ())):
         return keras.Model(encoder.input, [encoder.get_layer("feature_map").output, encoder.output])
     return None

@@ -33,7 +33,7 @@ def with_flags(
     forecasts: Sequence[Forecast], run: Run, eyes: Sequence[EyeHistory], skipped: Sequence[SkippedRow] = ()
 ) -> list[Forecast]:
     """The forecasts of `eyes`, with these flags after those that the forecaster gave them."""
-    settings, ranges = run.settings, _ranges(run)
+    settings, ranges = run.settings, run.facts.training_ranges
     assert isinstance(settings, ForecasterSettings)
     covariates = ranges.covariates if ranges else _covariates_from_model(run, settings.covariates)
     left_out = _skipped_by_eye(skipped)
@@ -120,11 +120,6 @@ def _skipped_by_eye(skipped: Sequence[SkippedRow]) -> dict[tuple[str, str], list
             for key in product({ids.patient_id(text), ids.patient_id(text, three_decimals=True)}, sides):
                 origins[key].append(row.origin)
     return origins
-
-
-def _ranges(run: Run) -> TrainingRanges | None:
-    kept = run.facts.get("training_ranges")
-    return None if kept is None else TrainingRanges.model_validate(kept)
 
 
 def _covariates_from_model(run: Run, names: Sequence[str]) -> dict[str, CovariateRange]:

@@ -1,20 +1,22 @@
 """A trained forecaster, applied to eye histories. Each photograph is embedded once."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from retinacast.data.clips import Clip, clips_with_targets, cut
-from retinacast.data.forecast_examples import model_inputs
+from retinacast.data.forecast_examples import padded_inputs
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import EyeHistory, Photograph
 from retinacast.forecasting.calibration import calibrated_by_label
 from retinacast.forecasting.results import Forecast, Outcome
-from retinacast.forecasting.visuals import visuals_of
+from retinacast.forecasting.visuals import Visuals, visuals_of
 from retinacast.models.glim import for_last_visits, from_features
+from retinacast.models.registry import objective_of
 from retinacast.runs import Run
+from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 
 PAPER_CLIP_VISITS = 6
@@ -24,11 +26,13 @@ _TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH = 8192, 2**21
 class Forecaster:
     """A model with the `facts` of its training: calibration, thresholds and the horizons that it saw."""
 
-    def __init__(self, model: Any, settings: ForecasterSettings, facts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Any, settings: ForecasterSettings, facts: ForecasterFacts, visuals: Visuals | None = None
+    ) -> None:
         self.model, self.settings, self.facts = model, settings, facts
         self.sequence_model = from_features(model)
         self._last_visits_model = for_last_visits(self.sequence_model)
-        self.visuals = visuals_of(model, settings)
+        self.visuals, self.objective = visuals or visuals_of(model, settings), objective_of(settings)
         self.images = self.visuals.as_features(self.sequence_model.input["features"].shape[2:])
 
     @classmethod
@@ -36,16 +40,6 @@ class Forecaster:
         if not isinstance(run.settings, ForecasterSettings):
             raise TypeError(f"{run.folder} holds a {run.settings.model}, not a forecaster.")
         return cls(run.model, run.settings, run.facts)
-
-    @property
-    def threshold(self) -> float:
-        """Chosen on all validation forecasts; 0.5 if they had one class only."""
-        return self.facts.get("threshold") or 0.5
-
-    @property
-    def threshold_negative_now(self) -> float:
-        """Chosen on the validation forecasts of eyes that are negative now, whose risks are far lower."""
-        return self.facts.get("threshold_negative_now") or self.threshold
 
     def prepared(self, eyes: Iterable[EyeHistory]) -> dict[Photograph, Prepared]:
         return self.visuals.prepared(list(eyes))
@@ -59,13 +53,7 @@ class Forecaster:
         return self._inputs(clips, horizons)
 
     def _inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        inputs = model_inputs(clips, self.images, self.settings)
-        if self.settings.conditional:
-            asked = np.full((*inputs["mask"].shape, horizons[0].shape[1]), -1, "float32")
-            for row, own in enumerate(horizons):
-                asked[row, : len(own)] = own
-            inputs["horizon_months"] = asked
-        return inputs
+        return padded_inputs(clips, self.images, self.settings) | self.objective.inputs(_padded(horizons))
 
     def risks(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Calibrated risks for each clip's (shown visits, k) months ahead, in the same shape.
@@ -76,12 +64,12 @@ class Forecaster:
         self.visuals.embed(clips)
         results: dict[int, np.ndarray] = {}
         for batch in self._batches(clips, horizons):
-            inputs = self._inputs([clips[n] for n in batch], [horizons[n] for n in batch])
-            earlier = any((horizons[n][:-1] >= 0).any() for n in batch)
-            raw = np.atleast_3d(
-                (self.sequence_model if earlier else self._last_visits_model)(inputs, training=False).numpy()
-            )
-            risks = calibrated_by_label(raw, inputs["labels"][..., None], self.facts.get("calibration"))
+            asked = [horizons[n] for n in batch]
+            inputs = self._inputs([clips[n] for n in batch], asked)
+            earlier = any((own[:-1] >= 0).any() for own in asked)
+            output = (self.sequence_model if earlier else self._last_visits_model)(inputs, training=False)
+            raw = self.objective.risks(output.numpy(), _padded(asked))
+            risks = calibrated_by_label(raw, inputs["labels"][..., None], self.facts.calibration)
             results.update({n: risks[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
         return [results[n] for n in range(len(clips))]
 
@@ -132,7 +120,7 @@ class Forecaster:
         if not any(visit.photograph for visit in visits):
             flags.append("this eye has no photograph")
         if horizon is not None:
-            shortest, longest = self.facts["horizon_months"]
+            shortest, longest = self.facts.horizon_months
             if horizon > longest:
                 flags.append(f"{horizon:g} months is beyond the longest horizon trained on ({longest:.1f})")
             if horizon < shortest:
@@ -163,6 +151,13 @@ def from_latest(clip: Clip, months: Sequence[float | None]) -> np.ndarray:
     horizons = np.full((len(clip.shown), len(months)), -1.0)
     horizons[-1] = [ahead or 0.0 for ahead in months]
     return horizons
+
+
+def _padded(horizons: Sequence[np.ndarray]) -> np.ndarray:
+    padded = np.full((len(horizons), max(map(len, horizons)), horizons[0].shape[1]), -1, "float32")
+    for row, own in zip(padded, horizons, strict=True):
+        row[: len(own)] = own
+    return padded
 
 
 def _months_to_target(clip: Clip, visit: int) -> float:

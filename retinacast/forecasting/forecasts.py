@@ -131,7 +131,7 @@ def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | 
     for horizon in horizons:
         if not (math.isfinite(horizon) and 0 < horizon <= MAX_MONTHS):
             raise InputError(f"--months must be above 0 and at most {MAX_MONTHS}, but got {horizon:g}.")
-    longest = run.facts["horizon_months"][1]
+    longest = run.facts.horizon_months[1]
     if beyond := [f"{horizon:g}" for horizon in horizons if horizon > longest]:
         remark(f"Training saw horizons up to {longest:.1f} months, so {', '.join(beyond)} will be flagged.")
     return horizons

@@ -8,7 +8,7 @@ import numpy as np
 
 from retinacast.console import track
 from retinacast.data.clips import Clip
-from retinacast.data.forecast_examples import ImageInput, model_inputs
+from retinacast.data.forecast_examples import ImageInput, padded_inputs
 from retinacast.data.photographs.alignment import align_photographs
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import EyeHistory, Photograph
@@ -28,6 +28,13 @@ class Visuals:
     def __init__(self, model: Any, settings: ForecasterSettings) -> None:
         self.model, self.settings = model, settings
         self.encoded = Encoded(settings.view, settings.image_size, lambda: image_encoder_of(model))
+        self.aligned: dict[tuple[Photograph, Photograph], Prepared] = {}
+
+    def of_model(self, model: Any, settings: ForecasterSettings) -> "Visuals":
+        """The same views, with the features of another model."""
+        visuals = visuals_of(model, settings)
+        visuals.encoded.views, visuals.aligned = self.encoded.views, self.aligned
+        return visuals
 
     def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
         photographs = [photograph for eye in eyes for photograph in eye.photographs]
@@ -71,17 +78,16 @@ class ChangeVisuals(Visuals):
 
     def __init__(self, model: Any, settings: ForecasterSettings) -> None:
         super().__init__(model, settings)
-        self._aligned: dict[tuple[Photograph, Photograph], Prepared] = {}
         self._features: dict[Hashable, np.ndarray] = {}
 
     def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
         if not self.settings.align_visits:
             return super().prepared(eyes)
         pairs = [(photograph, eye.photographs[0]) for eye in eyes for photograph in eye.photographs]
-        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._aligned]:
+        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self.aligned]:
             views = align_photographs(new, self.settings.view, self.settings.image_size)
-            self._aligned.update(zip(new, views, strict=True))
-        return {pair[0]: self._aligned[pair] for pair in pairs}
+            self.aligned.update(zip(new, views, strict=True))
+        return {pair[0]: self.aligned[pair] for pair in pairs}
 
     def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
         clips = [Clip(eye, tuple(range(len(eye.visits))), len(eye.visits)) for eye in eyes]
@@ -106,7 +112,7 @@ class ChangeVisuals(Visuals):
         )
         for start in track(range(0, len(new), step), "Embedding change"):
             batch = new[start : start + step]
-            inputs = model_inputs(
+            inputs = padded_inputs(
                 [_photographed(clip_of[history]) for history in batch], pixels, self.settings
             )
             features = self._embed({name: inputs[name] for name in ("images", "months", "mask")})
@@ -138,7 +144,7 @@ class ChangeVisuals(Visuals):
         return (photograph, eye.photographs[0]) if self.settings.align_visits else photograph
 
     def _view_of(self, key: Any) -> Prepared:
-        return self._aligned[key] if self.settings.align_visits else self.encoded.views[key]
+        return self.aligned[key] if self.settings.align_visits else self.encoded.views[key]
 
 
 def visuals_of(model: Any, settings: ForecasterSettings) -> Visuals:

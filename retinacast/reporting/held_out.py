@@ -60,7 +60,7 @@ def held_out_of(run: Run, table: Source | None, options: TableOptions | None) ->
     if table is None:
         return _test_split(run, run.training_records())
     reading = read_for(run.settings, table, options)
-    records, splits = reading.records, run._splits
+    records, splits = reading.records, run.splits
     if own := with_saved_splits(records, run.manifest.data, run.settings, splits):
         held_out = _test_split(run, own)
         warning = "This is the run's own table, so the patients seen in training are left out."

@@ -6,17 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from retinacast.data.records import SPLITS, EyeHistory
+from retinacast.runs.facts import FACTS, ForecasterFacts, SplitScore
 from retinacast.runs.provenance import Record
 from retinacast.runs.run import Manifest
-from retinacast.settings.baselines import BASELINES
-
-_NEXT_VISIT = "It gives the risk that an eye's label is positive at its next visit."
-_PURPOSES = {
-    **{name: f"{baseline.title}. {_NEXT_VISIT}" for name, baseline in BASELINES.items()},
-    "glim": f"GLIM-Net. {_NEXT_VISIT}",
-    "c-glim": "C-GLIM-Net. It gives the risk that an eye's label is positive at a chosen later date.",
-    "captioner": "The keyword captioner. It drafts a description from a photograph and keywords.",
-}
+from retinacast.settings import MODELS
 
 
 def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: Sequence[Record]) -> str:
@@ -24,15 +17,16 @@ def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: S
     simulated = " **The data is simulated.**" if manifest.data.simulated else ""
     sections = [
         "# Model card",
-        f"{_PURPOSES[settings['model']]} Research software, not a medical device.",
+        f"{MODELS[settings['model']].purpose} Research software, not a medical device.",
         "## Data",
         f"{code_span(manifest.data.name)}.{simulated}",
         _data_table(records),
         "## Scores",
-        *_scores(manifest.facts, history),
+        *_scores(manifest, history),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits_of(manifest)),
         "## Settings",
+        *(f"{name}: {code_span(value)}" for name, value in manifest.recipe.items()),
         "\n".join(f"    {name} = {json.dumps(value)}" for name, value in settings.items()),
         "## Versions",
         ", ".join(f"{name} {number}" for name, number in manifest.versions.items())
@@ -41,11 +35,13 @@ def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: S
     return "\n\n".join(sections) + "\n"
 
 
-def score_table(scores: Sequence[dict[str, Any]]) -> tuple[Sequence[str], list[list[object]]]:
+def score_table(scores: Sequence[SplitScore]) -> tuple[Sequence[str], list[list[object]]]:
     """The header and rows of a forecaster's scores at the end of training."""
     counted = ("split", "eyes", "forecasts", "positive")
-    aucs = ["undefined" if score["auc"] is None else f"{score['auc']:.3f}" for score in scores]
-    return (*counted, "AUC"), [[*map(s.get, counted), auc] for s, auc in zip(scores, aucs, strict=True)]
+    aucs = ["undefined" if score.auc is None else f"{score.auc:.3f}" for score in scores]
+    return (*counted, "AUC"), [
+        [*(getattr(s, name) for name in counted), auc] for s, auc in zip(scores, aucs, strict=True)
+    ]
 
 
 def code_span(text: str) -> str:
@@ -79,31 +75,38 @@ def _data_table(records: Sequence[Record]) -> str:
     )
 
 
-def _scores(facts: dict[str, Any], history: Sequence[dict[str, Any]]) -> list[str]:
-    best = next(entry for entry in history if entry["best"])
+def _facts(manifest: Manifest) -> Any:
+    return FACTS[MODELS[manifest.settings["model"]].kind.task].model_validate(manifest.facts)
+
+
+def _scores(manifest: Manifest, history: Sequence[dict[str, Any]]) -> list[str]:
     parts = [
         f"Epoch {best['epoch']} of {len(history)} was kept, with a validation loss of {best['val_loss']:.3f}."
+        for best in history
+        if best["best"]
     ]
-    if scores := facts.get("scores"):
+    if scores := getattr(_facts(manifest), "scores", None):
         parts.append(_table(*score_table(scores)))
     return [*parts, "`retinacast evaluate` gives scores with intervals, beside controls."]
 
 
 def limits_of(manifest: Manifest) -> list[str]:
-    settings, facts = manifest.settings, manifest.facts
+    settings, facts = manifest.settings, _facts(manifest)
     limits = [
         "It knows only the cameras, patients and grading of its table. Evaluate it on others before use."
     ]
     if manifest.data.simulated:
         limits.append("It has seen only simulated photographs, and says nothing about real eyes.")
-    if settings["model"] == "captioner":
+    if "trained by" in manifest.recipe:
+        limits.append("Its owner's script trained it, so the settings of training need not have applied.")
+    if not isinstance(facts, ForecasterFacts):
         return [*limits, "A description is a draft. It can name a finding that is absent, or miss one."]
-    shortest, longest = facts["horizon_months"]
+    shortest, longest = facts.horizon_months
     limits.append(f"It was trained on forecasts {shortest:.1f} to {longest:.1f} months ahead.")
     if settings["sees_future"]:
         limits.append("**It sees the future:** later photographs reach its output, so that is no forecast.")
     if settings["use_labels"] and not settings["hide_labels"]:
         limits.append("It was always told the earlier labels, so it does not suit ungraded eyes.")
-    if not facts["calibration"]:
+    if not facts.calibration:
         limits.append("Its risks are not calibrated: use them only to rank eyes.")
     return limits

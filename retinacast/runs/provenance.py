@@ -7,25 +7,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, TypeAdapter, field_validator
+from pydantic import BaseModel, TypeAdapter, field_validator
 
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph
 from retinacast.data.simulation.folder import MARKER
-from retinacast.data.sources import Reading, read_captions, read_visits, source_path
+from retinacast.data.sources import Reading, Source, path_of, read_captions, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.files import digest_of, file_digest
-from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings
+from retinacast.settings import ForecasterSettings, Settings
 
 Record = Any  # An EyeHistory for a forecaster, a CaptionExample for a captioner.
 
 
 class Provenance(BaseModel):
-    """`paths` has the table's place relative to the run and in full, since either may move."""
+    """`paths` has the table's place relative to the run and in full, since either may move.
+
+    A DataFrame has none.
+    """
 
     name: str
-    paths: list[str] = Field(min_length=1)
+    paths: list[str]
     options: dict[str, Any]
     fingerprint: str
     simulated: bool
@@ -37,31 +40,32 @@ class Provenance(BaseModel):
         return options
 
 
-def read_for(settings: Settings, table: Path, options: TableOptions | None) -> Reading:
+def read_for(settings: Settings, table: Source, options: TableOptions | None) -> Reading:
     """Read the kind of table that a model trains on."""
-    if isinstance(settings, CaptionerSettings):
-        return read_captions(table, options)
-    return read_visits(table, options)
+    if isinstance(settings, ForecasterSettings):
+        return read_visits(table, options, covariates=settings.covariates)
+    return read_captions(table, options)
 
 
 def describe(
-    table: Path, options: TableOptions | None, records: Sequence[Record], folder: Path, settings: Settings
+    source: Source, options: TableOptions | None, records: Sequence[Record], folder: Path, settings: Settings
 ) -> Provenance:
-    table, options = source_path(table).absolute(), options or TableOptions()
+    table, options = path_of(source), options or TableOptions()
     if options.image_folder is not None:
         options = dataclasses.replace(options, image_folder=Path(options.image_folder).absolute())
     return Provenance(
-        name=name_of(table),
-        paths=[os.path.relpath(table, folder), os.path.normpath(table)],
+        name=name_of(source),
+        paths=[os.path.relpath(table, folder), os.path.normpath(table.absolute())] if table else [],
         options=TypeAdapter(TableOptions).dump_python(options, mode="json"),
         fingerprint=fingerprint(records, settings),
         simulated=is_simulated(records),
     )
 
 
-def name_of(table: Path) -> str:
+def name_of(source: Source) -> str:
     """A table's name in reports: its own and its folder's."""
-    return "/".join(table.resolve().parts[1:][-2:])
+    table = path_of(source)
+    return "/".join(table.resolve().parts[1:][-2:]) if table else "a DataFrame"
 
 
 def is_simulated(records: Sequence[Record]) -> bool:
@@ -87,7 +91,10 @@ def fingerprint(records: Sequence[Record], settings: Settings) -> str:
     def content(photograph: Photograph | None) -> object:
         if isinstance(photograph, Frame):
             return digests[photograph.path], photograph.index
-        return photograph and (digests[photograph.path], photograph.disc)
+        if photograph is None:
+            return None
+        stated = photograph.kind, photograph.disc_diameter_px
+        return digests[photograph.path], photograph.disc, *(stated if any(stated) else ())
 
     def essence(r: Record) -> tuple:
         if isinstance(r, CaptionExample):
@@ -127,6 +134,8 @@ def with_saved_splits(
 def read_again(
     data: Provenance, folder: Path, settings: Settings, splits: Mapping[tuple[str, str], Any]
 ) -> list[Record]:
+    if not data.paths:
+        raise InputError(f"The run {folder} was trained on a DataFrame. Give that again, after the run.")
     places = [Path(os.path.normpath(folder.absolute() / path)) for path in data.paths]
     found = list(dict.fromkeys(place for place in places if place.exists()))
     if not found:

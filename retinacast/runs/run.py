@@ -13,29 +13,33 @@ from pydantic import BaseModel, StringConstraints, ValidationError
 from retinacast.data.records import Split
 from retinacast.errors import InputError
 from retinacast.files import file_digest, refuse_to_replace, skipped_rows_beside, unguard_formula
+from retinacast.runs.facts import FACTS
 from retinacast.runs.provenance import Provenance, Record, read_again
-from retinacast.runs.screening import screen_model
+from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 
 FORMAT_VERSION = 1
 MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
-UNFINISHED = "unfinished"
+UNFINISHED, CSV_LOG, TENSORBOARD = "unfinished", "training-log.csv", "tensorboard"
 # A bare name, so that no run.json can have a file outside its folder read or deleted.
 _FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
 
 
 @dataclass(frozen=True)
 class Trained:
-    """What a training yields. `facts` are JSON values, and `files` further contents of the run by name."""
+    """What a training yields. `files` are further contents of the run by name."""
 
     model: Any
     history: list[dict[str, Any]]
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Any
     files: dict[str, bytes] = field(default_factory=dict)
 
 
 class Manifest(BaseModel):
-    """run.json. It is written last, so a folder that has one is finished. `files` maps names to SHA-256."""
+    """run.json. It is written last, so a folder that has one is finished. `files` maps names to SHA-256.
+
+    `recipe` names what shaped the run besides its settings and data: a loss, an encoder, a run, a script.
+    """
 
     format_version: int
     versions: dict[str, str]
@@ -43,6 +47,7 @@ class Manifest(BaseModel):
     data: Provenance
     facts: dict[str, Any]
     files: dict[_FileName, str]
+    recipe: dict[str, str] = {}
 
 
 class Run:
@@ -51,7 +56,7 @@ class Run:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.settings: Settings = validate(manifest.settings)
-        self.facts = manifest.facts
+        self.facts: Any = FACTS[self.settings.task].model_validate(manifest.facts)
         self.data_name, self.simulated = manifest.data.name, manifest.data.simulated
 
     def __repr__(self) -> str:
@@ -63,18 +68,15 @@ class Run:
         folder = folder.folder if isinstance(folder, Run) else Path(folder)
         manifest = _read_manifest(folder)
         try:
-            run = cls(folder, manifest)
+            return cls(folder, manifest)
+        except ValidationError as error:
+            names = " and ".join(sorted({str(problem["loc"][0]) for problem in error.errors()}))
+            raise InputError(f"The run {folder} is damaged: {MANIFEST} lacks a sound {names}.") from None
         except (InputError, KeyError, TypeError) as error:
             raise InputError(
                 f"{folder / MANIFEST} has settings that this release can't use. It is damaged, or needs "
                 f"retinacast {manifest.versions.get('retinacast')} or later. {error}"
             ) from None
-        needed = (
-            {"keyword_encoder"} if run.settings.model == "captioner" else {"calibration", "horizon_months"}
-        )
-        if missing := sorted(needed - run.facts.keys()):
-            raise InputError(f"The run {folder} is damaged: {MANIFEST} lacks {' and '.join(missing)}.")
-        return run
 
     def file(self, name: str) -> Path:
         """The path of one of the run's files, once its checksum has been verified."""
@@ -105,12 +107,20 @@ class Run:
 
     @cached_property
     def model(self) -> Any:
-        """The whole Keras model. Screening and safe mode keep any code in the file from running."""
+        """The whole Keras model, loaded once."""
+        return self.load_model()
+
+    def load_model(self) -> Any:
+        """A fresh copy of the model. Screening and safe mode keep any code in the file from running."""
         with ThreadPoolExecutor(1) as pool:  # TensorFlow is slow to import, and a large file to check.
-            checked = pool.submit(self.file, MODEL)
+            verified = pool.submit(self.file, MODEL)
+            from retinacast.models.registry import SETTINGS_OF, seeded
             from retinacast.models.saving import load_model
-        screen_model(path := checked.result())
-        return load_model(path)
+        screen_model(path := verified.result())
+        with seeded(self.settings.seed):  # For dropout, should it be trained on.
+            model = load_model(path, getattr(self.settings, "l2", 0.0))
+        SETTINGS_OF[model] = self.settings
+        return model
 
     @cached_property
     def history(self) -> list[dict[str, Any]]:
@@ -120,14 +130,15 @@ class Run:
     @cached_property
     def patients(self) -> dict[str, Split]:
         """The split of each patient."""
-        return {patient: split for (patient, _), split in self._splits.items() if patient}
+        return {patient: split for (patient, _), split in self.splits.items() if patient}
 
     def training_records(self) -> list[Record]:
         """The run's own table, read again, with the split that training used."""
-        return read_again(self.manifest.data, self.folder, self.settings, self._splits)
+        return read_again(self.manifest.data, self.folder, self.settings, self.splits)
 
     @cached_property
-    def _splits(self) -> dict[tuple[str, str], Any]:
+    def splits(self) -> dict[tuple[str, str], Any]:
+        """The split of each `split_key`."""
         with self.file(SPLIT).open(encoding="utf-8", newline="") as file:
             return {
                 (unguard_formula(row["patient_id"]), unguard_formula(row["image"])): row["split"]

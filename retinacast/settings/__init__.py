@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, NamedTuple, get_origin
 
 from pydantic import ValidationError
 
@@ -12,22 +12,46 @@ from retinacast.errors import InputError, unknown_name
 from retinacast.settings import baselines, captioner, forecaster
 from retinacast.settings.captioner import CaptionerSettings
 from retinacast.settings.common import Settings
+from retinacast.settings.encoders import CUSTOM
 from retinacast.settings.forecaster import ForecasterSettings
 
 __all__ = ["CaptionerSettings", "ForecasterSettings", "Settings", "resolve"]
 
-_MODELS: dict[str, tuple[type[Settings], dict[str, dict[str, Any]]]] = {
-    "glim": (ForecasterSettings, forecaster.PRESETS),
-    "c-glim": (ForecasterSettings, forecaster.PRESETS),
-    "captioner": (CaptionerSettings, captioner.PRESETS),
-    **{name: (baselines.BaselineSettings, baselines.presets_of(name)) for name in baselines.BASELINES},
+
+class ModelSettings(NamedTuple):
+    """The half of a model's registry entry that needs no TensorFlow. `purpose` is for its model card."""
+
+    kind: type[Settings]
+    presets: dict[str, dict[str, Any]]
+    purpose: str
+
+
+_NEXT_VISIT = "It gives the risk that an eye's label is positive at its next visit."
+MODELS = {
+    "glim": ModelSettings(ForecasterSettings, forecaster.PRESETS, f"GLIM-Net. {_NEXT_VISIT}"),
+    "c-glim": ModelSettings(
+        forecaster.ConditionalSettings,
+        forecaster.PRESETS,
+        "C-GLIM-Net. It gives the risk that an eye's label is positive at a chosen later date.",
+    ),
+    "captioner": ModelSettings(
+        CaptionerSettings,
+        captioner.PRESETS,
+        "The keyword captioner. It drafts a description from a photograph and keywords.",
+    ),
+    **{
+        name: ModelSettings(
+            baselines.BaselineSettings, baselines.presets_of(name), f"{one.title}. {_NEXT_VISIT}"
+        )
+        for name, one in baselines.BASELINES.items()
+    },
 }
 
 
 def preset_values(model: str, preset: str) -> dict[str, Any]:
-    if not isinstance(model, str) or model not in _MODELS:
-        raise unknown_name("model", str(model), _MODELS)
-    _, presets = _MODELS[model]
+    if not isinstance(model, str) or model not in MODELS:
+        raise unknown_name("model", str(model), MODELS)
+    presets = MODELS[model].presets
     if not isinstance(preset, str) or preset not in presets:
         raise unknown_name("preset", str(preset), presets)
     return presets[preset]
@@ -35,7 +59,13 @@ def preset_values(model: str, preset: str) -> dict[str, Any]:
 
 def resolve(model: str = "glim", preset: str = "default", /, **overrides: Any) -> Settings:
     """A model's preset with some settings overridden. Raises InputError, naming the setting."""
-    values = preset_values(model, preset)
+    return _resolved(model, preset, preset_values(model, preset), overrides)
+
+
+def _resolved(model: str, preset: str, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    own_encoder = overrides.get("image_encoder")
+    if is_model := hasattr(own_encoder, "weights"):
+        overrides = {**overrides, "image_encoder": CUSTOM}
     for name, chosen in (("model", model), ("preset", preset)):
         if overrides.get(name, chosen) != chosen:
             raise InputError(f"The {name} is given both as '{chosen}' and as '{overrides[name]}'.")
@@ -43,14 +73,14 @@ def resolve(model: str = "glim", preset: str = "default", /, **overrides: Any) -
     for name, reason in settings.idle().items():
         if name in overrides:
             remark(f"Warning: the setting {name} has no effect, since {reason}.")
-    return settings
+    return settings.with_own_encoder(own_encoder) if is_model else settings
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
     """Settings from plain values, as a run folder saves them. No preset is applied."""
-    if values["model"] not in _MODELS:
-        raise unknown_name("model", values["model"], _MODELS)
-    kind, _ = _MODELS[values["model"]]
+    if values["model"] not in MODELS:
+        raise unknown_name("model", values["model"], MODELS)
+    kind = MODELS[values["model"]].kind
     values = dict(values)
     for name, value in values.items():
         if name not in kind.model_fields:
@@ -67,16 +97,41 @@ def validate(values: Mapping[str, Any]) -> Settings:
 
 
 def combine(
-    model: str | None, preset: str | None, config: Path | str | None, overrides: Mapping[str, Any]
+    model: str | None,
+    preset: str | None,
+    config: Path | str | None,
+    overrides: Mapping[str, Any],
+    start_from: Settings | None = None,
 ) -> Settings:
-    """Settings as `train` takes them: arguments win over the file, and the file over the preset."""
+    """Settings as `train` takes them: arguments win over the file, and the file over the preset.
+
+    `start_from` has a run's settings, which then take the preset's place.
+    """
     in_file = _read_config(Path(config)) if config else {}
-    otherwise = {
-        "model": in_file.pop("model", "glim"),
-        "preset": in_file.pop("preset", "default"),
-        **overrides,
-    }
-    return resolve(model or otherwise["model"], preset or otherwise["preset"], **{**in_file, **overrides})
+    base = {"model": "glim", "preset": "default"} if start_from is None else start_from.model_dump()
+    named = {**base, **in_file, **overrides}
+    chosen = model or named["model"], preset or named["preset"]
+    given = {**_without_names(in_file), **overrides}
+    if start_from is None:
+        return resolve(*chosen, **given)
+    same = chosen == (start_from.model, start_from.preset)
+    settings = _resolved(*chosen, base if same else preset_values(*chosen), given)
+    for name in ("model", "preset", *base):
+        if name not in settings.TRAINING_ONLY and (now := getattr(settings, name)) != base[name]:
+            raise InputError(
+                f"{name} is {base[name]!r} in the run to start from, and can't become {now!r}. "
+                f"These settings can change: {', '.join(settings.TRAINING_ONLY)}."
+            )
+    return settings
+
+
+def overrides_in(config: Path | str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The single settings that a file and arguments give."""
+    return _without_names({**(_read_config(Path(config)) if config else {}), **overrides})
+
+
+def _without_names(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in ("model", "preset")}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -101,6 +156,8 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     cause = problem["msg"].removeprefix("Value error, ")
+    if problem["loc"] == ("image_encoder",) and problem["type"] == "value_error":
+        return str(cause)
     if not problem["loc"]:
         return f"Settings: {cause.rstrip('.')}."
     return f"Setting {problem['loc'][0]} = {problem['input']!r}: {cause[0].lower()}{cause[1:]}."

@@ -1,14 +1,13 @@
 """The baselines and controls: what each reads, and how its presets differ from GLIM-Net's."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from retinacast.settings import forecaster
-from retinacast.settings.common import PretrainedEncoder
 
-_SHARED_ENCODERS = ("multiscale", "linear", *get_args(PretrainedEncoder))
+_SHARED_ENCODERS = ("multiscale", "linear", "a pretrained one")
 _TRANSFORMER_ONLY = (
     *("decoder_layers", "time_encoding", "time_attention", "initial_a", "initial_b", "delta_months"),
     *("score_scale", "label_embedding", "visit_shortcut"),
@@ -127,7 +126,8 @@ BASELINES: dict[str, Baseline] = {
 class BaselineSettings(forecaster.ForecasterSettings):
     """GLIM-Net's settings, held to what each baseline can use."""
 
-    image_encoder: Literal["multiscale", "linear", "own", "none"] | PretrainedEncoder = "multiscale"  # type: ignore[assignment]
+    FROM_SCRATCH = ("multiscale", "linear", "own", "none")
+
     time_unit_months: float = Field(12.0, gt=0)
 
     def idle(self) -> dict[str, str]:
@@ -137,7 +137,7 @@ class BaselineSettings(forecaster.ForecasterSettings):
     @model_validator(mode="after")
     def _within_reach(self) -> Self:
         baseline = BASELINES[self.model]
-        if self.image_encoder not in baseline.encoders:
+        if ("a pretrained one" if self.pretrained_encoder else self.image_encoder) not in baseline.encoders:
             raise ValueError(f"{self.model} takes the image_encoder {' or '.join(baseline.encoders)}")
         if self.use_labels and not baseline.labels:
             raise ValueError(f"{self.model} reads no labels, so use_labels must be false")

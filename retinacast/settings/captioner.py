@@ -4,13 +4,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from retinacast.settings.common import PretrainedEncoder, Settings, Share
+from retinacast.settings.common import Settings, Share
 
 
 class CaptionerSettings(Settings):
     """Settings of the keyword captioner. docs/captioner.md describes each."""
 
-    image_encoder: Literal["multiscale", "none"] | PretrainedEncoder = "vgg19"
+    task = "captioning"
+    FROM_SCRATCH = ("multiscale", "none")
+    TRAINING_ONLY = (
+        *Settings.TRAINING_ONLY,
+        "hide_keywords",
+        "max_words",
+        "no_repeat_words",
+        "min_epoch_examples",
+    )
+
+    image_encoder: str = "vgg19"
     cnn_width: int = Field(8, ge=1)
     image_width: int = Field(300, ge=1)
 
@@ -49,7 +59,9 @@ class CaptionerSettings(Settings):
         return self.keyword_encoder == "gpt2" and (self.fine_tune_gpt2 or not self.gpt2_weights)
 
     def idle(self) -> dict[str, str]:
-        trains_an_encoder = self.image_encoder == "multiscale" or self.trains_keyword_encoder
+        trains_an_encoder = (
+            self.image_encoder == "multiscale" or self.fine_tune_blocks or self.trains_keyword_encoder
+        )
         return super().idle() | ({} if trains_an_encoder else {"mixed_precision": "no encoder is trained"})
 
     @model_validator(mode="after")

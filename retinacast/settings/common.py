@@ -1,28 +1,21 @@
 """The settings that every model has."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from retinacast.errors import InputError
+from retinacast.settings.encoders import check_image_encoder, is_pretrained
 
 Share = Annotated[float, Field(ge=0, lt=1)]
-PretrainedEncoder = Literal["resnet18", "dinov2-small", "vgg16", "vgg19"]
 View = Literal["polar", "disc", "fundus", "whole"]
-
-
-def require_image_size(encoder: str, size: int) -> None:
-    """Raise InputError if a pretrained encoder can't take this size."""
-    if encoder == "resnet18" and size < 32:
-        raise InputError(f"resnet18 needs an image_size of 32 or more, and got {size}.")
-    if encoder == "dinov2-small" and (size < 14 or size % 14):
-        below = max(size // 14, 1) * 14
-        raise InputError(
-            f"dinov2-small needs an image_size that is a multiple of 14, and got {size}. "
-            f"Try {below} or {below + 14}."
-        )
-    if encoder.startswith("vgg") and size != 224:
-        raise InputError(f"{encoder} needs an image_size of 224, and got {size}.")
 
 
 class Settings(BaseModel):
@@ -32,7 +25,19 @@ class Settings(BaseModel):
     existed: a new field's default must keep the earlier behaviour. Advice belongs in the presets.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
+
+    task: ClassVar[Literal["forecasting", "captioning"]]
+    # The settings that leave a model's layers as they are, so that a run can be trained on with others.
+    TRAINING_ONLY: ClassVar[tuple[str, ...]] = (
+        *("seed", "validation_share", "test_share", "epochs", "batch_size", "learning_rate", "schedule"),
+        *("stage_epochs", "stage_learning_rates", "stage_shares", "weight_decay", "clip_norm", "monitor"),
+        *("patience", "fine_tune_blocks", "fine_tune_rate_factor", "all_devices", "mixed_precision", "xla"),
+        *("tensorboard", "csv_log"),
+    )
+    # The image encoders that the model has besides the pretrained ones.
+    FROM_SCRATCH: ClassVar[tuple[str, ...]]
+    _own_encoder: Any = PrivateAttr(None)
 
     model: str
     preset: str = "default"
@@ -43,7 +48,10 @@ class Settings(BaseModel):
 
     view: View = "polar"
     image_size: int = Field(224, ge=16, le=1024)
+    image_encoder: str = "multiscale"
     encoder_weights: str = ""
+    fine_tune_blocks: int = Field(0, ge=0)
+    fine_tune_rate_factor: float = Field(0.1, gt=0)
 
     epochs: int = Field(30, ge=1)
     batch_size: int = Field(16, ge=1)
@@ -61,15 +69,43 @@ class Settings(BaseModel):
     mixed_precision: bool = False
     xla: bool = False
 
+    tensorboard: bool = False
+    csv_log: bool = False
+
+    @property
+    def own_encoder(self) -> Any:
+        """The Keras model that was given as `image_encoder`, whose value is then "custom"."""
+        return self._own_encoder
+
+    @property
+    def pretrained_encoder(self) -> bool:
+        return is_pretrained(self.image_encoder)
+
+    def with_own_encoder(self, encoder: Any) -> Self:
+        settings = self.model_copy()
+        settings._own_encoder = encoder
+        return settings
+
     def idle(self) -> dict[str, str]:
         """The settings that the others leave without effect, each with the reason."""
         stages = ("stage_epochs", "stage_learning_rates", "stage_shares")
         unread = ("learning_rate",) if self.schedule == "staged" else stages
-        return dict.fromkeys(unread, f"the schedule is {self.schedule}")
+        idle = dict.fromkeys(unread, f"the schedule is {self.schedule}")
+        if not self.fine_tune_blocks:
+            idle["fine_tune_rate_factor"] = "fine_tune_blocks is 0"
+        if not self.pretrained_encoder:
+            idle |= dict.fromkeys(
+                ("encoder_weights", "fine_tune_blocks"), f"the image encoder is {self.image_encoder}"
+            )
+        return idle
+
+    @field_validator("image_encoder")
+    @classmethod
+    def _known_encoder(cls, name: str, info: ValidationInfo) -> str:
+        return check_image_encoder(name, cls.FROM_SCRATCH, info.data.get("image_size", 224))
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        require_image_size(getattr(self, "image_encoder", ""), self.image_size)
         if self.validation_share + self.test_share >= 1:
             raise ValueError("validation_share and test_share must leave some patients to train on")
         if self.schedule == "staged":

@@ -1,16 +1,32 @@
 """The forecasters' settings and presets."""
 
-from typing import Any, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from retinacast.settings.common import PretrainedEncoder, Settings, Share
+from retinacast.settings.common import Settings, Share
 
 
 class ForecasterSettings(Settings):
-    """Settings of GLIM-Net and C-GLIM-Net. A field's default is the paper's value, where it gives one."""
+    """GLIM-Net's settings. A field's default is the paper's value, where it gives one."""
 
-    image_encoder: Literal["multiscale", "linear", "change"] | PretrainedEncoder = "multiscale"
+    task = "forecasting"
+    # Whether the model forecasts for a chosen horizon, rather than for the next visit.
+    conditional: ClassVar[bool] = False
+    FROM_SCRATCH = ("multiscale", "linear", "change")
+    TRAINING_ONLY = (
+        *Settings.TRAINING_ONLY,
+        *(
+            "clip_visits",
+            "target_visit",
+            "horizon_visits",
+            "hide_labels",
+            "augment",
+            "augmentation",
+            "calibrate",
+        ),
+    )
+
     cnn_width: int = Field(64, ge=0)
     change_places: int = Field(6, ge=1, le=64)
     align_visits: bool = True
@@ -48,13 +64,9 @@ class ForecasterSettings(Settings):
     calibrate: bool = True
 
     @property
-    def conditional(self) -> bool:
-        """Whether the model forecasts for a chosen horizon, rather than for the next visit."""
-        return self.model == "c-glim"
-
-    @property
-    def frozen_encoder(self) -> bool:
-        return self.image_encoder in get_args(PretrainedEncoder)
+    def visits_ahead(self) -> range:
+        """How many visits ahead the targets lie: 1 in Eq. 9; 1 and 2 in Eq. 10."""
+        return range(1, (self.horizon_visits if self.conditional else 1) + 1)
 
     @property
     def embeds_change(self) -> bool:
@@ -67,9 +79,9 @@ class ForecasterSettings(Settings):
         return self.embeds_change and self.align_visits
 
     def idle(self) -> dict[str, str]:
-        frozen_only = ("encoder_weights", "feature_components", "feature_dropout")
-        unread = ["augment", "mixed_precision"] if self.frozen_encoder else list(frozen_only)
-        unread += ["cnn_width"] * (self.frozen_encoder or self.image_encoder == "linear")
+        unread = [] if self.pretrained_encoder else ["feature_components", "feature_dropout"]
+        unread += ["augment", "mixed_precision"] * (self.pretrained_encoder and not self.fine_tune_blocks)
+        unread += ["cnn_width"] * (self.pretrained_encoder or self.image_encoder == "linear")
         unread += ["mixed_precision"] if self.embeds_change else ["change_places", "align_visits"]
         idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
         if not self.conditional:
@@ -95,6 +107,12 @@ class ForecasterSettings(Settings):
         if self.sees_future and self.conditional:
             raise ValueError("sees_future copies GLIM-Net's released code, which has no C-GLIM-Net")
         return self
+
+
+class ConditionalSettings(ForecasterSettings):
+    """C-GLIM-Net's, which are the same."""
+
+    conditional = True
 
 
 _SMALL_TRANSFORMER = {

@@ -11,20 +11,21 @@ import keras
 import numpy as np
 
 from retinacast.console import remark
+from retinacast.data.batches import Batches
 from retinacast.errors import InputError
 from retinacast.files import replacing
 from retinacast.training.devices import from_leader, worker_index
-from retinacast.training.state import TrainingState
+from retinacast.training.history import TrainingState
 
-_PLAIN_FIELDS = ("kept", "history", "best_epoch", "best_score")
+_PLAIN_FIELDS = ("history", "best_epoch", "best_score")
 
 
 class Checkpoint(keras.callbacks.Callback):
-    """One file, replaced whole: weights, dropout's random state, the optimiser and the TrainingState."""
+    """One file, replaced whole: weights, dropout's state, the optimiser, `state` and the kept examples."""
 
-    def __init__(self, path: Path, state: TrainingState) -> None:
+    def __init__(self, path: Path, state: TrainingState, train: Batches) -> None:
         super().__init__()
-        self.path, self.state = path, state
+        self.path, self.state, self.train = path, state, train
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if worker_index():  # The first machine writes for all.
@@ -32,18 +33,21 @@ class Checkpoint(keras.callbacks.Callback):
         # NumPy copies each variable only as it writes it, so there is never a copy of them all.
         arrays = {f"variable_{n}": variable for n, variable in enumerate(_variables(self.model))}
         arrays |= {f"best_{n}": weight for n, weight in enumerate(self.state.best_weights)}
-        plain = json.dumps({name: getattr(self.state, name) for name in _PLAIN_FIELDS})
+        plain = json.dumps(
+            {name: getattr(self.state, name) for name in _PLAIN_FIELDS} | {"kept": self.train.kept}
+        )
         with replacing(self.path) as temporary:
             np.savez(temporary, state=np.frombuffer(plain.encode(), "uint8"), **arrays)
 
-    def restore(self, model: keras.Model) -> None:
-        """Load the checkpoint, if there is a sound one, into a compiled model and the state."""
+    def restore(self, model: keras.Model) -> bool:
+        """Load the checkpoint into a compiled model and the state, and say whether there was a sound one."""
         if self.path.exists():
             self._load(model)
         if from_leader(len(self.state.history)) != len(self.state.history):
             raise InputError(
                 f"This machine can't read {self.path}. Put --out on storage that all of them share."
             )
+        return bool(self.state.history)
 
     def _load(self, model: keras.Model) -> None:
         variables = _variables(model)
@@ -61,7 +65,7 @@ class Checkpoint(keras.callbacks.Callback):
             variable.assign(value)
         for name in _PLAIN_FIELDS:
             setattr(self.state, name, plain[name])
-        self.state.best_weights = best
+        self.state.best_weights, self.train.kept = best, plain["kept"]
         remark(f"Resuming after epoch {len(self.state.history)}.")
 
 

@@ -1,6 +1,8 @@
-"""The one function that trains every model."""
+"""The one call of `compile` and `fit` behind `retinacast train`."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,104 +10,178 @@ import retinacast.backend  # noqa: F401
 
 # isort: split
 import keras
+import numpy as np
 import tensorflow as tf
 
+from retinacast.allocator import reuse_freed_memory
+from retinacast.callbacks import ActiveConvergence, StagedLearningRate
 from retinacast.console import progress_bar
-from retinacast.data.examples import Examples
+from retinacast.data.batches import Batches
+from retinacast.losses import PerTarget, WeightedSum
+from retinacast.models.adam import FusedAdam
+from retinacast.models.registry import objective_of
 from retinacast.settings import Settings
 from retinacast.training.checkpoint import Checkpoint
-from retinacast.training.devices import lost_machine, strategy_for, worker_index
-from retinacast.training.feed import Feed
-from retinacast.training.optimizer import make_optimizer
+from retinacast.training.devices import from_leader, lost_machine, strategy_for, worker_index
+from retinacast.training.history import CheckLogs, KeepBest, TrainingState, monitored_score
 from retinacast.training.progress import ShowProgress
-from retinacast.training.schedules import (
-    ActiveConvergence,
-    LearningRates,
-    examples_in,
-    stages_from,
-)
-from retinacast.training.scoring import Scorer
-from retinacast.training.state import TrainingState
-from retinacast.training.step import traced_step
-from retinacast.training.validation import KeepBest, StopOnNaN
+from retinacast.training.step import TracedOnce
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is fitted, and on what. `trained` and `twins` share the weights of `model`, and skip work.
+
+    `trained` takes the batches of `train`. Those of `validation` go to whichever has their inputs.
+    """
+
+    model: keras.Model
+    trained: keras.Model
+    train: Batches
+    validation: Batches
+    twins: Sequence[keras.Model] = ()
+    fine_tuned: Sequence[keras.Variable] = ()
 
 
 def fit(
-    model: keras.Model,
-    loss: keras.losses.Loss,
-    train: Examples,
-    validation: Examples,
+    training: Training,
     settings: Settings,
     checkpoint: Path | None = None,
-    score: Scorer | None = None,
+    *,
+    loss: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    earlier: Sequence[dict[str, Any]] = (),
 ) -> list[dict[str, Any]]:
-    """Train a functional model with named inputs, and leave it with the weights of its best epoch.
+    """Train a model that was built in the scope of `strategy_for(settings)`, and keep its best epoch.
 
-    `loss.call` gives one term for each target; the batches' weights say how the terms add up. Returns an
-    entry for each epoch, with `best` true for the one that was kept. With `checkpoint`, a training that
-    was stopped goes on to the same result, provided that the model was built from the same seed. It
-    must have been built in the scope of `strategy_for(settings)`. `score` may be a quicker `Scorer`.
+    Returns an entry for each epoch, with `best` true for the one that was kept. With `checkpoint`, a
+    training that was stopped goes on to the same result. `earlier` is the history of a finished training
+    that this one extends.
     """
-    # Compiling a twin that shares the layers keeps the optimiser out of the saved model.
-    model = keras.Model(model.input, model.output)
-    strategy = strategy_for(settings)
-    with strategy.scope():
-        optimizer = make_optimizer(model, settings)
-    # The twin is outside the scope, so `fit` leaves the sharing of batches to our step.
-    model.compile(optimizer, jit_compile=False)
-    state = TrainingState(kept=list(range(len(train))))
-    score = score or Scorer(model, loss, settings.batch_size)
-
-    callbacks: list[keras.callbacks.Callback] = [LearningRates(settings), StopOnNaN()]
-    if settings.schedule == "staged":
-        callbacks.append(
-            ActiveConvergence(settings, state, len(train), lambda kept: score(train, kept).losses)
+    objective, train = objective_of(settings), training.train
+    loss = loss or objective.loss()
+    loss = loss if isinstance(loss, WeightedSum) else PerTarget(loss)
+    model = TracedOnce(training.trained, settings, training.twins)
+    optimizer = _optimizer(training, settings, len(earlier))
+    for compiled, eager in ((model, True), (training.model, False)):
+        compiled.compile(
+            optimizer, loss, weighted_metrics=objective.metrics(), run_eagerly=eager, jit_compile=False
         )
-    callbacks.append(KeepBest(settings, state, lambda: score(validation, range(len(validation)))))
-    if checkpoint is not None:
-        callbacks.append(Checkpoint(checkpoint, state))
-        callbacks[-1].restore(model)
+    # Keras's callbacks ask a model's built metrics whether they should rise or fall.
+    training.model.compute_metrics(None, tf.zeros((1, 1)), tf.zeros((1, 1)))
 
-    feed = Feed(train, state, settings, model)
-    _set_train_function(model, feed, traced_step(model, loss, feed.signature, settings, strategy))
+    state, schedule = TrainingState(), _schedule(settings, train)
+    saving = [Checkpoint(checkpoint, state, train)] if checkpoint else []
+    if not (saving and saving[0].restore(model)) and earlier:
+        _extend(state, earlier, model, training.validation, settings)
+    state.extended_at = len(earlier)
+    train.epoch = len(state.history)
+
     with progress_bar() as bar:
-        callbacks.append(ShowProgress(settings, state, bar))
-        for epochs in stages_from(len(state.history), settings):
-            if state.out_of_patience(settings.patience):
-                break
-            model.fit(
-                feed.dataset(epochs),
-                initial_epoch=epochs.start,
-                epochs=epochs.stop,
-                steps_per_epoch=math.ceil(
-                    examples_in(epochs.start, len(train), settings) / settings.batch_size
-                ),
-                callbacks=callbacks,
-                shuffle=False,
-                verbose=0,
-            )
+        every = [
+            CheckLogs(),
+            *schedule,
+            _OnWholeModel(callbacks, training.model),
+            KeepBest(settings, state, {"stage": 1, "examples": len(train.examples), "val_auc": None}),
+            *saving,
+            ShowProgress(settings, state, train, bar),
+            keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, logs: n or reuse_freed_memory()),
+        ]
+        try:
+            if not state.out_of_patience(settings.patience):
+                model.fit(
+                    train,
+                    validation_data=training.validation,
+                    initial_epoch=len(state.history),
+                    epochs=settings.epochs,
+                    callbacks=every,
+                    shuffle=False,
+                    verbose=0,
+                )
+        except tf.errors.OpError as error:
+            if failure := train.failure or training.validation.failure:
+                raise failure from None
+            lost = isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError)
+            raise lost_machine(error) if lost and worker_index() is not None else error from None
     model.set_weights(state.best_weights)
     return [{**entry, "best": entry["epoch"] == state.best_epoch} for entry in state.history]
 
 
-def _set_train_function(model: keras.Model, feed: Feed, step: Any) -> None:
-    """Left to itself, Keras traces its step again for each new pattern of batch shapes."""
-    (mean_loss,) = model.metrics
-    model.accuracy = keras.metrics.Mean(name="accuracy")
+def _optimizer(training: Training, settings: Settings, epochs_done: int) -> keras.optimizers.Optimizer:
+    weights, slow = training.trained.trainable_weights, {id(weight) for weight in training.fine_tuned}
+    strategy = strategy_for(settings)
+    with strategy.scope():
+        optimizer = FusedAdam(
+            settings.learning_rate * _decay(epochs_done - 1, settings),
+            [settings.fine_tune_rate_factor if id(weight) in slow else 1 for weight in weights],
+            weight_decay=settings.weight_decay or None,
+            global_clipnorm=(settings.clip_norm or None) if strategy.num_replicas_in_sync == 1 else None,
+        )
+        optimizer.exclude_from_weight_decay([w for w in weights if w.ndim < 2 or id(w) in slow])
+        optimizer.build(weights)
+    return optimizer
 
-    @tf.function(input_signature=[tf.TensorSpec((3,)), tf.TensorSpec(())], autograph=False)
-    def record(sums: Any, examples: Any) -> dict[str, Any]:
-        mean_loss.update_state(sums[0], examples)
-        model.accuracy.update_state(tf.math.divide_no_nan(sums[1], sums[2]), sums[2])
-        return model.get_metrics_result()
 
-    def train_function(batches: Any) -> dict[str, Any]:
-        batch = feed.next_of(batches)
-        try:
-            return record(step(batch), float(len(batch[1])))
-        except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
-            if worker_index() is None:  # oneDNN's failures are of these kinds too.
-                raise
-            raise lost_machine(error) from None
+def _decay(epoch: int, settings: Settings) -> float:
+    return (
+        (1 + math.cos(math.pi * max(epoch, 0) / settings.epochs)) / 2 if settings.schedule == "cosine" else 1
+    )
 
-    model.train_function = train_function
+
+def _schedule(settings: Settings, train: Batches) -> list[keras.callbacks.Callback]:
+    if settings.schedule == "staged":
+        return [
+            StagedLearningRate(settings.stage_learning_rates, settings.stage_epochs),
+            _AgreedConvergence(train, settings.stage_shares, settings.stage_epochs),
+        ]
+
+    def decayed(epoch: int, rate: float) -> float:
+        """From the present rate, so that a user's ReduceLROnPlateau is not undone."""
+        return rate * _decay(epoch, settings) / _decay(epoch - 1, settings)
+
+    return [keras.callbacks.LearningRateScheduler(decayed)]
+
+
+def _extend(
+    state: TrainingState,
+    earlier: Sequence[dict[str, Any]],
+    model: keras.Model,
+    validation: Batches,
+    settings: Settings,
+) -> None:
+    """The finished model stays the best until an epoch beats it."""
+    logs = model.evaluate(validation, return_dict=True, verbose=0)
+    score = monitored_score({f"val_{name}": value for name, value in logs.items()}, settings)
+    state.history = list(earlier)
+    state.best_epoch = next(entry["epoch"] for entry in earlier if entry["best"])
+    state.best_score, state.best_weights = float(from_leader(score)), model.get_weights()
+
+
+class _AgreedConvergence(ActiveConvergence):
+    def example_losses(self) -> np.ndarray:
+        return from_leader(super().example_losses())
+
+
+class _OnWholeModel(keras.callbacks.CallbackList):
+    """The user's callbacks, whose `model` is the one that the run will hold, and not the twin in training."""
+
+    def __init__(self, callbacks: Sequence[keras.callbacks.Callback], whole: keras.Model) -> None:
+        self.whole = whole
+        super().__init__(list(callbacks))
+
+    def set_model(self, model: keras.Model | None) -> None:
+        self.twin = model
+        super().set_model(self.whole)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        super().on_train_batch_end(batch, logs)
+        self._pass_on_stop()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        for callback in self.callbacks:  # The list's own method would hand them a copy of the logs.
+            callback.on_epoch_end(epoch, logs)
+        self._pass_on_stop()
+
+    def _pass_on_stop(self) -> None:
+        assert self.twin is not None
+        self.twin.stop_training |= self.whole.stop_training

@@ -1,64 +1,107 @@
-"""One step of training, on one device or shared among several."""
+"""Keras's training step as one graph for batches of every shape, on one device or shared among several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from retinacast.layers.freezing import all_layers
+from retinacast.models.graph import graph_function
 from retinacast.settings import Settings
+from retinacast.training.devices import strategy_for
 
 # The parts that hold nearly all the arithmetic. Times and attention masks need float32.
-_HALVED = ("image_encoder", "gpt2")
+_MIXED_PRECISION_PARTS = ("image_encoder", "gpt2")
 _LARGE_GRAPH = 5000
 
 
-def traced_step(
-    model: keras.Model,
-    loss: keras.losses.Loss,
-    signature: tuple,
-    settings: Settings,
-    strategy: tf.distribute.Strategy,
-) -> Any:
-    """A graph from a batch (inputs, targets, weights) to its loss, its right answers and its targets.
+class TracedOnce(keras.Model):
+    """`model`, to be compiled with `run_eagerly=True`, since it makes its own graphs.
 
-    It is traced once, whatever the batches' shapes. Several devices give the gradient that one would.
+    Left to itself, Keras traces a model again for each new pattern of batch shapes, and one trace can take
+    as long as a small training. `twins` share the model's weights, and serve batches with other inputs.
     """
-    replicas, weights = strategy.num_replicas_in_sync, model.trainable_weights
 
-    def gradients_of(inputs: Any, targets: Any, shares: Any) -> tuple[Any, list[Any]]:
-        with tf.GradientTape() as tape:
-            outputs = model(inputs, training=True)
-            total = (
-                tf.reduce_sum(loss.call(targets, outputs) * shares)
-                + tf.add_n([0.0, *model.losses]) / replicas
-            )
-        counted = tf.cast(shares > 0, "float32")
-        right = counted * tf.cast(tf.equal(outputs >= 0.5, tf.cast(targets, "float32") >= 0.5), "float32")
-        sums = tf.stack([total, tf.reduce_sum(right), tf.reduce_sum(counted)])
-        return sums, tape.gradient(total, weights) if weights else []
+    def __init__(self, model: keras.Model, settings: Settings, twins: Sequence[keras.Model] = ()) -> None:
+        super().__init__()
+        self.inner, self.settings, self.built = model, settings, True
+        self.graphs = {" ".join(sorted(m.input)): graph_function(m, m.input) for m in (*twins, model)}
+        self.step: Any = None
 
-    compiled = tf.function(gradients_of, jit_compile=True, autograph=False) if settings.xla else gradients_of
+    def call(self, inputs: dict[str, Any], training: bool = False) -> Any:
+        if training:
+            return self.inner(inputs, training=True)
+        return tf.convert_to_tensor(self.graphs[" ".join(sorted(inputs))](inputs))
 
-    def on_each_device(batch: tuple) -> Any:
-        sums, gradients = compiled(*(_own_part(batch) if replicas > 1 else batch))
-        if settings.clip_norm and weights:
-            gradients = _clipped([tf.convert_to_tensor(each) for each in gradients], settings.clip_norm)
-        if weights:
-            model.optimizer.apply(gradients, weights)
-        return sums
+    def train_step(self, data: tuple) -> dict[str, Any]:
+        self.step = self.step or self._traced(data)
+        return self.step(data)
 
-    def step(batch: tuple) -> Any:
-        if replicas == 1:
-            return on_each_device(batch)
-        return strategy.reduce("sum", strategy.run(on_each_device, (batch,)), axis=None)
+    def _traced(self, data: tuple) -> Any:
+        inputs = {name: tf.TensorSpec(self.inner.input[name].shape, x.dtype) for name, x in data[0].items()}
+        signature = (inputs, *(tf.TensorSpec([None] * x.ndim, x.dtype) for x in data[1:]))
+        step = super().train_step
+        if not self.trainable_weights:
+            step = self._scoring_step
+        elif strategy_for(self.settings).num_replicas_in_sync > 1:
+            step = self._shared_step
+        with _mixed_precision(self.inner if self.settings.mixed_precision else None):
+            function = tf.function(step, autograph=False, jit_compile=self.settings.xla)
+            traced = function.get_concrete_function(signature)
+        if len(traced.graph.get_operations()) < _LARGE_GRAPH or tf.config.list_logical_devices("GPU"):
+            return traced
+        return _without_rewriting()(traced)
 
-    with _half_precision(model if settings.mixed_precision else None):
-        traced = tf.function(step, autograph=False).get_concrete_function(signature)
-    if len(traced.graph.get_operations()) < _LARGE_GRAPH or tf.config.list_logical_devices("GPU"):
-        return traced
-    return _without_rewriting()(traced)
+    def _scoring_step(self, data: tuple) -> dict[str, Any]:
+        """For a fixed rule, which has nothing to learn."""
+        outputs = self(data[0], training=True)
+        return self._logs(data, outputs, self.loss(data[1], outputs, data[2]))
+
+    def _shared_step(self, data: tuple) -> dict[str, Any]:
+        """Each device takes some rows, and together they give the gradient that one device would.
+
+        Under a strategy, stock `fit` miscounts an uneven batch, and on several machines it fails.
+        """
+        strategy, weights = strategy_for(self.settings), self.trainable_weights
+        devices = strategy.num_replicas_in_sync
+
+        def on_each_device(data: tuple) -> tuple:
+            index, size = tf.distribute.get_replica_context().replica_id_in_sync_group, tf.shape(data[1])[0]
+            enough = size >= devices  # If too few rows go round, each device takes all.
+            start = tf.where(enough, size * index // devices, 0)
+            stop = tf.where(enough, size * (index + 1) // devices, size)
+            copies = tf.where(enough, 1.0, float(devices))
+            inputs, targets, sample_weight = tf.nest.map_structure(lambda values: values[start:stop], data)
+            with tf.GradientTape() as tape:
+                outputs = self(inputs, training=True)
+                # Keras has divided this loss by the number of devices.
+                share = devices * tf.cast((stop - start) / size, "float32") / copies
+                loss = share * self.loss(targets, outputs, sample_weight)
+                loss += tf.add_n([0.0, *self.losses]) / devices
+            self.optimizer.apply(_clipped(tape.gradient(loss, weights), self.settings.clip_norm), weights)
+            margins = [(start, size - stop), *[(0, 0)] * (outputs.shape.rank - 1)]
+            return tf.pad(outputs, margins) / copies, loss
+
+        parts = strategy.run(on_each_device, (data,))
+        return self._logs(data, *(strategy.reduce("sum", part, axis=None) for part in parts))
+
+    def _logs(self, data: tuple, outputs: Any, loss: Any) -> dict[str, Any]:
+        inputs, targets, sample_weight = data
+        (mean_loss,) = (metric for metric in self.metrics if metric.name == "loss")
+        mean_loss.update_state(loss, tf.shape(targets)[0])
+        return self.compute_metrics(inputs, targets, outputs, sample_weight)
+
+
+def _clipped(gradients: list[Any], most: float) -> list[Any]:
+    """Limit the norm of the devices' summed gradient. The optimiser would limit each one's before summing."""
+    if not most:
+        return gradients
+    gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+    summed = tf.distribute.get_replica_context().all_reduce("sum", gradients)
+    scale = most / tf.maximum(tf.linalg.global_norm(summed), most)
+    return [gradient * scale for gradient in gradients]
 
 
 @contextmanager
@@ -72,36 +115,11 @@ def _without_rewriting() -> Iterator[None]:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
-def _own_part(batch: tuple) -> tuple:
-    """This device's examples. If too few go round, each takes all, at a fraction of the weight."""
-    replica, size = tf.distribute.get_replica_context(), tf.shape(batch[1])[0]
-    index, count = replica.replica_id_in_sync_group, replica.num_replicas_in_sync
-    enough = size >= count
-    start, stop = (
-        tf.where(enough, size * index // count, 0),
-        tf.where(enough, size * (index + 1) // count, size),
-    )
-    inputs, targets, shares = tf.nest.map_structure(lambda values: values[start:stop], batch)
-    return inputs, targets, shares * tf.where(enough, 1.0, 1 / count)
-
-
-def _clipped(gradients: list[Any], most: float) -> list[Any]:
-    """Limit the norm of the devices' summed gradient. The optimiser would limit each one's before summing."""
-    replica = tf.distribute.get_replica_context()
-    summed = replica.all_reduce("sum", gradients) if replica.num_replicas_in_sync > 1 else gradients
-    scale = most / tf.maximum(tf.linalg.global_norm(summed), most)
-    return [gradient * scale for gradient in gradients]
-
-
 @contextmanager
-def _half_precision(model: keras.Model | None) -> Iterator[None]:
+def _mixed_precision(model: keras.Model | None) -> Iterator[None]:
     """Compute in bfloat16 within the block. The weights, validation and the saved model stay float32."""
-
-    def within(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
-        return layer._flatten_layers()  # Keras has no public way to reach a custom layer's parts.
-
-    parts = [layer for layer in within(model) if layer.name in _HALVED] if model else []
-    layers = [layer for part in parts for layer in within(part)]
+    parts = [layer for layer in all_layers(model) if layer.name in _MIXED_PRECISION_PARTS] if model else []
+    layers = {layer for part in parts for layer in all_layers(part)}
     for layer in layers:
         layer.dtype_policy = "mixed_bfloat16"
     try:

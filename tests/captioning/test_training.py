@@ -6,7 +6,7 @@ import pytest
 
 from retinacast import InputError, caption, train
 from retinacast.captioning import Captioner
-from retinacast.captioning.training import train_captioner
+from retinacast.captioning.training import CaptionDatasets
 from retinacast.data.sources import read_captions
 from retinacast.models.captioner import part_of
 from retinacast.settings import resolve
@@ -14,6 +14,10 @@ from retinacast.training.checkpoint import Checkpoint
 from tests.caption_tables import TINY, narrow_vgg_weights, write_caption_table
 from tests.models.encoders.test_encoders import narrow_vgg
 from tests.tiny_gpt2 import tiny_arrays, write_tiny_gpt2
+
+
+def train_captioner(examples, settings, checkpoint=None):
+    return CaptionDatasets(examples, settings).train_new_model(checkpoint)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +75,7 @@ def test_a_table_without_keywords_needs_no_gpt2(tmp_path, monkeypatch):
     table = write_caption_table(tmp_path, keywords=False)
     settings = TINY | narrow_vgg_weights(tmp_path, monkeypatch) | {"gpt2_weights": tmp_path / "absent"}
     run = train(table, tmp_path / "run", model="captioner", preset="small", **settings)
-    assert run.facts["keyword_encoder"] == "none"
+    assert run.facts.keyword_encoder == "none"
     assert "this model does not read keywords" in caption(run, tmp_path / "0.png", keywords="drusen")[0].flags
 
 

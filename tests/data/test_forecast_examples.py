@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from retinacast.data.clips import clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
-from retinacast.forecasting.training import CrossEntropyTerms
+from retinacast.losses import ForecastCrossentropy
+from retinacast.models.registry import objective_of
 from retinacast.settings import resolve
 from tests.cohorts import eye_of
 
@@ -16,11 +17,13 @@ FEATURES = ImageInput("features", (1,), lambda photograph: np.ones(1))
 
 def examples(eyes, model="glim", preset="paper", **overrides):
     settings = resolve(model, preset, **overrides)
-    return ForecastExamples(clips_with_targets(eyes, settings, settings.clip_visits), FEATURES, settings)
+    return ForecastExamples(
+        clips_with_targets(eyes, settings, settings.clip_visits), FEATURES, settings, objective_of(settings)
+    )
 
 
 def loss(batch, risks):
-    return (np.asarray(CrossEntropyTerms().call(batch.targets, risks)) * batch.weights).sum()
+    return float(ForecastCrossentropy()(batch.targets, risks, batch.weights))
 
 
 def cross_entropy(labels, risks):
@@ -63,10 +66,10 @@ def test_over_whole_histories_each_later_label_is_a_target_once_and_counts_the_s
 def test_labels_are_hidden_in_training_only_and_never_in_the_paper_preset():
     eyes, rng = [eye_of([0, 0, 1, 1, 1, 1])] * 400, np.random.default_rng(0)
     hiding = examples(eyes, preset="small", hide_labels=0.4)
-    taught, plain = hiding.batch(range(400), rng), hiding.batch(range(400))
-    hidden = taught.inputs["labels"] < 0
+    varied, plain = hiding.batch(range(400), rng), hiding.batch(range(400))
+    hidden = varied.inputs["labels"] < 0
     assert hidden.all(axis=1).mean() == pytest.approx(0.4, abs=0.06)
     assert hidden[~hidden.all(axis=1)].mean() == pytest.approx(0.2, abs=0.04)
-    np.testing.assert_array_equal(taught.targets, plain.targets)
+    np.testing.assert_array_equal(varied.targets, plain.targets)
     assert (plain.inputs["labels"] >= 0).all()
     assert (examples(eyes).batch(range(400), rng).inputs["labels"] >= 0).all()

@@ -150,6 +150,6 @@ def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(
     table = write_rows(tmp_path / "visits.csv", rows)
 
     run = retinacast.train(table, tmp_path / "run", preset="tumor-cifar", epochs=6, batch_size=16)
-    assert run.facts["scores"][-1]["auc"] > 0.85
+    assert run.facts.scores[-1].auc > 0.85
     ordinary, stacked = ([row.risk for row in retinacast.forecast(run, source)] for source in (table, folder))
     np.testing.assert_allclose(ordinary, stacked, atol=1e-5)

@@ -26,6 +26,10 @@ def cohort(patients=150):
     return eyes, features
 
 
+def saved(controls):
+    return type(controls).model_validate_json(json.dumps(controls.model_dump(), allow_nan=False))
+
+
 def ask(eyes, split):
     chosen = [eye for eye in eyes if eye.split == split]
     return [Question(eye, 0, eye.visits[1].months) for eye in chosen], [e.visits[1].label for e in chosen]
@@ -33,7 +37,7 @@ def ask(eyes, split):
 
 def test_saved_controls_find_the_signal_and_match_scikit_learn():
     eyes, features = cohort()
-    fitted = json.loads(json.dumps(fit_controls(eyes, features), allow_nan=False))
+    fitted = saved(fit_controls(eyes, features))
     (training, known), (test, labels) = ask(eyes, "train"), ask(eyes, "test")
     answers, unavailable = apply_controls(fitted, test, features)
 
@@ -78,8 +82,8 @@ def test_the_latest_known_label_is_carried_forward():
 
 @pytest.mark.parametrize("patients", [0, 1, 2, 4, 9])
 def test_on_a_tiny_cohort_each_control_is_fitted_or_explained(patients):
-    fitted = json.loads(json.dumps(fit_controls(*cohort(patients)), allow_nan=False))
-    assert {"times", "photograph"} <= fitted["regressions"].keys() | fitted["unavailable"].keys()
+    fitted = saved(fit_controls(*cohort(patients)))
+    assert {"times", "photograph"} <= fitted.regressions.keys() | fitted.unavailable.keys()
 
 
 def test_a_table_without_the_covariates_loses_only_that_control():

@@ -83,7 +83,7 @@ def test_metrics_are_scikit_learns_on_the_written_predictions(scored, run):
     assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(labels, risks))
     assert metrics["auc"]["low"] <= metrics["auc"]["value"] <= metrics["auc"]["high"]
     assert metrics["brier"]["value"] == pytest.approx(brier_score_loss(labels, risks))
-    assert metrics["sensitivity"]["value"] == recall_score(labels, risks >= run.facts["threshold"])
+    assert metrics["sensitivity"]["value"] == recall_score(labels, risks >= run.facts.threshold)
     withheld = metrics["all"]["labels_withheld"]["scores"]["brier"]["value"]
     assert withheld == pytest.approx(brier_score_loss(labels, column(rows, "risk_labels_withheld")))
     assert withheld != metrics["brier"]["value"]

@@ -10,6 +10,7 @@ from retinacast.forecasting.forecaster import Forecaster, from_latest
 from retinacast.models.glim import image_encoder_of
 from retinacast.models.registry import build_from
 from retinacast.settings import resolve
+from tests.cohorts import UNCALIBRATED
 
 ENCODERS = {
     "multiscale": ("c-glim", "small", {"image_size": 192, "cnn_width": 2, "d_model": 8}),
@@ -22,9 +23,9 @@ def test_grad_cam_weighs_each_channel_by_its_effect_on_the_logit(small_cohort, e
     """Features are the mean of the last map, so a channel's weight can be found by finite differences."""
     model, preset, overrides = ENCODERS[encoder]
     settings = resolve(model, preset, **overrides)
-    forecaster = Forecaster(build_from(settings, pretrained=False), settings, {})
+    forecaster = Forecaster(build_from(settings, pretrained=False), settings, UNCALIBRATED)
     clip = cut(read_visits(small_cohort).records[0], settings, end=3)
-    if settings.frozen_encoder:  # These start near zero, where float32 would blur the differences.
+    if settings.pretrained_encoder:  # These start near zero, where float32 would blur the differences.
         for kernel in (forecaster.model.get_layer(name).kernel for name in ("feature_projection", "logit")):
             kernel.assign(kernel * 100)
     inputs = forecaster.inputs([clip], [from_latest(clip, [12])])

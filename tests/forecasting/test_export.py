@@ -8,6 +8,7 @@ import pytest
 
 import retinacast
 from retinacast.forecasting.exporting import formats
+from retinacast.runs.facts import Calibration
 from tests.cohorts import rows_from, write_rows
 
 CAPTIONER = Path(__file__).parents[1] / "fixtures" / "format-1" / "captioner"
@@ -17,10 +18,7 @@ CAPTIONER = Path(__file__).parents[1] / "fixtures" / "format-1" / "captioner"
 def run(small_run):
     """With a calibration that is far from none, and differs with the current label."""
     run = retinacast.Run.open(small_run)
-    run.facts = {
-        **run.facts,
-        "calibration": {"negative": [0.5, -1.0], "graded": [2.0, 0.3], "ungraded": [1.3, 0.8]},
-    }
+    run.facts.calibration = Calibration(negative=(0.5, -1.0), graded=(2.0, 0.3), ungraded=(1.3, 0.8))
     return run
 
 

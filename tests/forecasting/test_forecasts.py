@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 import retinacast
 from retinacast import InputError
 from retinacast.forecasting.forecaster import Forecaster
+from retinacast.runs.facts import Calibration
 from tests.cohorts import read_rows, rows_from, write_rows
 
 
@@ -49,7 +50,8 @@ def test_the_stored_calibration_for_the_current_label_is_applied(small_run):
     eyes = [replace(eye, visits=(replace(eye.visits[0], label=label),)) for label in (0, 1, None)]
 
     def risks(fits):
-        forecaster = Forecaster(small_run.model, small_run.settings, {**small_run.facts, "calibration": fits})
+        facts = small_run.facts.model_copy(update={"calibration": fits and Calibration(**fits)})
+        forecaster = Forecaster(small_run.model, small_run.settings, facts)
         return [row.risk for row in forecaster.forecast(eyes, [12])]
 
     raw, fits = logit(risks(None)), {"negative": [3, 0], "graded": [2, 1], "ungraded": [0.5, -1]}

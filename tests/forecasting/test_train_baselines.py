@@ -62,7 +62,7 @@ def test_it_trains_saves_reloads_and_forecasts(case, table, tmp_path, program, m
     np.testing.assert_allclose(
         risks, [row.risk for row in unsaved.forecast(run.training_records())], atol=1e-5
     )
-    unsaved.facts = {**run.facts, "calibration": None}
+    unsaved.facts = run.facts.model_copy(update={"calibration": None})
     assert unsaved.forecast(run.training_records()[:1])[0].risk == pytest.approx(
         float(model(inputs)[0, -1]), abs=1e-5
     )

@@ -10,7 +10,7 @@ import retinacast
 from retinacast.data.sources import read_visits
 from retinacast.data.splits import assign_splits
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.training import train_forecaster
+from retinacast.forecasting.training import ForecastDatasets
 from retinacast.settings import resolve
 
 
@@ -54,8 +54,8 @@ def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(
     settings = resolve(
         "glim", "default", image_encoder="resnet18", image_size=32, epochs=2, covariates=["iop"]
     )
-    with_test = downloaded(train_forecaster, eyes, settings)
-    without = train_forecaster([eye for eye in eyes if eye.split != "test"], settings)
+    with_test = downloaded(ForecastDatasets(eyes, settings).train_new_model)
+    without = ForecastDatasets([eye for eye in eyes if eye.split != "test"], settings).train_new_model()
     np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())
-    assert {**with_test.facts, "scores": None} == {**without.facts, "scores": None}
+    assert with_test.facts.model_dump(exclude={"scores"}) == without.facts.model_dump(exclude={"scores"})
     assert with_test.history[1]["loss"] < with_test.history[0]["loss"]

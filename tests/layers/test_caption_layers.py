@@ -8,7 +8,6 @@ from retinacast.layers.gpt2_block import GPT2Block
 from retinacast.layers.gpt2_embedding import GPT2Embedding
 from retinacast.layers.keyword_pooling import BagOfWords, KeywordMean
 from retinacast.layers.prefix_bilstm import PrefixBiLSTM
-from retinacast.layers.word_likelihood import WordLikelihood
 
 WORDS = np.array([[1, 5, 6, 4, 5], [1, 4, 0, 0, 0], [1, 6, 6, 0, 0]], "int32")
 MASK = (WORDS > 0).astype("float32")
@@ -22,7 +21,6 @@ CASES = {
     "bag": (lambda: BagOfWords(7), [WORDS, MASK]),
     "scaling": (FeatureScaling, [CONTEXT]),
     "decoder": (lambda: PrefixBiLSTM(7, 3, 4, 2), [CONTEXT, WORDS]),
-    "likelihood": (lambda: WordLikelihood(keras.layers.Dense(7)), [STATES, WORDS]),
 }
 
 
@@ -60,14 +58,6 @@ def test_shared_prefixes_equal_a_plain_bilstm_on_each_prefix():
     for row, last in np.argwhere(WORDS):
         steps = np.hstack([np.tile(CONTEXT[row], (last + 1, 1)), vectors[WORDS[row, : last + 1]]])  # Eq. 11
         np.testing.assert_allclose(shared[row, last], plain(steps[None])[0], atol=1e-5)
-
-
-def test_the_likelihood_is_the_log_softmax_of_real_words():
-    layer = WordLikelihood(keras.layers.Dense(7))
-    terms = layer(STATES, WORDS)
-    odds = np.exp(layer.to_logits(STATES))
-    chosen = np.take_along_axis(odds, WORDS[..., None], axis=2)[..., 0]
-    np.testing.assert_allclose(terms, np.log(chosen / odds.sum(axis=2)) * MASK, atol=1e-5)
 
 
 def test_pooling_leaves_out_the_start_token_and_padding():

@@ -7,7 +7,7 @@ import pytest
 
 from retinacast.errors import InputError
 from retinacast.models.glim import for_last_visits, from_features, image_encoder_of
-from retinacast.models.registry import BUILDERS, build_from
+from retinacast.models.registry import REGISTRY, build_from
 from retinacast.settings import preset_values, resolve, validate
 from retinacast.settings.baselines import BASELINES
 
@@ -61,7 +61,7 @@ def visits(eyes, count):
 
 
 def test_every_model_is_among_the_variants():
-    assert {name for name, _, _ in VARIANTS.values()} == set(BUILDERS) - {"c-glim", "captioner"}
+    assert {name for name, _, _ in VARIANTS.values()} == set(REGISTRY) - {"c-glim", "captioner"}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -5,9 +5,10 @@ import pytest
 from scipy.special import log_softmax
 
 from retinacast.data.text.vocabulary import END, PADDING, START, UNKNOWN
+from retinacast.losses import CaptionCrossentropy
 from retinacast.models.beam_search import beam_search
 from retinacast.models.caption_search import DecoderSteps
-from retinacast.models.captioner import build_captioner, part_of, training_view
+from retinacast.models.captioner import build_captioner, from_frozen_features, part_of
 from retinacast.settings import resolve
 
 VOCABULARY, MAX_WORDS, ROWS = 7, 4, 12
@@ -62,9 +63,8 @@ def test_training_on_whole_captions_equals_one_example_for_each_prefix(model):
     sentences = np.array([[START, 4, 6, 5, END], [START, 5, END, 0, 0]], "int32")
     features = part_of(model, "keyword_encoder")(KEYWORDS).numpy()[:2]
     words = np.where(sentences[:, 1:] > 0, sentences[:, :-1], 0)
-    terms = training_view(model)(
-        {"keyword_features": features, "words": words, "next_words": sentences[:, 1:]}
-    )
+    logits = from_frozen_features(model)({"keyword_features": features, "words": words})
+    terms = -CaptionCrossentropy(reduction=None)(sentences[:, 1:], logits, words > 0)
     expected = np.zeros(words.shape)
     for row, last in np.argwhere(words):
         alone = log_probabilities(model, sentences[[row], : last + 1], [row])

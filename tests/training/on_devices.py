@@ -14,25 +14,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from retinacast.data.examples import Batch
-from retinacast.forecasting.training import CrossEntropyTerms
+from retinacast.callbacks import StagedLearningRate
 from retinacast.layers.convolution import NormalizedConvolution
 from retinacast.settings import resolve
 from retinacast.training.devices import strategy_for
-from retinacast.training.fit import fit
-from retinacast.training.schedules import LearningRates
-
-
-class Maps:
-    def __len__(self):
-        return 8
-
-    def batch(self, indices, rng=None):
-        maps = np.random.default_rng(0).normal(np.arange(8)[:, None, None, None], 1, (8, 4, 4, 1))[
-            list(indices)
-        ]
-        labels = np.array(indices, "float32")[:, None] % 2
-        return Batch({"maps": maps.astype("float32")}, labels, np.ones_like(labels))
+from tests.training.examples import Arrays, fitted
 
 
 def normalised_weights(**settings):
@@ -51,11 +37,13 @@ def _trained(settings):
         maps = keras.Input((4, 4, 1), name="maps")
         features = keras.layers.Flatten()(NormalizedConvolution(2, 3, relu=True)(maps))
         model = keras.Model({"maps": maps}, keras.layers.Dense(1, "sigmoid")(features))
-    fit(model, CrossEntropyTerms(), Maps(), Maps(), settings)
+    values = np.random.default_rng(0).normal(np.arange(8)[:, None, None, None], 1, (8, 4, 4, 1))
+    examples = Arrays({"maps": values}, np.arange(8)[:, None] % 2)
+    fitted(model, examples, examples, settings)
     return model
 
 
-def stop_in_third_epoch(self, epoch, logs=None, plain=LearningRates.on_epoch_begin):
+def stop_in_third_epoch(self, epoch, logs=None, plain=StagedLearningRate.on_epoch_begin):
     if epoch == 2:
         raise KeyboardInterrupt
     plain(self, epoch, logs)
@@ -66,7 +54,7 @@ if __name__ == "__main__":
     devices = [tf.config.LogicalDeviceConfiguration()] * int(cpus)
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
     try:
-        with mock.patch.object(LearningRates, "on_epoch_begin", stop_in_third_epoch):
+        with mock.patch.object(StagedLearningRate, "on_epoch_begin", stop_in_third_epoch):
             retinacast.train(table, out, all_devices=True, **settings)
     except KeyboardInterrupt:
         run = retinacast.train(table, out, all_devices=True, **settings)

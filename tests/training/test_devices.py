@@ -55,7 +55,7 @@ def on_machines(commands):
 
 @pytest.mark.parametrize(("machines", "cpus"), [(1, 2), (2, 1)], ids=["two devices", "two machines"])
 def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path):
-    command = [on_devices.__file__, small_cohort, tmp_path, str(cpus), json.dumps(SETTINGS)]
+    command = ["-m", on_devices.__name__, small_cohort, tmp_path, str(cpus), json.dumps(SETTINGS)]
     for printed, remarks in on_machines([command] * machines):
         assert "Resuming after epoch 2" in remarks
         assert printed, remarks

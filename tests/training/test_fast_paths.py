@@ -9,12 +9,10 @@ import pytest
 import retinacast
 from retinacast import features
 from retinacast.data.clips import clips_with_targets
-from retinacast.data.examples import Batch
 from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.photographs import inspection, preparation
 from retinacast.data.sources import read_visits
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.training import CrossEntropyTerms
 from retinacast.layers.convolution import NormalizedConvolution
 from retinacast.layers.each_photograph import EachPhotograph
 from retinacast.models.glim import image_encoder_of
@@ -22,27 +20,23 @@ from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from
 from retinacast.runs.workspace import claim
 from retinacast.settings import resolve
-from retinacast.training.fit import fit
-from retinacast.training.scoring import EmbedOnceScorer, Scorer
-from tests.cohorts import rows_from, write_rows
+from tests.cohorts import QUICK, UNCALIBRATED, rows_from, write_rows
+from tests.training.examples import Arrays, fitted
 
 
-def test_overlapping_clips_are_scored_alike_with_each_photograph_embedded_once(small_run):
-    forecaster, eyes, loss = Forecaster.from_run(small_run), small_run.training_records(), CrossEntropyTerms()
-    forecaster.prepared(eyes)
-    clips = clips_with_targets(eyes, small_run.settings, 6)
-    examples, embedded = ForecastExamples(clips, forecaster.visuals.as_pixels(), small_run.settings), []
-
-    def encode(pixels):
-        embedded.append(len(pixels))
-        return forecaster.visuals.encoded.function(pixels)
-
-    once = EmbedOnceScorer(forecaster.sequence_model, encode, loss, 16)(examples, range(len(clips)))
-    for ours, plain in zip(once, Scorer(forecaster.model, loss, 4)(examples, range(len(clips))), strict=True):
-        np.testing.assert_allclose(ours, plain, atol=1e-5)
-    assert (
-        sum(embedded) == sum(len(eye.visits) - 1 for eye in eyes) < sum(len(clip.shown) for clip in clips) / 2
-    )
+def test_overlapping_clips_are_scored_alike_with_each_photograph_embedded_once(small_cohort):
+    data = retinacast.datasets(small_cohort, model="c-glim", **QUICK, clip_visits=6)
+    model = retinacast.models.build("c-glim", "small", adapt_to=data.train)
+    training, embedded = data.training(model), []
+    encode, (twin,) = training.validation.encode, training.twins
+    training.validation.encode = lambda pixels: embedded.append(len(pixels)) or encode(pixels)
+    scores = []
+    for each, batches in ((twin, training.validation), (model, data.validation)):
+        each.compile(loss=retinacast.losses.ForecastCrossentropy(), run_eagerly=True)
+        scores.append(each.evaluate(batches, verbose=0))
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+    photographs = sum(len(eye.visits) - 1 for eye in data.part("validation"))
+    assert sum(embedded) == photographs < sum(len(clip.shown) for clip in data.clips("validation")) / 2
 
 
 def test_after_one_new_visit_only_its_photograph_is_decoded_and_embedded(
@@ -72,10 +66,13 @@ def test_after_one_new_visit_only_its_photograph_is_decoded_and_embedded(
 
 def test_change_is_scored_over_clips_as_it_is_trained_and_augmentation_keeps_the_matched_light(small_cohort):
     settings = resolve("glim", "small", image_encoder="change", cnn_width=0, image_size=32)
-    forecaster, eyes = Forecaster(build_from(settings), settings, {}), read_visits(small_cohort).records[:2]
+    forecaster, eyes = (
+        Forecaster(build_from(settings), settings, UNCALIBRATED),
+        read_visits(small_cohort).records[:2],
+    )
     forecaster.prepared(eyes)
     examples = ForecastExamples(
-        clips_with_targets(eyes, settings, 6), forecaster.visuals.as_pixels(), settings
+        clips_with_targets(eyes, settings, 6), forecaster.visuals.as_pixels(), settings, forecaster.objective
     )
     plain, varied = (
         examples.batch(range(len(examples)), rng).inputs for rng in (None, np.random.default_rng(0))
@@ -93,20 +90,12 @@ def test_an_encoders_eager_first_call_gives_what_its_graph_does(small_run):
     np.testing.assert_allclose(encode(pixels), encode(pixels), atol=1e-5)
 
 
-class Pictures:
+def pictures():
     """Bright pictures are positive. The second visit of every other eye is padding."""
-
-    def __len__(self):
-        return 8
-
-    def batch(self, indices, rng=None):
-        eyes = np.array(indices)
-        labels, mask = (
-            np.stack([eyes // 4] * 2, 1).astype("float32"),
-            np.stack([eyes >= 0, eyes % 2], 1).astype("float32"),
-        )
-        images = np.random.default_rng(0).uniform(0, 1, (8, 2, 8, 8, 3))[eyes] + labels[..., None, None, None]
-        return Batch({"images": images.astype("float32"), "mask": mask}, labels, mask)
+    eyes = np.arange(8)
+    labels, mask = np.stack([eyes // 4] * 2, 1), np.stack([eyes >= 0, eyes % 2], 1)
+    images = np.random.default_rng(0).uniform(0, 1, (8, 2, 8, 8, 3)) + labels[..., None, None, None]
+    return Arrays({"images": images, "mask": mask}, labels, mask)
 
 
 def trained(**settings):
@@ -123,9 +112,7 @@ def trained(**settings):
     tokens = EachPhotograph(keras.Sequential(parts, name="image_encoder"))(inputs["images"], inputs["mask"])
     model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(tokens)[..., 0])
     settings = resolve("glim", "small", epochs=4, learning_rate=0.05, **settings)
-    return model, np.array(
-        [entry["loss"] for entry in fit(model, CrossEntropyTerms(), Pictures(), Pictures(), settings)]
-    )
+    return model, np.array([entry["loss"] for entry in fitted(model, pictures(), pictures(), settings)])
 
 
 def test_xla_trains_to_the_same_losses():

@@ -5,28 +5,17 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from retinacast.data.examples import Batch
 from retinacast.errors import InputError
-from retinacast.forecasting.training import CrossEntropyTerms
+from retinacast.models.adam import FusedAdam
 from retinacast.settings import resolve
-from retinacast.training.fit import fit
-from retinacast.training.optimizer import FusedAdam
+from tests.training.examples import Arrays, fitted
 
 
-class Points:
-    """Labelled numbers. `taught` records the index of each example that was asked for to train on."""
+class Points(Arrays):
+    """Labelled numbers."""
 
     def __init__(self, values, labels):
-        self.values, self.labels = (np.array(x, "float32")[:, None] for x in (values, labels))
-        self.taught = []
-
-    def __len__(self):
-        return len(self.values)
-
-    def batch(self, indices, rng=None):
-        indices = list(indices)
-        self.taught += indices * (rng is not None)
-        return Batch({"x": self.values[indices]}, self.labels[indices], np.ones((len(indices), 1), "float32"))
+        super().__init__({"x": np.array(values)[:, None]}, np.array(labels)[:, None])
 
 
 def regression(slope=1.0):
@@ -36,14 +25,7 @@ def regression(slope=1.0):
 
 
 def train(model, points, validation=None, checkpoint=None, preset="small", **settings):
-    return fit(
-        model,
-        CrossEntropyTerms(),
-        points,
-        validation or points,
-        resolve("glim", preset, **settings),
-        checkpoint,
-    )
+    return fitted(model, points, validation or points, resolve("glim", preset, **settings), checkpoint)
 
 
 def test_each_stage_has_the_papers_learning_rate_and_keeps_the_hardest_examples():
@@ -57,7 +39,9 @@ def test_each_stage_has_the_papers_learning_rate_and_keeps_the_hardest_examples(
     counts = np.repeat([170, 43, 43, 22, 20, 12], [5, 5, 5, 5, 5, 7])  # A quarter of the paper's.
     assert [entry["examples"] for entry in history] == counts.tolist()
     hardest_first = np.argsort(-np.abs(values))  # Every example is on the wrong side.
-    for count, epoch in zip(counts, np.split(points.taught, counts.cumsum()[:-1]), strict=True):
+    for count, epoch in zip(
+        counts, np.split(points.seen[-counts.sum() :], counts.cumsum()[:-1]), strict=True
+    ):
         assert sorted(epoch) == sorted(hardest_first[:count])
 
 
@@ -76,8 +60,8 @@ def test_the_best_epoch_on_validation_data_is_kept_and_patience_ends_training():
 
 def test_the_best_epoch_survives_a_stop_that_comes_after_it(tmp_path):
     class Interrupted(Points):
-        def batch(self, indices, rng=None):
-            if len(self.taught) == 8:
+        def batch(self, indices, rng=None, length=0):
+            if len(self.seen) == 1 + 8:  # Keras reads a batch for its shapes before it trains.
                 raise InputError("eye.jpg changed while it was in use.")
             return super().batch(indices, rng)
 
@@ -90,7 +74,7 @@ def test_the_best_epoch_survives_a_stop_that_comes_after_it(tmp_path):
     assert (
         train(resumed, points := Points([1], [0]), validation, tmp_path / "saved.npz", **settings) == expected
     )
-    assert len(points.taught) == 4
+    assert len(points.seen) == 1 + 4
     np.testing.assert_equal(resumed.get_weights(), unbroken.get_weights())
 
 

@@ -56,7 +56,7 @@ def report_captions(
     metrics = {
         "kind": "captioner",
         **held_out.as_json(),
-        "keyword_encoder": run.facts["keyword_encoder"],
+        "keyword_encoder": run.facts.keyword_encoder,
         "beams": beams,
         "warnings": [*held_out.warnings, *_without_patients(examples), *results.scores.notes],
         **results.metrics,

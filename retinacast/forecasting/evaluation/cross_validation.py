@@ -61,12 +61,12 @@ def run_folds(
 
     # These import TensorFlow, which a mistake above should not wait for.
     from retinacast.forecasting.forecaster import Forecaster
-    from retinacast.forecasting.training import train_forecaster
+    from retinacast.forecasting.training import ForecastDatasets
 
     backtests = []
     for fold, eyes in enumerate(splits, start=1):
         remark(f"Fold {fold} of {folds}")
-        trained = train_forecaster(eyes, settings)
+        trained = ForecastDatasets(eyes, settings).train_new_model()
         test = [eye for eye in eyes if eye.split == "test"]
         backtests.append(
             backtest(Forecaster(trained.model, settings, trained.facts), test, trained.history, fold)

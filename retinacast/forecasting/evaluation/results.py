@@ -30,9 +30,7 @@ def forecast_results(
     """docs/evaluation.md describes each key. There is one backtest, or one for each fold."""
     rows = [row for backtest in backtests for row in backtest.rows]
     unavailable = {name: reason for backtest in backtests for name, reason in backtest.unavailable.items()}
-    covariates = sorted(
-        {name for b in backtests for name in b.facts.get("controls", {}).get("covariates", ())}
-    )
+    covariates = sorted({name for b in backtests if b.facts.controls for name in b.facts.controls.covariates})
     titles = controls.TITLES | {"covariates": f"Regression on {', '.join(covariates)}"}
     better_informed = {
         *(() if settings.conditional else ("times",)),  # GLIM-Net is not told when the next visit falls.
@@ -100,8 +98,8 @@ def _by_seen(rows: Sequence[ScoredForecast], seen: frozenset[str]) -> dict[str, 
 
 def _validation_conversions(backtests: Sequence[Backtest]) -> int:
     """The fewest, in any fold, of the validation forecasts that were negative now and turned positive."""
-    scores = (score for backtest in backtests for score in backtest.facts.get("scores", ()))
-    counts = [s["positive"] for s in scores if (s["split"], s["eyes"]) == ("validation", "negative now")]
+    scores = (score for backtest in backtests for score in backtest.facts.scores)
+    counts = [s.positive for s in scores if (s.split, s.eyes) == ("validation", "negative now")]
     return min(counts, default=0)
 
 
@@ -112,9 +110,9 @@ def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: Foreca
         warnings.append(
             f"The model uses {', '.join(absent)}, which no visit here has. They count as missing."
         )
-    if any(backtest.facts.get("threshold") is None for backtest in backtests):
+    if any(backtest.facts.threshold is None for backtest in backtests):
         warnings.append(f"The validation data could not set a threshold{where}, so it is 0.5.")
-    elif any(b.facts.get("threshold_negative_now") is None and negative_now(b.rows) for b in backtests):
+    elif any(b.facts.threshold_negative_now is None and negative_now(b.rows) for b in backtests):
         warnings.append(
             f"The validation data could not set a threshold for eyes negative now{where}, "
             "so they take the one for all eyes."
@@ -124,6 +122,6 @@ def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: Foreca
             f"The threshold for eyes negative now rests on only {counted(events, 'positive outcome')} in "
             f"the validation data{where}, so it may balance sensitivity and specificity badly."
         )
-    if any(not backtest.facts.get("calibration") for backtest in backtests):
+    if any(not backtest.facts.calibration for backtest in backtests):
         warnings.append(f"Risks are not calibrated{where}: use them only to rank eyes.")
     return warnings

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.forecasting.controls import Question, apply_controls
+from retinacast.runs.facts import ForecasterFacts
 
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
@@ -79,7 +80,7 @@ class Backtest:
     rows: Sequence[ScoredForecast]
     paper_rows: Sequence[ScoredForecast]
     unavailable: Mapping[str, str]
-    facts: Mapping[str, Any]
+    facts: ForecasterFacts
     history: Sequence[Mapping[str, Any]]
 
 
@@ -96,13 +97,13 @@ def backtest(
         )
         rows = []
         for index, outcome in enumerate(outcomes):
-            calls = {MODEL: Call(outcome.risk, forecaster.threshold, forecaster.threshold_negative_now)}
+            calls = {MODEL: Call(outcome.risk, forecaster.facts.for_all, forecaster.facts.for_negative_now)}
             calls |= {name: Call(float(risks[index]), *cuts) for name, (risks, *cuts) in answers.items()}
             rows.append(ScoredForecast(outcome, calls, fold))
         return rows, unavailable
 
     outcomes = forecaster.backtest(eyes)
-    rows, unavailable = rows_of(outcomes, forecaster.facts.get("controls")) if outcomes else ([], {})
+    rows, unavailable = rows_of(outcomes, forecaster.facts.controls) if outcomes else ([], {})
     if forecaster.settings.use_labels and forecaster.settings.hide_labels:
         withheld = forecaster.backtest(eyes, graded=False)
         rows = [replace(row, risk_labels_withheld=o.risk) for row, o in zip(rows, withheld, strict=True)]

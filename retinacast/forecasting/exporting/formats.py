@@ -13,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from retinacast.errors import InputError
-from retinacast.forecasting.calibration import NEAREST_TO_CERTAIN, calibrated_by_label, fits_by_label
+from retinacast.forecasting.calibration import NEAREST_TO_CERTAIN, calibrated_by_label
 from retinacast.runs import Run
+from retinacast.runs.facts import Calibration
 from retinacast.settings import ForecasterSettings
 
 TOLERANCE = 1e-4
@@ -76,7 +77,7 @@ def _graph(run: Run) -> Callable[[dict[str, Any]], Any]:
         low, high = (tf.math.log(tf.maximum(share, NEAREST_TO_CERTAIN)) for share in (raw, 1 - raw))
         negative, positive, ungraded = (
             raw if fit is None else tf.sigmoid(fit[0] * (low - high) + fit[1])
-            for fit in fits_by_label(run.facts["calibration"])
+            for fit in (run.facts.calibration or Calibration()).by_label()
         )
         chosen = tf.where(tf.equal(labels, 0), negative, tf.where(tf.equal(labels, 1), positive, ungraded))
         return tf.where(wanted, chosen, 0.0)
@@ -100,6 +101,6 @@ def _compare(run: Run, exported: Callable[[Inputs], np.ndarray]) -> None:
         inputs = {name: values[name].astype("float32") for name in run.model.input}
         own = _as_trained(run, inputs)
         raw = np.atleast_3d(run.model(own, training=False).numpy())
-        expected = calibrated_by_label(raw, own["labels"][..., None], run.facts["calibration"])
+        expected = calibrated_by_label(raw, own["labels"][..., None], run.facts.calibration)
         if not (gap := np.abs(np.atleast_3d(exported(inputs)) - expected).max()) <= TOLERANCE:
             raise InputError(f"The export's risks differ from the run's by {gap:.1e}, so it was not written.")

@@ -33,7 +33,7 @@ def model_inputs(
     visuals.prepared(reading.records)
     pixels = visuals.as_pixels()
     clips = (clip for eye in reading.records if (clip := cut(eye, settings)).shown)
-    batches = ((clip.eye, forecast_examples.model_inputs([clip], pixels, settings)) for clip in clips)
+    batches = ((clip.eye, forecast_examples.padded_inputs([clip], pixels, settings)) for clip in clips)
     return (
         (eye.patient_id, eye.eye, {k: v.astype("float32") for k, v in own.items()}) for eye, own in batches
     )

@@ -51,7 +51,7 @@ def note_for(run: Run, name: str, onnx: bool) -> str:
         rows.append(("horizon_months", shape, "Months ahead of each visit, or negative for no forecast"))
     when = "each horizon after visit i" if settings.conditional else "the visit after visit i"
     aligned = " Each view is then registered to the eye's first and lit like it." * settings.aligned
-    thresholds = [run.facts.get(key) for key in ("threshold", "threshold_negative_now")]
+    thresholds = [run.facts.threshold, run.facts.threshold_negative_now]
     sections = [
         HEADING,
         f"{settings.model}, {settings.preset} preset, image encoder {settings.image_encoder}, trained on "

@@ -41,7 +41,7 @@ def question(months_ahead: float | None) -> str:
 
 def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[float]) -> list[Course]:
     """Each clip's course. The risks after each visit are for the first of `months`, if there are any."""
-    shortest, longest = forecaster.facts["horizon_months"]
+    shortest, longest = forecaster.facts.horizon_months
     ahead = months[0] if months else None
     risks = forecaster.risks(clips, [np.full((len(clip.shown), 1), ahead or 0.0) for clip in clips])
     future, curves = np.zeros(0), [np.zeros((1, 0))] * len(clips)

@@ -45,7 +45,7 @@ def write_eye_pages(
     shared = {
         "provenance": ResultSource.of_run(run, table_name(table), is_simulated(eyes)),
         "questions": [question(months) for months in horizons],
-        "calibrated": bool(run.facts["calibration"]),
+        "calibrated": bool(run.facts.calibration),
         "percent": percent,
         "flags_of": _flags_of,
         "index": INDEX,

@@ -1,0 +1,38 @@
+"""What a trained forecaster has learned."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from retinacast.errors import InputError
+from retinacast.layers.time_attention import TimeSensitiveAttention
+
+
+def time_parameters(model: keras.Model) -> dict[str, dict[str, float]]:
+    """A and B of Eq. 6 for each attention layer: {"encoder_1/attention": {"A": 0.9, "B": 2.0}, ...}.
+
+    A model without time-sensitive attention has none.
+    """
+    return {
+        f"{block.name}/{name}": {"A": float(part.a.numpy()), "B": float(part.b.numpy())}
+        for block in model.layers
+        for name, part in {"": block, **vars(block)}.items()
+        if isinstance(part, TimeSensitiveAttention) and part.use_time
+    }
+
+
+def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str | None = None) -> np.ndarray:
+    """A vector for each visit of a batch of the model's inputs: (batch, visits, features).
+
+    By default it is the visit's own embedding, of its photograph and any covariates, before it meets other
+    visits. `layer` names another layer of `model.summary()`, such as "decoder_1" for it in its history.
+    """
+    names = [each.name for each in model.layers]
+    own = ("images_and_covariates", "feature_projection", "image_embedding")
+    layer = layer or next((name for name in own if name in names), own[-1])
+    if layer not in names:
+        raise InputError(f"The model has no layer '{layer}'. It has: {', '.join(names)}.")
+    tapped = keras.Model(model.input, [model.get_layer(layer).output, model.output])
+    return keras.ops.convert_to_numpy(tapped(dict(inputs), training=False)[0])
