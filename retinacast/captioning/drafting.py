@@ -3,16 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from retinacast.captioning.results import Caption, write_captions
+from retinacast.captioning.results import COLUMNS, Caption, write_captions
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import SUFFIXES
 from retinacast.data.records import CaptionExample, Photograph
-from retinacast.data.sources import read_captions
+from retinacast.data.sources import Source, path_of, read_captions, source_name
 from retinacast.data.tables import cells, limits
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.skipped import announce
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
+from retinacast.outputs import Outputs, csv_with
 from retinacast.runs import Run
+from retinacast.runs.inputs import inputs_of
 from retinacast.settings import CaptionerSettings
 
 MAX_BEAMS = 100
@@ -20,7 +23,7 @@ MAX_BEAMS = 100
 
 def caption(
     run: Run | Path | str,
-    source: Path | str,
+    source: Source,
     out: Path | str | None = None,
     *,
     keywords: str | None = None,
@@ -29,6 +32,7 @@ def caption(
     eye: str | None = None,
     beams: int = 3,
     options: TableOptions | None = None,
+    overwrite: bool = False,
 ) -> list[Caption]:
     """A draft description of one photograph, or of each row of a caption table, written to `out` if given.
 
@@ -39,32 +43,34 @@ def caption(
     if not isinstance(run.settings, CaptionerSettings):
         raise InputError(f"{run.folder} holds a forecaster. Use `retinacast forecast` with it.")
     check_beams(beams)
-    source, out = Path(source), None if out is None else Path(out)
-    if out:
-        run.check_output(out, source)
+    path, outputs, name = path_of(source), None, Path(out or "").name
+    if out is not None:
+        inputs = [*filter(None, [path]), *inputs_of(run)]
+        outputs = Outputs.for_table(Path(out), csv_with(*COLUMNS), inputs, overwrite)
     record = {"keywords": keywords, "age": age, "sex": sex, "eye": eye}
     given = {name: str(value).strip() for name, value in record.items() if value is not None}
 
-    if _is_photograph(source):
+    if path and _is_photograph(path):
         if options not in (None, TableOptions()):
-            raise InputError(f"{source} is a photograph, so the options for reading a table do not apply.")
-        examples = [_example(source, given)]
-    elif given and source.exists():
+            raise InputError(f"{path} is a photograph, so the options for reading a table do not apply.")
+        examples = [_example(path, given)]
+    elif given and (path is None or path.exists()):
         raise InputError(
-            f"--{next(iter(given))} is for one photograph, and {source} is not one. "
+            f"--{next(iter(given))} is for one photograph, and {source_name(source)} is not one. "
             "A table gives keywords, age, sex and eye in columns of those names."
         )
     else:
         reading = read_captions(source, options, need_descriptions=False)
-        reading.announce(out and skipped_rows_beside(out))
+        announce(reading, outputs, skipped_rows_beside(Path(name or "drafts.csv")).name)
         examples = list(reading.records)
 
     model = run.model  # This imports TensorFlow, which a mistake above should not wait for.
     from retinacast.captioning.captioner import Captioner
 
     captions = Captioner.from_run(run, model).describe(examples, beams)
-    if out:
-        write_captions(out, captions)
+    if outputs:
+        with outputs.writing(last=name) as staging:
+            write_captions(staging / name, captions)
     return captions
 
 

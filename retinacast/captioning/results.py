@@ -6,6 +6,8 @@ from pathlib import Path
 
 from retinacast.files import write_csv
 
+COLUMNS = ("image", "caption", "confidence", "keywords", "flags")
+
 
 @dataclass(frozen=True)
 class Caption:
@@ -33,4 +35,4 @@ def write_captions(path: Path, captions: Sequence[Caption]) -> None:
         }
         for caption in captions
     )
-    write_csv(path, ("image", "caption", "confidence", "keywords", "flags"), rows)
+    write_csv(path, COLUMNS, rows)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import print_table, remark, say
 from retinacast.data.tables.options import TableOptions
@@ -30,6 +31,7 @@ def caption(
     age: Annotated[str | None, _for_one("YEARS", "Fills the blank for the patient's age.")] = None,
     sex: Annotated[str | None, _for_one("female|male", "Fills the blank for the patient's sex.")] = None,
     eye: Annotated[str | None, _for_one("OD|OS", "Fills the blank for the side.")] = None,
+    overwrite: Overwrite = False,
     *,
     options: TableOptions,
 ) -> None:
@@ -37,7 +39,16 @@ def caption(
     from retinacast import captioning
 
     captions = captioning.caption(
-        run, source, out, keywords=keywords, age=age, sex=sex, eye=eye, beams=beams, options=options
+        run,
+        source,
+        out,
+        keywords=keywords,
+        age=age,
+        sex=sex,
+        eye=eye,
+        beams=beams,
+        options=options,
+        overwrite=overwrite,
     )
     if len(captions) == 1:
         (only,) = captions

@@ -44,6 +44,7 @@ class CaptionerSettings(Settings):
     dropout: Share = 0.0
 
     text: Literal["letters", "clinical"] = "letters"
+    split_characters: bool = False
     slots: bool = True
     min_word_count: int = Field(2, ge=1)
     max_words: int = Field(50, ge=1, le=1000)
@@ -82,6 +83,7 @@ class CaptionerSettings(Settings):
 _ADVISED: dict[str, Any] = {
     "view": "fundus",
     "text": "clinical",
+    "split_characters": True,
     "max_words": 100,
     "no_repeat_words": 4,
     "hide_keywords": 0.1,
@@ -110,7 +112,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epochs": 20,
         "patience": 5,
     },
-    "paper": {"view": "whole", "fine_tune_gpt2": True, "epochs": 2, "batch_size": 64},
+    "paper": {
+        "view": "whole",
+        "split_characters": True,
+        "fine_tune_gpt2": True,
+        "epochs": 2,
+        "batch_size": 64,
+    },
     "small": {
         **_ADVISED,
         "image_encoder": "multiscale",

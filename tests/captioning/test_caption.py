@@ -106,5 +106,12 @@ def test_a_mistake_is_named_and_nothing_is_written(run, table, source, arguments
 
 def test_the_input_is_never_overwritten(run, table):
     for source in (table, table.parent / "0.png"):
-        with pytest.raises(InputError, match="being read"):
+        with pytest.raises(InputError, match="never replaced"):
             caption(run, source, source)
+
+
+def test_a_dataframe_gives_the_drafts_of_its_file(run, table):
+    frame = pytest.importorskip("pandas").read_csv(table)
+    assert caption(run, frame, options=TableOptions(image_folder=table.parent)) == caption(run, table)
+    with pytest.raises(InputError, match="the DataFrame is not one"):
+        caption(run, frame, keywords="drusen")

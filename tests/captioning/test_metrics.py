@@ -116,3 +116,8 @@ def test_intervals_resample_patients_and_differences_are_paired():
 def test_bad_input_is_refused(arguments):
     with pytest.raises(InputError):
         score_captions(*arguments)
+
+
+def test_chinese_is_scored_by_character():
+    scores = score_captions(["未见出血"], ["可见出血"], meteor=False)
+    assert scores.bleu_1.value == pytest.approx(3 / 4)

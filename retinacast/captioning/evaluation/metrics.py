@@ -14,6 +14,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from retinacast.captioning.evaluation.meteor import MeteorUnavailableError, Pair, meteor_15, meteor_2005
+from retinacast.data.text.words import split_characters
 from retinacast.errors import InputError
 from retinacast.reporting.bootstrap import (
     RESAMPLES,
@@ -72,8 +73,11 @@ class CaptionScores:
 
 
 def normalise(text: str) -> str:
-    """Lower case, with a space for all punctuation except inside numbers: "C/D 0.7." gives "c d 0.7"."""
-    return " ".join(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+    """Lower case, with a space for all punctuation except inside numbers: "C/D 0.7." gives "c d 0.7".
+
+    In a script without spaces, such as Chinese, each character is a word.
+    """
+    return " ".join(split_characters(unicodedata.normalize("NFKC", text).casefold(), _WORD.findall))
 
 
 def score_captions(

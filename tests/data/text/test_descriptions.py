@@ -104,3 +104,10 @@ def test_keywords_are_hidden_only_in_training():
     assert examples.batch(range(2000), np.random.default_rng(0)).inputs["k"].mean() == pytest.approx(
         0.75, abs=0.03
     )
+
+
+def test_chinese_is_learnt_by_character_and_written_without_spaces():
+    text = "左眼杯盘比约0.7，未见出血。"
+    words = description_words(example(text), DEFAULT)
+    assert words == [*"左眼杯盘比约", "0.7", ",", *"未见出血"]
+    assert write_description(words, example(), DEFAULT) == text
