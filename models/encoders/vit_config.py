@@ -27,6 +27,7 @@ _TYPES: dict[str, dict[str, Any]] = {
     "dinov2_with_registers": {"num_register_tokens": 4, "antialias": True},
 }
 _TIMM_NAME = re.compile(r"vit_([a-z]+)_patch(\d+)(?:_reg(\d+))?_(\d+|dinov2)")
+_HARMLESS_ARGUMENTS = ("img_size", "dynamic_img_size", "in_chans", "num_classes", "global_pool")
 _TIMM_SIZES = {  # width, blocks, heads
     "tiny": (192, 12, 3),
     "small": (384, 12, 6),
@@ -96,7 +97,7 @@ def read_vit_config(source: str) -> ViTConfig:
 
 def _timm_sizes(named: re.Match[str], config: dict[str, Any], source: str) -> dict[str, Any]:
     changes = config.get("model_args") or {}
-    if others := [name for name in changes if name not in ("img_size", "num_classes", "global_pool")]:
+    if others := [name for name in changes if name not in _HARMLESS_ARGUMENTS]:
         raise InputError(f"The config.json of {source} has the model_args {others}, which are not supported.")
     width, blocks, heads = _TIMM_SIZES[named[1]]
     return {

@@ -2,15 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
 from safetensors.numpy import load_file, save_file
 from scipy.special import erf, expit, softmax
-from sklearn.datasets import load_sample_image
 
 from retinacast.backend import keras
 from retinacast.errors import InputError
 from retinacast.models.encoders import build_image_encoder, vit_config
-from retinacast.models.hub import fetch_file
+from tests.models.encoders.test_encoders import fingerprint, pictures
 
 MEAN, STD = [0.3, 0.4, 0.5], [0.2, 0.3, 0.6]
 SIZES = {"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 4}
@@ -20,7 +18,7 @@ CONFIGS = {
     "swiglu": {"model_type": "dinov2", "use_swiglu_ffn": True},
     "registers": {"model_type": "dinov2_with_registers", "num_register_tokens": 2},
     "mae": {"architecture": "vit_tiny_patch4_12"},
-    "timm registers": {"architecture": "vit_tiny_patch4_reg2_dinov2"},
+    "timm registers": {"architecture": "vit_tiny_patch4_reg2_dinov2", "model_args": {"in_chans": 3}},
 }
 IMAGES = np.random.default_rng(0).uniform(0, 255, (2, 12, 12, 3)).astype("float32")
 
@@ -131,6 +129,7 @@ def test_an_untrained_one_needs_no_weights_file(tmp_path):
         ("config.json", SIZES | {"model_type": "dinov2", "hidden_act": "relu"}, "only gelu"),
         ("config.json", SIZES | {"model_type": "dinov2", "num_hidden_layers": 1}, "18 left over"),
         ("config.json", SIZES | {"model_type": "dinov2", "patch_size": 5}, "multiple of 5.*Try 10 or 15"),
+        ("config.json", {"architecture": "vit_tiny_patch4_12", "model_args": {"num_heads": 1}}, "num_heads"),
         ("config.json", [], "JSON object"),
         ("preprocessor_config.json", {}, "image_mean"),
         ("preprocessor_config.json", {"do_rescale": False}, "1/255"),
@@ -143,14 +142,23 @@ def test_a_model_that_would_be_misread_is_refused(tmp_path, file, content, messa
         build_image_encoder(str(tmp_path), 12)
 
 
+# `fingerprint` of what transformers 5.27.1 (torch 2.10.0) gives the first of `pictures(112)`.
+# fmt: off
+REFERENCE = {
+    "google/vit-base-patch16-224": [
+        -8.3002, -1.212, 4.2151, -7.0888, 1.6208, 3.4728, 5.4583, 4.4197,
+        -6.2262, -2.2104, 4.3622, -7.4009, 6.3875, 4.0003, 2.6665, 0.8444,
+    ],
+    "facebook/dinov2-base": [
+        -9.14, -4.4878, -12.4342, -5.2847, -2.4998, -12.0772, -13.0999, -12.0107,
+        3.2802, -6.1415, 4.2794, 1.1903, -7.5372, -10.8829, -2.2686, -0.9155,
+    ],
+}
+# fmt: on
+
+
 @pytest.mark.slow
-def test_googles_vit_with_its_own_head_recognises_photographs(downloaded):
-    name = "google/vit-base-patch16-224"
-    encoder = downloaded(build_image_encoder, name, 224)
-    photographs = [Image.fromarray(load_sample_image(f"{each}.jpg")) for each in ("china", "flower")]
-    class_tokens = encoder(np.stack([each.resize((224, 224)) for each in photographs])).numpy()[:, :768]
-    head = load_file(fetch_file(name, "model.safetensors"))
-    chosen = (class_tokens @ head["classifier.weight"].T + head["classifier.bias"]).argmax(-1)
-    labels = json.loads(fetch_file(name, "config.json").read_bytes())["id2label"]
-    building, _ = (labels[str(index)].partition(",")[0] for index in chosen)
-    assert building in ("palace", "monastery", "stupa", "castle")
+@pytest.mark.parametrize("name", REFERENCE)
+def test_a_model_on_the_hub_gives_the_features_of_transformers(downloaded, name):
+    features = downloaded(build_image_encoder, name, 112)(pictures(112))
+    np.testing.assert_allclose(fingerprint(features[0]), REFERENCE[name], atol=2e-3)
