@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 
 import cv2
 import numpy as np
@@ -44,7 +44,7 @@ class Prepared:
     height: int
     window: Window
     cache_key: str
-    kind: str = ""
+    kind: str = field(default="", kw_only=True)
 
     @property
     def disc(self) -> tuple[float, float] | None:
@@ -81,7 +81,7 @@ def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int
         flags, kind = as_texts(entry["flags"]), "".join(as_texts(entry["kind"]))
         digest = hashlib.sha256(entry["pixels"].tobytes()).hexdigest()
         return Prepared(
-            photograph, view, size, digest, flags, int(width), int(height), Window(*window), key, kind
+            photograph, view, size, digest, flags, int(width), int(height), Window(*window), key, kind=kind
         )
 
     return map_in_parallel(prepare, photographs, "Preparing photographs")
