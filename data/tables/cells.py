@@ -1,5 +1,6 @@
 """What single cells mean. Each function raises `CellError` with the reason where it can't tell."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -41,6 +42,7 @@ _KINDS = by_word(_KIND_WORDS)
 _SEXES = by_word({"female": "f,female,woman,w,女", "male": "m,male,man,男", None: "o,other,u,unknown,x"})
 
 
+@functools.lru_cache(maxsize=4096)
 def plain_word(text: str) -> str:
     return without_zero_decimals(
         " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")

@@ -1,6 +1,7 @@
 """Notes on visits that can be read, but may not be what was meant."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from retinacast.data.records import EyeHistory, Visit
@@ -8,6 +9,7 @@ from retinacast.data.tables.columns import plain_header
 from retinacast.data.tables.missing_codes import missing_codes
 from retinacast.data.tables.table import counted, quoted, some
 
+_NEARLY_A_NUMBER = re.compile(r"\W*\d[\d.,]*\W*")
 _FIXED_FOR_LIFE = {"sex", "gender", "dob", "dateofbirth", "birthdate", "birthyear", "yearofbirth"}
 
 
@@ -29,8 +31,9 @@ def doubts(eyes: Sequence[EyeHistory], further_columns: Iterable[str]) -> Iterat
         filled = [visit for visit in visits if name in visit.columns]
         numeric = [visit for visit in filled if name in visit.covariates]
         # A cell such as ">21" or "(3.5)" has no one value, so it stays text and can't serve as a covariate.
-        if len(filled) > len(numeric) >= len(filled) / 2:
-            texts = (visit for visit in filled if name not in visit.covariates)
+        texts = [visit for visit in filled if name not in visit.covariates]
+        nearly_numbers = all(_NEARLY_A_NUMBER.fullmatch(visit.columns[name]) for visit in texts)
+        if texts and numeric and (len(numeric) >= len(texts) or nearly_numbers):
             yield f"{quoted(name)} holds numbers, except in {_cells(texts, name)}."
         if codes := missing_codes(visit.covariates[name] for visit in numeric):
             coded = (visit for visit in numeric if visit.covariates[name] in codes)

@@ -34,6 +34,8 @@ def spread_patient_rows(reader: RowReader) -> None:
         *(name for name in header if _BOOKKEEPING.fullmatch(plain_header(name))),
     }
     of_visits = {name for own in visits.values() for row in own for name in _filled(row)} - ignored
+    # REDCap can give a form's status in every row.
+    ignored |= {name for name in of_visits if plain_header(name).endswith("complete")}
     time = reader.columns.get("date") or reader.columns["months"]
     offers: dict[tuple[TableRow, str], set[str]] = defaultdict(set)
     used, unvisited = [], []

@@ -72,6 +72,10 @@ def _entries(reader: RowReader, labels: Labels, options: TableOptions) -> list[_
         months = None if dates else reader.number(row, "months")
         if months is not None and abs(months) > limits.MAX_MONTHS:
             table.refuse(f"{months:g} months is over the limit of {limits.MAX_MONTHS:,}. Are they days?", row)
+        if not (eye or date or months is not None or reader.text(row, "image")):
+            table.refuse(
+                "It may be a row of totals, units or remarks, and not a visit. If so, delete it.", row
+            )
         columns, covariates = reader.further_cells(row)
         entries.append(
             _VisitEntry(

@@ -80,3 +80,9 @@ def test_patient_rows_that_disagree_give_no_value(clinic):
     reading = clinic.read("1,a,,60,,,,,", "1,b,,65,,,,,", "1,c,,,2018-01-01,OD,,0,14", header=REDCAP)
     assert reading.records[0].visits[0].covariates == {"iop": 14}
     assert "'age' of patient '1'" in reading.notes[-1]
+
+
+def test_a_forms_status_does_not_make_a_patients_row_a_visit(clinic):
+    rows = ["1,a,,60,,,,,,0", "1,b,exam,,2018-01-01,OD,,0,14,2"]
+    (visit,) = clinic.visits(*rows, header=REDCAP + ",exam_complete")
+    assert visit.covariates == {"age": 60, "iop": 14, "exam_complete": 2}

@@ -174,3 +174,13 @@ def test_a_covariate_that_is_no_number_makes_a_bad_row(clinic):
     reading = read_visits(table, TableOptions(skip_bad_rows=True), covariates=["IOP"])
     assert [row.origin for row in reading.skipped] == ["table.csv, row 2"]
     assert covariate_values(reading.records, ["IOP"]).tolist() == [[14]]
+
+
+def test_a_row_of_totals_is_called_so(clinic):
+    assert "row 3: It may be a row of totals" in clinic.refusal("1,OD,2018-09-03,,1", "Total,,,,1")
+
+
+def test_a_column_of_mostly_bracketed_numbers_is_pointed_out(clinic):
+    rows = [f"{n},OD,2018-09-03,,0,{cell}" for n, cell in enumerate(["(3.5)", "2.1-", "0.5"])]
+    (note,) = clinic.read(*rows, header=clinic.header + ",md").notes
+    assert note == "'md' holds numbers, except in row 2 ('(3.5)'), row 3 ('2.1-')."
