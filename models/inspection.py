@@ -34,5 +34,10 @@ def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str |
     layer = layer or next((name for name in own if name in names), own[-1])
     if layer not in names:
         raise InputError(f"The model has no layer '{layer}'. It has: {', '.join(names)}.")
+    if "horizon_months" in model.input and names.index(layer) >= names.index("time_condition"):
+        raise InputError(f"C-GLIM-Net's {layer} has a row for each visit and horizon. Name an earlier layer.")
     tapped = keras.Model(model.input, [model.get_layer(layer).output, model.output])
-    return keras.ops.convert_to_numpy(tapped(dict(inputs), training=False)[0])
+    given = dict(inputs)
+    if "horizon_months" in model.input:  # A visit's own embedding does not depend on it.
+        given.setdefault("horizon_months", np.full((*np.shape(given["mask"]), 1), -1, "float32"))
+    return keras.ops.convert_to_numpy(tapped(given, training=False)[0])

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter, field_validator
+from pydantic import BaseModel, TypeAdapter, field_validator, model_validator
 
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph
@@ -19,6 +19,7 @@ from retinacast.files import digest_of, file_digest
 from retinacast.settings import ForecasterSettings, Settings
 
 Record = Any  # An EyeHistory for a forecaster, a CaptionExample for a captioner.
+_DATAFRAME = "a DataFrame"
 
 
 class Provenance(BaseModel):
@@ -38,6 +39,12 @@ class Provenance(BaseModel):
     def _are_table_options(cls, options: dict[str, Any]) -> dict[str, Any]:
         TypeAdapter(TableOptions).validate_python(options)
         return options
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> Self:
+        if not self.paths and self.name != _DATAFRAME:
+            raise ValueError("a table needs a path")
+        return self
 
 
 def read_for(settings: Settings, table: Source, options: TableOptions | None) -> Reading:
@@ -65,7 +72,7 @@ def describe(
 def name_of(source: Source) -> str:
     """A table's name in reports: its own and its folder's."""
     table = path_of(source)
-    return "/".join(table.resolve().parts[1:][-2:]) if table else "a DataFrame"
+    return "/".join(table.resolve().parts[1:][-2:]) if table else _DATAFRAME
 
 
 def is_simulated(records: Sequence[Record]) -> bool:

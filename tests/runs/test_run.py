@@ -32,7 +32,14 @@ def test_a_moved_run_gives_identical_forecasts(small_run, copy, small_cohort):
 
 def test_a_run_holds_no_photograph_and_only_its_split_names_patients(small_run):
     files = {path.name: path.read_bytes() for path in small_run.folder.iterdir()}
-    assert set(files) - {".lock"} == {"run.json", "model.keras", "history.json", "split.csv", "model-card.md"}
+    assert set(files) - {".lock"} == {
+        "run.json",
+        "model.keras",
+        "history.json",
+        "split.csv",
+        "model-card.md",
+        "photograph-digests.txt",
+    }
     with zipfile.ZipFile(small_run.folder / "model.keras") as archive:
         assert sorted(archive.namelist()) == ["config.json", "metadata.json", "model.weights.h5"]
     assert [name for name, content in files.items() if b"SIM0" in content] == ["split.csv"]

@@ -201,7 +201,6 @@ def test_a_and_b_and_visit_embeddings_can_be_read(small_run, small_cohort):
             w.numpy() for w in weights if w.name == name
         )
     _, _, inputs = next(iter(retinacast.model_inputs(small_run, small_cohort)))
-    inputs["horizon_months"] = np.full((*inputs["mask"].shape, 1), 12, "float32")
     whole = retinacast.models.visit_embeddings(small_run.model, inputs)
     first = retinacast.models.visit_embeddings(small_run.model, {n: x[:, :1] for n, x in inputs.items()})
     assert whole.shape == (*inputs["mask"].shape, 15)
