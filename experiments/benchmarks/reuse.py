@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
-from retinacast.data.clips import clips_with_targets
-from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.simulation import simulate
 from retinacast.data.sources import read_visits
 from retinacast.experiments.benchmarks.measuring import Figure, best_of, seconds
@@ -15,35 +15,35 @@ from retinacast.settings import ForecasterSettings, resolve
 _EYES, _HORIZONS = 16, 60
 
 
-def measure(scratch: Path) -> list[Figure]:
-    from retinacast.forecasting.training import CrossEntropyTerms
+def measure(scratch: Path, **overrides: Any) -> list[Figure]:
+    from retinacast.forecasting.training import ForecastDatasets
 
     # isort: split
     from retinacast.forecasting.forecaster import Forecaster
-    from retinacast.models.registry import build_from
-    from retinacast.training.scoring import EmbedOnceScorer, Scorer
+    from retinacast.models.registry import build_from, objective_of
+    from retinacast.runs.facts import ForecasterFacts
+    from retinacast.training.step import TracedOnce
 
-    def untrained(model: str) -> Forecaster:
-        settings = resolve(model, "paper")
+    def paper(model: str) -> ForecasterSettings:
+        settings = resolve(model, "paper", **overrides)
         assert isinstance(settings, ForecasterSettings)
-        return Forecaster(build_from(settings), settings, {"horizon_months": (1, _HORIZONS)})
+        return settings
 
     os.environ["RETINACAST_CACHE"] = mkdtemp(dir=scratch)
     eyes = read_visits(simulate(scratch / "reuse", eyes=_EYES).visits).records
-    glim, loss = untrained("glim"), CrossEntropyTerms()
-    glim.prepared(eyes)
-    clips = ForecastExamples(
-        clips_with_targets(eyes, glim.settings, 6), glim.visuals.as_pixels(), glim.settings
-    )
-    timings = []
-    for score in (
-        Scorer(glim.model, loss, 4),
-        EmbedOnceScorer(glim.sequence_model, glim.visuals.encoded.function, loss, 16),
-    ):
-        # The first pass traces the graph, and has oneDNN make its kernels for each shape of batch.
-        timings.append(best_of(3, lambda: score(clips, range(len(clips)))))  # noqa: B023
+    data = ForecastDatasets([replace(eye, split="validation") for eye in eyes], paper("glim"))
+    training = data.training(build_from(data.settings))
+    scorer = TracedOnce(training.trained, data.settings, training.twins)
+    scorer.compile(loss=objective_of(data.settings).loss(), run_eagerly=True, jit_compile=False)
+    # The first pass traces the graph, and has oneDNN make its kernels for each shape of batch.
+    timings = [
+        best_of(3, partial(scorer.evaluate, each, verbose=0))
+        for each in (data.validation, training.validation)
+    ]
+    clips = data.clips("validation")
 
-    conditional = untrained("c-glim")
+    facts = ForecasterFacts(horizon_months=(1, _HORIZONS), calibration=None)
+    conditional = Forecaster(build_from(paper("c-glim")), paper("c-glim"), facts)
     eye = sorted(eyes, key=lambda eye: len(eye.visits))[_EYES // 2]
 
     def forecast(horizons: int, embed: bool) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from retinacast.data.simulation.cohort import require_whole
-from retinacast.data.sources import Source, path_of, source_name, source_path
+from retinacast.data.sources import Source, path_of, source_path
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import announce, photograph_paths
 from retinacast.errors import InputError
@@ -128,8 +128,8 @@ def _jobs(
     rows: Sequence[PlannedRow], table: Source, options: TableOptions, out: Path, outputs: Outputs
 ) -> tuple[dict[Settings, Job], DataFacts]:
     """Read the table as each run will, and name the runs. What they read is protected in `outputs`."""
-    first, path = rows[0].settings[0], path_of(table)
-    reading, name = read_for(first, table, options), name_of(path) if path else source_name(table)
+    first = rows[0].settings[0]
+    reading, name = read_for(first, table, options), name_of(table)
     announce(reading, None)
     outputs.protect(photograph_paths(reading))
     records = reading.records

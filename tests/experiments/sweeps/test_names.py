@@ -36,6 +36,7 @@ def test_new_settings_at_their_defaults_keep_the_names_that_release_0_1_gave(mod
         ("encoder_weights", "vgg", "vgg/model.safetensors"),
         ("gpt2_weights", "gpt2", "gpt2/model.safetensors"),
         ("gpt2_weights", "gpt2", "gpt2/vocab.json"),
+        ("image_encoder", "vit", "vit/config.json"),
     ],
 )
 def test_a_name_follows_the_content_of_local_weights(setting, value, file, tmp_path):

@@ -98,7 +98,7 @@ def test_a_dataframe_and_its_copy_for_the_workers_name_the_runs_as_its_file_does
     monkeypatch.chdir(small_cohort.parent)
     assert retinacast.sweep(clinic, tmp_path / "out", data=frame, dry_run=True)["runs"]
     assert not (tmp_path / "out").exists()
-    assert retinacast.sweep(clinic, tmp_path / "out", data=frame)["data"] == "the DataFrame"
+    assert retinacast.sweep(clinic, tmp_path / "out", data=frame)["data"] == "a DataFrame"
     (copy,) = (tmp_path / "out" / "data").iterdir()
     assert copy.name in trained[0].arguments_file.read_text()
     for table in (small_cohort, copy):
