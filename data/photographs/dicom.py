@@ -8,26 +8,37 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
-from PIL import Image
+from pydicom import uid
 from pydicom.encaps import get_frame
 from pydicom.filereader import read_dataset, read_preamble
-from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
+from pydicom.pixels import apply_color_lut, pixel_array
+from pydicom.pixels.utils import get_expected_length
 
 from retinacast.data.photographs.depth import to_eight_bits
-from retinacast.data.photographs.jpeg import load_whole
+from retinacast.data.photographs.dicom_frames import SYNTAXES, decode_frame
 from retinacast.data.photographs.limits import MAX_FILE_BYTES, Unreadable, check_size
 
 # pydicom's warnings about irregular tags quote their values.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 _PIECE_BYTES = 2**20
+_COLOUR_MODELS = (
+    "MONOCHROME1",
+    "MONOCHROME2",
+    "PALETTE COLOR",
+    "RGB",
+    "YBR_FULL",
+    "YBR_FULL_422",
+    "YBR_ICT",
+    "YBR_RCT",
+)
 
 
 def open_dicom(file: BinaryIO, **options: Any) -> pydicom.Dataset:
     """`pydicom.dcmread`, which would inflate a deflated file whole before any limit could be checked."""
     read_preamble(file, force=True)
     meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-    if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
         _check_inflated_size(file)
     file.seek(0)
     return pydicom.dcmread(file, force=True, **options)
@@ -57,35 +68,52 @@ def decode_dicom(content: bytes) -> np.ndarray:
     dataset = open_dicom(io.BytesIO(content))
     if "PixelData" not in dataset:
         raise Unreadable("is a DICOM file with no picture in it, or is truncated")
-    check_size(dataset.Columns, dataset.Rows)
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-    _check_compression(dataset)
+    syntax = dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian).value
+    colour_model = str(dataset.get("PhotometricInterpretation") or "")
+    check_size(dataset.get("Columns") or 0, dataset.get("Rows") or 0)
+    if syntax in SYNTAXES:
+        stream = get_frame(dataset.PixelData, 0, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
+        samples = decode_frame(stream, colour_model)
+    elif syntax in (*uid.UncompressedTransferSyntaxes, uid.RLELossless):
+        samples = _plain_samples(dataset, colour_model)
+    else:
+        raise Unreadable(
+            f"is compressed as {syntax.name}, which can't be read: export it as JPEG or uncompressed"
+        )
 
-    # pydicom turns YBR into RGB here, so it must not be converted again.
-    samples = pixel_array(dataset, index=0)
-    colour_model = dataset.PhotometricInterpretation
+    bits = dataset.get("BitsStored") or 8 * samples.itemsize
+    if samples.ndim == 3:
+        return to_eight_bits(samples[..., :3], max(8, bits))
     if colour_model == "PALETTE COLOR":
         return to_eight_bits(apply_color_lut(samples, dataset)[..., :3])
     if colour_model == "MONOCHROME1":
-        samples = 2 ** (dataset.BitsStored - dataset.PixelRepresentation) - 1 - samples.astype(np.int64)
-    pixels = to_eight_bits(samples, max(8, dataset.BitsStored))
-    return pixels if pixels.ndim == 3 else np.dstack([pixels] * 3)
+        samples = 2 ** (bits - (dataset.get("PixelRepresentation") or 0)) - 1 - samples.astype(np.int64)
+    return np.dstack([to_eight_bits(samples, max(8, bits))] * 3)
 
 
-def _check_compression(dataset: pydicom.Dataset) -> None:
-    syntax = dataset.file_meta.TransferSyntaxUID
-    try:
-        decoder = get_decoder(syntax)
-    except NotImplementedError as error:
-        raise Unreadable(f"is compressed as {syntax.name}, which can't be read") from error
-    if not decoder.is_available:
-        raise Unreadable(f"is compressed as {syntax.name}: run `pip install python-gdcm` to read it")
-    if syntax in (pydicom.uid.JPEGBaseline8Bit, *pydicom.uid.JPEG2000TransferSyntaxes):
-        # The compressed frame states its own size, which need not be that of the tags.
-        frame = get_frame(dataset.PixelData, 0, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
-        with Image.open(io.BytesIO(frame), formats=("JPEG", "JPEG2000")) as image:
-            check_size(*image.size)
-            if image.format == "JPEG":
-                image.draft(None, (1, 1))
-                load_whole(image)
+def _plain_samples(dataset: pydicom.Dataset, colour_model: str) -> np.ndarray:
+    """Grey or RGB samples, where only the tags say how they are stored. pydicom turns YBR into RGB."""
+    needed = ("Rows", "Columns", "BitsAllocated", "SamplesPerPixel", "PhotometricInterpretation")
+    if missing := [tag for tag in needed if not dataset.get(tag)]:
+        raise Unreadable(f"lacks the DICOM tag {missing[0]}, so its pixels can't be read")
+    if colour_model not in _COLOUR_MODELS:
+        raise Unreadable("has a PhotometricInterpretation that can't be read: export it as RGB")
+    for tag, usual in (
+        ("PlanarConfiguration", 0),
+        ("PixelRepresentation", 0),
+        ("BitsStored", dataset.BitsAllocated),
+    ):
+        if dataset.get(tag) is None:
+            setattr(dataset, tag, usual)
+    is_packed = dataset.file_meta.TransferSyntaxUID == uid.RLELossless
+    if (
+        not is_packed
+        and dataset.SamplesPerPixel == 1
+        and len(dataset.PixelData) // get_expected_length(dataset) == 3
+    ):
+        if colour_model != "RGB":
+            raise Unreadable(
+                "has three samples for each pixel, as in colour, but its DICOM tags say it has one"
+            )
+        dataset.SamplesPerPixel = 3
+    return pixel_array(dataset, index=0, decoding_plugin="pydicom" if is_packed else "")

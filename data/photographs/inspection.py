@@ -13,7 +13,7 @@ from retinacast.data.photographs.reading import decode, read_content
 from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 
 # Raise this with any change to how photographs are read, flagged or drawn: it retires what was cached.
-METHOD_VERSION = 7
+METHOD_VERSION = 8
 # The field, the disc and the flags are found at this size or more, whatever view is asked for.
 PREVIEW_SIDE = 320
 
@@ -51,7 +51,7 @@ def _inspect(path: Path) -> Inspection:
             return Inspection(digest, width, height, flags=as_texts(entry["flags"]))
         preview = decode(content, PREVIEW_SIDE).preview(PREVIEW_SIDE)
     except Unreadable as problem:
-        # Not cached: more memory or another decoder may mend it.
+        # Not cached: with more free memory it may be read.
         return Inspection(digest, problem=str(problem))
     flags = quality_flags(preview.pixels, find_outline(preview.pixels))
     cache.put(key, size=(preview.width, preview.height), flags=as_array(flags))

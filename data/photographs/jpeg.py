@@ -12,7 +12,7 @@ def load_whole(image: Image.Image) -> None:
     libjpeg fills the rest with exactly 128, and Pillow drops its warning.
     """
     image.load()
-    if image.mode in ("L", "RGB"):
+    if image.mode in ("L", "RGB", "YCbCr"):
         width, height = image.size
         first, last = (np.asarray(image.crop((0, row, width, row + 1))) for row in (0, height - 1))
         if (last == 128).all() and not (first[:, 0] == 128).all():

@@ -17,12 +17,15 @@ from retinacast.data.photographs.limits import (
     TOO_MANY_PIXELS,
     TRUNCATED,
     Unreadable,
+    check_shape,
     check_size,
 )
 from retinacast.errors import InputError
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"})
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_OFFSET = 24
 # Older exports have no preamble, and open with a tag of group 2 or 8.
 _BARE_DICOM = (b"\x02\x00", b"\x08\x00")
@@ -83,16 +86,25 @@ def read_content(path: Path) -> bytes:
     return content
 
 
+def is_picture(path: Path) -> bool:
+    """Whether a file is named as a photograph, or starts as one. DICOM is told apart by its tags."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+            # Cameras' raw files start as TIFF does.
+            if start.startswith(_TIFF):
+                return not path.suffix[1:2].isalpha()
+            return start.startswith(_JPEG_OR_PNG) or bool(Image.open(file, formats=("BMP", "WEBP")))
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
 def decode(content: bytes, side_needed: int | None = None) -> Decoded:
     """Decode a file's bytes. A JPEG is decoded at 1/2, 1/4 or 1/8 if its longer side keeps `side_needed`."""
     try:
-        if content[128:132] == b"DICM" or content.startswith(_BARE_DICOM):
-            from retinacast.data.photographs.dicom import decode_dicom  # pydicom is slow to import.
-
-            pixels = decode_dicom(content)
-            return Decoded(pixels, pixels.shape[1], pixels.shape[0])
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            return _decode_image(image, content, side_needed)
+        picture = _decode(content, side_needed)
     except Unreadable:
         raise
     except Image.DecompressionBombError as error:
@@ -103,12 +115,30 @@ def decode(content: bytes, side_needed: int | None = None) -> Decoded:
         raise Unreadable("is too large for the memory that is free") from error
     except Exception as error:  # Decoders report damage with errors of every type.
         raise Unreadable(TRUNCATED) from error
+    check_shape(picture.width, picture.height)
+    return picture
+
+
+def _decode(content: bytes, side_needed: int | None) -> Decoded:
+    # pydicom and tifffile are slow to import.
+    if content[128:132] == b"DICM" or content.startswith(_BARE_DICOM):
+        from retinacast.data.photographs.dicom import decode_dicom
+
+        pixels = decode_dicom(content)
+        return Decoded(pixels, pixels.shape[1], pixels.shape[0])
+    image = None
+    if content.startswith(_TIFF):
+        from retinacast.data.photographs.tiff import open_tiff
+
+        image = open_tiff(content)
+    with image or Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
+        return _decode_image(opened, content, side_needed)
 
 
 def _what_else(content: bytes) -> str:
-    if content.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+    if content.startswith(_JPEG_OR_PNG):
         return TRUNCATED
-    if content.startswith((b"II*\0", b"MM\0*")):
+    if content.startswith(_TIFF):
         return f"{TRUNCATED}, or is a kind of TIFF that can't be read"
     if content.startswith(b"%PDF"):
         return "is a PDF, not an image"
@@ -136,12 +166,8 @@ def _decode_image(image: Image.Image, content: bytes, side_needed: int | None) -
 
 
 def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
-    """Whether this is 16-bit colour, of which Pillow would keep only the high byte."""
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if image.format == "TIFF":
-        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) > 8)
-    return image.format == "PNG" and content[_PNG_DEPTH_OFFSET] > 8
+    """Whether this is a PNG in 16-bit colour, of which Pillow would keep only the high byte."""
+    return image.mode in ("RGB", "RGBA") and image.format == "PNG" and content[_PNG_DEPTH_OFFSET] > 8
 
 
 def _decode_deep_colour(content: bytes) -> np.ndarray:

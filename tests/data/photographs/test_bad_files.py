@@ -37,6 +37,7 @@ def test_each_bad_file_is_named_with_its_row_and_cause(eye, encoded, dicom, save
         "cut.tif": (encoded(eye, "TIFF")[:50_000], "is truncated"),
         "cut.dcm": (dicom(eye.shape, eye.tobytes())[:50_000], "is truncated"),
         "closed.dcm": (in_dicom, "is truncated"),
+        "thin.png": (encoded(np.full((2, 60_000), 99, np.uint8), "PNG"), "is too thin"),
         "empty.jpg": (b"", "is empty"),
         "letter.jpg": (b"%PDF-1.7\n", "is a PDF"),
         "page.jpg": (b"<html>Sign in</html>", "is not an image"),
@@ -130,9 +131,12 @@ SIDES = st.sampled_from([1, 2, 3, 7, 40, 700])
 
 @settings(max_examples=60)
 @given(arrays(np.uint8, (3, 3, 3)), SIDES, SIDES, VIEWS)
-def test_a_picture_of_any_shape_gives_a_view(scratch, encoded, patches, width, height, view):
+def test_a_picture_of_any_shape_gives_a_view_unless_it_is_a_thin_strip(
+    scratch, encoded, patches, width, height, view
+):
     pixels = cv2.resize(patches, (width, height), interpolation=cv2.INTER_NEAREST)
-    assert a_view_or_our_error(scratch, encoded(pixels, "BMP"), view)
+    is_strip = max(width, height) > 50 * min(width, height)
+    assert a_view_or_our_error(scratch, encoded(pixels, "BMP"), view) != is_strip
 
 
 UNDER_CAPS = """
@@ -171,6 +175,7 @@ def test_a_photograph_past_a_limit_is_refused_before_it_is_decoded(eye, encoded,
     contents = {
         "just-over.png": png_of(9000),
         "huge.png": png_of(60_000),
+        "over.tif": encoded(eye[:8, :8], "TIFF").replace(b"\1\0\0\0\x08\0", b"\1\0\0\0\x28\x23", 2),
         "over.jpg": bytes(jpeg),
         "over.dcm": dicom((9000, 9000, 3), bytes(64)),
         "understated.dcm": dicom((8, 8, 3), bytes(jpeg), syntax=pydicom.uid.JPEGBaseline8Bit),
@@ -184,6 +189,6 @@ def test_a_photograph_past_a_limit_is_refused_before_it_is_decoded(eye, encoded,
     done = subprocess.run([sys.executable, "-c", UNDER_CAPS, *paths], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [line.split(",")[0] for line in done.stdout.splitlines()] == [
-        *["is too large: the limit is 80 megapixels"] * 6,
+        *["is too large: the limit is 80 megapixels"] * 7,
         *["is too large: the limit is 500 MB"] * 2,
     ]

@@ -1,11 +1,14 @@
 import io
 
 import cv2
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
+import tifffile
 from PIL import ExifTags, Image
 
+from retinacast.data.photographs.limits import Unreadable
 from retinacast.data.photographs.reading import decode, read_photograph
 
 
@@ -138,3 +141,90 @@ def test_dicom_with_no_preamble_is_read(picture, dicom, implicit):
     pydicom.dcmwrite(bare, dataset, implicit_vr=implicit, little_endian=True)
     assert b"DICM" not in bare.getvalue()[:132]
     assert difference(decode(bare.getvalue()).pixels, picture) == 0
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zstd"])
+@pytest.mark.parametrize("layout", ["interleaved", "planar", "tiled", "big-endian", "a page for each colour"])
+def test_a_deep_tiff_in_any_layout_has_true_colours(picture, layout, compression):
+    samples, file = twelve_bits(picture), io.BytesIO()
+    planes = samples.transpose(2, 0, 1)
+    stored, options = {
+        "interleaved": (samples, {"bigtiff": True}),
+        "planar": (planes, {"photometric": "rgb", "planarconfig": "separate"}),
+        "tiled": (samples, {"tile": (32, 32)}),
+        "big-endian": (samples, {"byteorder": ">"}),
+        "a page for each colour": (planes, {"imagej": True, "metadata": {"axes": "CYX"}}),
+    }[layout]
+    tifffile.imwrite(file, stored, compression=compression, **options)
+    assert difference(decode(file.getvalue()).pixels, picture) == 0
+
+
+def test_a_tiff_in_which_zero_is_white_or_with_transparency(picture, encoded):
+    file, green = io.BytesIO(), picture[..., 1]
+    tifffile.imwrite(file, 4095 - twelve_bits(green), photometric="miniswhite")
+    assert difference(decode(file.getvalue()).pixels, picture[..., [1, 1, 1]]) == 0
+    clear = np.dstack([picture, np.zeros_like(green)])
+    assert not decode(encoded(clear, "TIFF")).pixels.any()
+
+
+def with_markers(jpeg, adobe_transform=None):
+    """A JPEG from Pillow, without its JFIF or Adobe segment, and with a new Adobe one if asked."""
+    adobe = (
+        b"" if adobe_transform is None else b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0" + bytes([adobe_transform])
+    )
+    return jpeg[:2] + adobe + jpeg[4 + int.from_bytes(jpeg[4:6]) :]
+
+
+@pytest.mark.parametrize("tag", ["RGB", "YBR_FULL", "YBR_FULL_422", "YBR_PARTIAL_422", "MONOCHROME2"])
+def test_a_compressed_frame_s_own_stream_says_how_it_is_coded(picture, dicom, encoded, tag):
+    full, halved = (encoded(picture, "JPEG", quality=95, subsampling=kind) for kind in (0, 1))
+    rgb = encoded(picture, "JPEG", quality=95, keep_rgb=True)
+    jpegs = [full, with_markers(full), with_markers(halved), with_markers(full, 1), rgb, with_markers(rgb)]
+    deep = picture.astype(np.uint16) * 257
+    streams = [
+        *((jpeg, pydicom.uid.JPEGBaseline8Bit, 8) for jpeg in jpegs),
+        (
+            imagecodecs.jpeg8_encode(twelve_bits(picture), 95, bitspersample=12),
+            pydicom.uid.JPEGExtended12Bit,
+            12,
+        ),
+        (encoded(picture, "JPEG2000", no_jp2=True, mct=1), pydicom.uid.JPEG2000Lossless, 8),
+        (imagecodecs.jpeg2k_encode(deep, codecformat="j2k", mct=True), pydicom.uid.JPEG2000Lossless, 16),
+        (imagecodecs.htj2k_encode(picture, rgb=True, reversible=True), pydicom.uid.HTJ2KLossless, 8),
+    ]
+    for stream, syntax, bits in streams:
+        content = dicom(picture.shape, stream, tag, bits, syntax, PlanarConfiguration=None)
+        assert difference(decode(content).pixels, picture) < 2.5
+
+
+@pytest.mark.parametrize("tag", ["RGB", "YBR_FULL"])
+def test_where_the_stream_is_silent_the_tag_counts(picture, dicom, encoded, tag):
+    stored = picture if tag == "RGB" else np.array(Image.fromarray(picture).convert("YCbCr"))
+    unnamed = with_markers(encoded(stored, "JPEG", quality=98, keep_rgb=True))
+    unnamed = unnamed.replace(b"R\x11\0G\x11\0B", b"\1\x11\0\2\x11\0\3").replace(b"R\0G\0B", b"\1\0\2\0\3", 1)
+    for stream, syntax in [
+        (unnamed, pydicom.uid.JPEGBaseline8Bit),
+        (imagecodecs.jpeg8_encode(stored, lossless=True), pydicom.uid.JPEGLosslessSV1),
+        (imagecodecs.jpegls_encode(stored), pydicom.uid.JPEGLSLossless),
+        (encoded(stored, "JPEG2000", no_jp2=True, mct=0), pydicom.uid.JPEG2000Lossless),
+    ]:
+        assert difference(decode(dicom(picture.shape, stream, tag, syntax=syntax)).pixels, picture) < 2.5
+
+
+def test_run_length_encoded_dicom_is_read(picture, dicom):
+    dataset, file = pydicom.dcmread(io.BytesIO(dicom(picture.shape, picture.tobytes()))), io.BytesIO()
+    dataset.compress(pydicom.uid.RLELossless, encoding_plugin="pydicom")
+    dataset.save_as(file)
+    assert difference(decode(file.getvalue()).pixels, picture) == 0
+
+
+def test_colour_samples_under_a_grey_header_are_read_or_refused_with_the_cause(picture, dicom):
+    shape, samples = picture.shape[:2], picture.astype(np.uint16).tobytes()
+    assert difference(decode(dicom(shape, samples, "RGB", 16)).pixels, picture) == 0
+    for content, cause in [
+        (dicom(shape, samples, "MONOCHROME2", 16), "three samples for each pixel"),
+        (dicom(shape, samples, ""), "lacks the DICOM tag PhotometricInterpretation"),
+        (dicom(shape, samples, syntax=pydicom.uid.MPEG2MPML), "compressed as MPEG2"),
+    ]:
+        with pytest.raises(Unreadable, match=cause):
+            decode(content)
