@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from retinacast.data.photographs.inspection import inspect_photographs
-from retinacast.data.photographs.reading import SUFFIXES
+from retinacast.data.photographs.reading import is_picture
 from retinacast.data.records import Photograph
-from retinacast.data.sources import kind_of, read_captions, read_visits
-from retinacast.data.tables.dicom import is_dicom
+from retinacast.data.sources import Source, kind_of, path_of, read_captions, read_visits, source_name
+from retinacast.data.tables.dicom import choose_photographs, is_dicom
 from retinacast.data.tables.image_paths import files_under
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading, SkippedRow
@@ -20,16 +21,11 @@ POLAR_SUFFIX = ".polar.png"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json")
 
 
-def list_photographs(sources: Sequence[Path], options: TableOptions) -> Reading[Photograph]:
+def list_photographs(sources: Sequence[Source], options: TableOptions) -> Reading[Photograph]:
     """Each readable photograph once, in the order named. One `InputError` lists a source's problems."""
     if not sources:
         raise InputError("Name at least one photograph, folder or table.")
-    readings = [
-        _from_table(source, options)
-        if source.suffix.lower() in _TABLE_SUFFIXES and not source.is_dir()
-        else _from_files(source, options)
-        for source in sources
-    ]
+    readings = [_read(source, options) for source in sources]
     photographs = {
         replace(photograph, path=Path(os.path.abspath(photograph.path))): None  # noqa: PTH100 (keeps links)
         for reading in readings
@@ -39,20 +35,39 @@ def list_photographs(sources: Sequence[Path], options: TableOptions) -> Reading[
     skipped = [row for reading in readings for row in reading.skipped]
     if not photographs:
         problems += [row.reason for row in skipped]
-    name = some(map(str, sources))
+    name = some(map(source_name, sources))
+    notes = [note for reading in readings for note in reading.notes]
     if not photographs and not problems:
-        raise InputError(f"There are no photographs in {name}.")
+        raise InputError(" ".join([f"There are no photographs in {name}.", *notes]))
     return Reading(
         tuple(photographs),
         tuple(skipped),
-        tuple(note for reading in readings for note in reading.notes),
+        tuple(notes),
         tuple(problems),
         skippable=bool(photographs),
         columns={"image": "image"},
     ).require_no_problems(name)
 
 
-def _from_table(table: Path, options: TableOptions) -> Reading[Photograph]:
+def is_table(source: Source) -> bool:
+    """Whether a source is a DataFrame or a table's file, and not a photograph or a folder."""
+    path = path_of(source)
+    return path is None or (path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir())
+
+
+def relative_name(path: Path, folder: Path) -> str:
+    """A photograph's cell in a table that is written to `folder`, so that the table can be read back."""
+    with suppress(ValueError):  # On Windows, another drive.
+        path = Path(os.path.relpath(path, folder))
+    return os.fsencode(path.as_posix()).decode(errors="replace")
+
+
+def _read(source: Source, options: TableOptions) -> Reading[Photograph]:
+    path = path_of(source)
+    return _from_files(path, options) if path and not is_table(path) else _from_table(source, options)
+
+
+def _from_table(table: Source, options: TableOptions) -> Reading[Photograph]:
     if kind_of(table, options) == "captions":
         examples = read_captions(table, options, need_descriptions=False)
         return Reading(tuple(each.photograph for each in examples.records), examples.skipped, examples.notes)
@@ -68,6 +83,11 @@ def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
         paths = [path for path in wanted if wanted[path]]
         if others := [path.relative_to(source).as_posix() for path in wanted if not wanted[path]]:
             notes.append(f"Passed over {counted(len(others), 'other file')} in {source}: {some(others)}.")
+    dicom = {path: is_dicom(path) for path in paths}
+    folder = source if source.is_dir() else source.parent
+    chosen, dicom_notes = choose_photographs((path for path in paths if dicom[path]), folder, options)
+    paths = [path for path in paths if path in chosen or not dicom[path]]
+    notes += dicom_notes
     found = dict(zip(paths, inspect_photographs(paths), strict=True))
     photographs = tuple(Photograph(path) for path in paths if not found[path].problem)
     bad = [
@@ -83,4 +103,4 @@ def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
 def _is_photograph(path: Path) -> bool:
     if path.name.endswith(POLAR_SUFFIX) or path.name.upper() == "DICOMDIR":
         return False
-    return path.suffix.lower() in SUFFIXES or is_dicom(path)
+    return is_picture(path) or is_dicom(path)

@@ -99,7 +99,7 @@ def open_source(source: Source, options: TableOptions) -> Table:
             if table := data_set.load(path, images):
                 return table
         if path.is_dir():
-            return dicom_table(path) or _refuse_folder(path)
+            return dicom_table(path, options) or _refuse_folder(path)
         table = open_table(path, options)
     except OSError as error:
         raise InputError(f"{error.filename or path} could not be read: {error.strerror or error}.") from error

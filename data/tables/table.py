@@ -19,9 +19,6 @@ class TableRow:
     lacks: tuple[str, ...] = ()
 
 
-Row = TableRow
-
-
 @dataclass(frozen=True)
 class Problem:
     """A fault, with the rows that have it. One that has no rows can't be avoided by skipping."""

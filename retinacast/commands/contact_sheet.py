@@ -1,5 +1,6 @@
 """Pages that show each photograph, with the disc marked, beside its polar image."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -9,18 +10,35 @@ from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.files import write_text
+from retinacast.outputs import Outputs, is_ours, never, page_titled
 from retinacast.reporting.pages import embed_image, render
 
 PHOTOGRAPHS_ON_A_PAGE = 240
 _THUMBNAIL_SIDE = 224
-_PAGE_NAME = re.compile(r"contact-sheet-\d+\.html")
+_FIRST_PAGE = "contact-sheet.html"
+_LINK = re.compile(r'<a href="(contact-sheet-\d+\.html)">')
+_IS_PAGE = page_titled("Contact sheet")
+
+
+def declare_contact_sheet(outputs: Outputs, photographs: int) -> None:
+    """Add the pages to `outputs`. Further pages are ours only if our earlier first page links to them."""
+    first = outputs.folder / _FIRST_PAGE
+    earlier = _LINK.findall(first.read_text("utf-8", "replace")) if is_ours(first, _IS_PAGE) else []
+    for name in _page_names(photographs):
+        outputs.add(name, _IS_PAGE if name in (_FIRST_PAGE, *earlier) else never)
+    outputs.remove_earlier(earlier, _IS_PAGE)
+
+
+def _page_names(photographs: int) -> list[str]:
+    pages = math.ceil(photographs / PHOTOGRAPHS_ON_A_PAGE)
+    return [_FIRST_PAGE, *(f"contact-sheet-{number}.html" for number in range(2, pages + 1))]
 
 
 def write_contact_sheet(folder: Path, prepared: Sequence[Prepared]) -> None:
     """Write contact-sheet.html, and further pages if need be. Flagged photographs come first."""
     ordered = sorted(prepared, key=lambda view: not view.flags)
     starts = range(0, len(ordered), PHOTOGRAPHS_ON_A_PAGE)
-    names = ["contact-sheet.html", *(f"contact-sheet-{number + 1}.html" for number in range(1, len(starts)))]
+    names = _page_names(len(ordered))
     summary = {
         "total": len(ordered),
         "flagged": sum(bool(view.flags) for view in ordered),
@@ -31,9 +49,6 @@ def write_contact_sheet(folder: Path, prepared: Sequence[Prepared]) -> None:
         write_text(
             folder / name, render("contact_sheet.html", tiles=tiles, pages=names, page=name, **summary)
         )
-    for path in folder.glob("contact-sheet-*.html"):
-        if _PAGE_NAME.fullmatch(path.name) and path.name not in names:
-            path.unlink()
 
 
 def _tile(view: Prepared) -> dict[str, object]:

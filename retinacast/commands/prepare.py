@@ -1,23 +1,30 @@
 """Polar images, disc positions and a contact sheet for a person to check."""
 
+import csv
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from retinacast.commands.contact_sheet import write_contact_sheet
-from retinacast.data.photograph_lists import POLAR_SUFFIX, list_photographs
+from retinacast.commands.contact_sheet import declare_contact_sheet, write_contact_sheet
+from retinacast.data.photograph_lists import POLAR_SUFFIX, list_photographs, relative_name
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.preparation import Prepared, prepare_photographs
+from retinacast.data.sources import Source, path_of, source_path
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.skipped import announce
 from retinacast.errors import InputError
-from retinacast.files import refuse_to_replace, replacing, write_csv
+from retinacast.files import unguard_formula, write_csv
+from retinacast.outputs import Outputs, csv_header, csv_with, is_ours
 
 _SIZE = 224
-_COLUMNS = ("image", "disc_x", "disc_y", "disc_source", "polar", "flags")
+_COLUMNS = ("image", "disc_x", "disc_y", "disc_source", "polar", "flags", "image_kind", "disc_diameter_px")
+_SIGNATURE = "retinacast prepare"
 _MAX_STEM_BYTES = 200
 
 
@@ -25,7 +32,8 @@ _MAX_STEM_BYTES = 200
 class PolarImage:
     """A photograph, the file of its polar image, and the disc in the upright original's pixels.
 
-    `disc_source` is "found", or "table" where the table gave the position.
+    `disc_source` is "found", or "table" where the table gave the position. `image_kind` is "whole" or
+    "crop", as found or stated. `disc_diameter_px` is the table's, since the disc is not measured here.
     """
 
     image: Path
@@ -34,49 +42,76 @@ class PolarImage:
     disc_source: str
     polar: Path
     flags: tuple[str, ...]
+    image_kind: str = ""
+    disc_diameter_px: float | None = None
 
 
 def prepare(
-    photographs: Path | str | Sequence[Path | str], out: Path | str, *, options: TableOptions | None = None
+    photographs: Source | Sequence[Source],
+    out: Path | str,
+    *,
+    options: TableOptions | None = None,
+    overwrite: bool = False,
 ) -> list[PolarImage]:
     """Write `<stem>.polar.png` for each photograph, discs.csv and contact-sheet.html to the folder `out`.
 
-    `photographs` are image files, folders of them, or tables, whose `disc_x` and `disc_y` are then used.
+    `photographs` are image files, folders of them, tables or DataFrames. What a table says of a disc is used.
+    A file in `out` that `prepare` did not write is replaced only with `overwrite`.
     """
-    named = [photographs] if isinstance(photographs, Path | str) else photographs
-    sources = [Path(os.path.expanduser(source)) for source in named]  # noqa: PTH111 (Path's raises for "~$a".)
-    out = Path(out)
-    _check_destination(out, sources)
+    is_several = isinstance(photographs, Sequence | Iterator) and not isinstance(photographs, str)
+    sources: list[Source] = (
+        list(cast(Sequence[Source], photographs)) if is_several else [cast(Source, photographs)]
+    )
+    out = source_path(out)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Name a folder to write to.")
+    outputs = Outputs(out, filter(None, map(path_of, sources)), overwrite)
+    outputs.add("discs.csv", _is_our_table)
     reading = list_photographs(sources, options or TableOptions())
-    reading.announce(out / "skipped.csv")
+    announce(reading, outputs)
+    names = list(_polar_names([photograph.path for photograph in reading.records]))
+    listed = _listed_polar_images(out / "discs.csv")
+    for name in names:
+        outputs.add(name, lambda path: path.name in listed or _is_signed(path))
+    declare_contact_sheet(outputs, len(names))
     prepared = prepare_photographs(reading.records, "polar", _SIZE)
 
-    def write(pair: tuple[Prepared, str]) -> PolarImage:
-        view, name = pair
-        with replacing(out / name, durable=False) as temporary:
-            Image.fromarray(view.pixels()).save(temporary, compress_level=1)
-        source = "table" if view.photograph.disc else "found"
-        x, y = round(view.window.x, 2), round(view.window.y, 2)
-        return PolarImage(view.photograph.path, x, y, source, out / name, view.flags)
+    with outputs.writing(last="discs.csv") as staging:
 
-    names = _polar_names([photograph.path for photograph in reading.records])
-    results = map_in_parallel(write, list(zip(prepared, names, strict=True)), "Writing polar images")
-    write_contact_sheet(out, prepared)
-    write_csv(out / "discs.csv", _COLUMNS, (_row(result, out.resolve()) for result in results))
+        def write(pair: tuple[Prepared, str]) -> PolarImage:
+            view, name = pair
+            signature = PngImagePlugin.PngInfo()
+            signature.add_text("Software", _SIGNATURE)
+            Image.fromarray(view.pixels()).save(staging / name, compress_level=1, pnginfo=signature)
+            photograph, x, y = view.photograph, round(view.window.x, 2), round(view.window.y, 2)
+            source = "table" if photograph.disc else "found"
+            return PolarImage(
+                photograph.path, x, y, source, out / name, view.flags, view.kind, photograph.disc_diameter_px
+            )
+
+        results = map_in_parallel(write, list(zip(prepared, names, strict=True)), "Writing polar images")
+        write_contact_sheet(staging, prepared)
+        write_csv(staging / "discs.csv", _COLUMNS, (_row(result, out.resolve()) for result in results))
     return results
 
 
-def _check_destination(out: Path, sources: Sequence[Path]) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Name a folder to write to.")
-    table = out / "discs.csv"
-    for source in sources:
-        refuse_to_replace(table, source)
-        refuse_to_replace(out / "skipped.csv", source)
-    if table.is_file():
-        with table.open("rb") as file:
-            if file.readline(200).strip() != ",".join(_COLUMNS).encode():
-                raise InputError(f"{table} was not written by `prepare`. Name another folder to write to.")
+def _is_our_table(path: Path) -> bool:
+    """The first release wrote no kind and no diameter."""
+    return tuple(csv_header(path)) in (_COLUMNS, _COLUMNS[:-2])
+
+
+def _listed_polar_images(table: Path) -> set[str]:
+    """Those that the first release wrote have no signature, and are known by its discs.csv."""
+    if not is_ours(table, csv_with(*_COLUMNS[:-2])):
+        return set()
+    with suppress(csv.Error), table.open(encoding="utf-8", errors="replace", newline="") as file:
+        return {unguard_formula(row["polar"] or "") for row in csv.DictReader(file)}
+    return set()
+
+
+def _is_signed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return f"Software\0{_SIGNATURE}".encode() in file.read(128)
 
 
 def _polar_names(paths: Sequence[Path]) -> Iterator[str]:
@@ -99,10 +134,5 @@ def _polar_names(paths: Sequence[Path]) -> Iterator[str]:
 
 
 def _row(result: PolarImage, folder: Path) -> dict[str, object]:
-    """Image paths are relative to the table, so that it can be corrected and read back."""
-    try:
-        image = Path(os.path.relpath(result.image, folder))
-    except ValueError:  # On Windows, another drive.
-        image = result.image
-    name = os.fsencode(image.as_posix()).decode(errors="replace")
+    name = relative_name(result.image, folder)
     return {**vars(result), "image": name, "polar": result.polar.name, "flags": "; ".join(result.flags)}

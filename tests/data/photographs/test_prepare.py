@@ -94,8 +94,8 @@ def test_nothing_to_read_and_nowhere_to_write_are_refused(small, save, out, tmp_
         (theirs.parent, out, "no photographs in"),
         (tmp_path / "b.jpg", out, "b.jpg is missing"),
         (path, path, "is a file"),
-        (path, theirs.parent, "was not written by"),
-        (theirs, theirs.parent, "is the table being read"),
+        (path, theirs.parent, "--overwrite"),
+        (theirs, theirs.parent, "is read by this command"),
     ]:
         with pytest.raises(InputError, match=message):
             retinacast.prepare(sources, folder)
@@ -133,3 +133,59 @@ def test_no_name_or_birth_date_from_dicom_tags_reaches_any_output(
     everything = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
     for secret in (b"Zzyzx", b"Quorra", b"19470311", b"1947-03-11"):
         assert secret not in everything + (refusal + printed).encode()
+
+
+def test_photographs_are_known_by_their_bytes_whatever_their_names(small, encoded, save, out):
+    for name, kind in {
+        "IM0001": "JPEG",
+        "b.jfif": "JPEG",
+        "1.2.3": "TIFF",
+        "c": "WEBP",
+        "d.nef": "TIFF",
+    }.items():
+        save(f"in/{name}", encoded(small, kind))
+    folder = save("in/README", b"BMI and age are in the table").parent
+    assert [each.image.name for each in retinacast.prepare(folder, out)] == ["1.2.3", "IM0001", "b.jfif", "c"]
+
+
+def test_a_stated_kind_and_diameter_are_used_and_read_back(eye, save, out, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    paths = [str(save(f"{name}.png", eye[155:275, 282:402])) for name in "abc"]
+    table = {"image": paths, "image_kind": [None, "whole", None], "disc_diameter_px": [None, None, 40]}
+    first = retinacast.prepare(pandas.DataFrame(table), out)
+    again = retinacast.prepare(out / "discs.csv", tmp_path / "again")
+    for results in (first, again):
+        stated = [(each.image_kind, each.disc_diameter_px) for each in results]
+        assert stated == [("crop", None), ("whole", None), ("crop", 40)]
+    before, after = (
+        np.array([Image.open(each.polar) for each in results], int) for results in (first, again)
+    )
+    assert np.abs(before - after).mean() < 0.1 < np.abs(before[0] - before[2]).mean()
+
+
+@pytest.mark.parametrize("name", ["discs.csv", "contact-sheet.html", "a.polar.png"])
+def test_a_user_s_file_is_replaced_only_when_asked(small, save, out, program, name):
+    path, theirs = save("a.jpg", small), save(f"out/{name}", b"mine")
+    status, printed = program("prepare", path, "--out", out)
+    assert (status, "--overwrite" in printed) == (2, True)
+    assert [file.read_bytes() for file in out.iterdir()] == [b"mine"]
+    assert program("prepare", path, "--out", out, "--overwrite")[0] == 0
+    assert theirs.read_bytes() != b"mine"
+
+
+def test_a_second_run_replaces_its_own_files_and_keeps_a_renamed_sheet(small, save, out):
+    first, second = save("a.jpg", small), save("b.jpg", small)
+    retinacast.prepare(first, out)
+    kept = (out / "contact-sheet.html").rename(out / "contact-sheet-2019.html")
+    retinacast.prepare(second, out)
+    assert len(retinacast.prepare([first, second], out)) == 2
+    assert kept.exists()
+
+
+def test_the_first_release_s_files_count_as_ours(small, save, out):
+    save(
+        "out/discs.csv", b"image,disc_x,disc_y,disc_source,polar,flags\r\n../a.jpg,1,2,found,a.polar.png,\r\n"
+    )
+    polar = save("out/a.polar.png", small)
+    retinacast.prepare(save("a.jpg", small), out)
+    assert np.shape(Image.open(polar)) == (224, 224, 3)

@@ -1,9 +1,11 @@
 import pytest
+from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.uid import OphthalmicPhotography8BitImageStorage, generate_uid
 from typer.testing import CliRunner
 
 from retinacast.cli.main import app
+from retinacast.data.photograph_lists import list_photographs
 from retinacast.data.sources import read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
@@ -59,3 +61,46 @@ def test_no_name_or_birth_date_reaches_any_output(clinic, export):
     assert "undated.dcm" in written
     assert not any(secret in written.replace(str(clinic.folder), "") for secret in ("Secret", "1947"))
     assert read_visits(out).records == read_visits(export, TableOptions(skip_bad_rows=True)).records
+
+
+def test_check_and_prepare_both_take_the_day_s_colour_photograph(clinic):
+    day = {"StudyDate": "20200101", "Laterality": "R", "Modality": "OP"}
+    files = {
+        "1-angiogram": {"ImageType": ["ORIGINAL", "PRIMARY", "", "FA"]},
+        "2-grey": {"PhotometricInterpretation": "MONOCHROME2"},
+        "3-mr": {"SOPClassUID": uid.MRImageStorage, "Modality": "MR"},
+        "4-report": {"SOPClassUID": uid.EncapsulatedPDFStorage, "Laterality": "B"},
+        "5-raw": {"SOPClassUID": uid.RawDataStorage},
+        "6-screenshot": {"SOPClassUID": uid.SecondaryCaptureImageStorage},
+        "7-colour": {"ImageType": ["ORIGINAL", "PRIMARY", "", "COLOR"]},
+        "8-other-eye": {"Laterality": "L", "ImageType": ["ORIGINAL", "PRIMARY", "", "RED FREE"]},
+        "9-old-camera": {"SOPClassUID": uid.SecondaryCaptureImageStorage, "StudyDate": "20210101"},
+    }
+    for name, tags in files.items():
+        save_dicom(clinic, name, **day | tags)
+    export = clinic.folder / "export"
+    visits, listed = read_visits(export), list_photographs([export], TableOptions())
+    expected = ["7-colour", "8-other-eye", "9-old-camera"]
+    assert sorted(each.path.name for eye in visits.records for each in eye.photographs) == expected
+    assert [each.path.name for each in listed.records] == expected
+    assert set(listed.notes) <= set(visits.notes)
+    assert [note.split(": ")[1] for note in listed.notes] == [
+        "3-mr, 4-report, 5-raw.",
+        "1-angiogram, 2-grey, 6-screenshot.",
+        "8-other-eye.",
+    ]
+
+
+@pytest.mark.parametrize("rewritten", ["ContentDate", "AcquisitionDateTime"])
+def test_date_tags_that_disagree_are_a_problem_until_one_is_chosen(clinic, rewritten):
+    for year in (2017, 2018, 2019):
+        save_dicom(clinic, f"{year}.dcm", StudyDate=f"{year}0314", Laterality="R", **{rewritten: "20240105"})
+    export = clinic.folder / "export"
+    with pytest.raises(
+        InputError, match=r"2019\.dcm: .*2024-01-05 and the study date 2017-03-14.*--dicom-date"
+    ):
+        read_visits(export)
+    (eye,) = read_visits(export, TableOptions(dicom_date="study")).records
+    assert [visit.date.year for visit in eye.visits] == [2017, 2018, 2019]
+    with pytest.raises(InputError, match="no series date"):
+        read_visits(export, TableOptions(dicom_date="series"))
