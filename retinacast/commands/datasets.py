@@ -69,7 +69,7 @@ def datasets(
     With `start_from`, the data sets suit that run's `model`.
     """
     earlier = None if start_from is None else Run.open(start_from)
-    chosen = combine(model, preset, config, settings, earlier and earlier.settings)
+    chosen = combine(model, preset, config, settings, earlier.settings if earlier else None)
     read = TrainingTable.read(table, chosen, options, earlier)
     read.reading.announce()
     data = TASKS[chosen.task].datasets(read.records, chosen, earlier)

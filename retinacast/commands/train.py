@@ -85,7 +85,7 @@ def train_from(
         if not any(entry["best"] for entry in earlier.history):
             raise InputError(f"A script trained {out}. To go on from it, use --start-from and another --out.")
         settings["epochs"] = len(earlier.history) + more_epochs
-    chosen = combine(model, preset, config, settings, earlier and earlier.settings)
+    chosen = combine(model, preset, config, settings, earlier.settings if earlier else None)
     if out is None:
         path = path_of(table)
         out = Path("runs", f"{path.absolute().stem if path else 'dataframe'}-{chosen.model}")

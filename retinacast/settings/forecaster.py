@@ -13,7 +13,7 @@ class ForecasterSettings(Settings):
     task = "forecasting"
     # Whether the model forecasts for a chosen horizon, rather than for the next visit.
     conditional: ClassVar[bool] = False
-    FROM_SCRATCH = ("multiscale", "linear", "change")
+    FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale", "linear", "change")
     TRAINING_ONLY = (
         *Settings.TRAINING_ONLY,
         *(

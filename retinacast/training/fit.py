@@ -85,7 +85,7 @@ def fit(
             KeepBest(settings, state, {"stage": 1, "examples": len(train.examples), "val_auc": None}),
             *saving,
             ShowProgress(settings, state, train, bar),
-            keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, logs: n or reuse_freed_memory()),
+            keras.callbacks.LambdaCallback(on_train_batch_end=_after_a_batch),
         ]
         try:
             if not state.out_of_patience(settings.patience):
@@ -105,6 +105,11 @@ def fit(
             raise lost_machine(error) if lost and worker_index() is not None else error from None
     model.set_weights(state.best_weights)
     return [{**entry, "best": entry["epoch"] == state.best_epoch} for entry in state.history]
+
+
+def _after_a_batch(batch: int, logs: Any = None) -> None:
+    if batch == 0:  # Each epoch starts a data set, which undoes this.
+        reuse_freed_memory()
 
 
 def _optimizer(training: Training, settings: Settings, epochs_done: int) -> keras.optimizers.Optimizer:

@@ -1,10 +1,13 @@
 """Real training processes, killed."""
 
 import json
+import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import retinacast
 from tests.cohorts import QUICK, RETINACAST, flags, run_program
@@ -28,6 +31,7 @@ def epochs_done(folder):
         return 0
 
 
+@pytest.mark.slow
 def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_cohort, tmp_path):
     def command(folder):
         return ["train", small_cohort, "--out", folder, *flags(STAGED)]
@@ -54,3 +58,19 @@ def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_coh
     assert runs[0].history[-1]["examples"] < runs[0].history[0]["examples"]
     assert retinacast.forecast(runs[0], small_cohort) == retinacast.forecast(runs[1], small_cohort)
     assert not (broken / "unfinished").exists()
+
+
+def test_a_training_that_the_first_release_left_unfinished_is_resumed(tmp_path, capsys):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    folder = shutil.copytree(fixtures / "unfinished-format-1", tmp_path / "run")
+    settings = json.loads((folder / "unfinished" / "plan.json").read_text())["settings"]
+    with np.load(folder / "unfinished" / "checkpoint.npz") as saved:
+        state = json.loads(saved["state"].tobytes())
+    run = retinacast.train(
+        fixtures / "format-1" / "forecasters" / "simulated" / "visits.csv", folder, **settings
+    )
+    assert "Resuming after epoch 2" in capsys.readouterr().err
+    assert [entry["loss"] for entry in run.history[:2]] == [entry["loss"] for entry in state["history"]]
+    assert run.history[2]["examples"] == len(state["kept"])
+    # The last epoch's learning rate is 1e-7, so weights in their right places score as they did.
+    assert run.history[2]["val_loss"] == pytest.approx(state["history"][1]["val_loss"], abs=1e-4)
