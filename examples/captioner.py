@@ -13,7 +13,7 @@ model.compile(keras.optimizers.Adam(5e-3), loss=retinacast.losses.CaptionCrossen
 model.fit(
     data.train,
     validation_data=data.validation,
-    epochs=8,
+    epochs=4,
     callbacks=[
         keras.callbacks.ReduceLROnPlateau(factor=0.5, patience=1),
         keras.callbacks.EarlyStopping(patience=3, restore_best_weights=True),

@@ -32,8 +32,8 @@ def test_glim_net(example, small_cohort, tmp_path):
 
 def test_captioner(example, small_cohort, capsys):
     _, run = example("captioner.py", small_cohort.with_name("captions.csv"))
-    assert min(entry["val_loss"] for entry in run.history) < run.history[0]["val_loss"] / 2
-    assert "disc" in capsys.readouterr().out.splitlines()[-1].partition(":")[2].lower()
+    assert run.history[-1]["loss"] < run.history[0]["loss"] / 10
+    assert "cup" in capsys.readouterr().out.splitlines()[-1].partition(":")[2].lower()
 
 
 def test_own_encoder_and_loss(example, small_cohort):

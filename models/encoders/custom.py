@@ -161,5 +161,5 @@ def _with_feature_map(model: keras.Model, images: Any) -> Any:
 
 
 def _gives_a_map(layer: keras.layers.Layer) -> bool:
-    shape = getattr(layer.output, "shape", ())
+    shape: tuple = getattr(layer.output, "shape", ())
     return len(shape) == 4 and shape[1] != 1

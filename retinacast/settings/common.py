@@ -36,7 +36,7 @@ class Settings(BaseModel):
         *("tensorboard", "csv_log"),
     )
     # The image encoders that the model has besides the pretrained ones.
-    FROM_SCRATCH: ClassVar[tuple[str, ...]]
+    FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale",)
     _own_encoder: Any = PrivateAttr(None)
 
     model: str

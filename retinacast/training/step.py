@@ -84,8 +84,11 @@ class TracedOnce(keras.Model):
             margins = [(start, size - stop), *[(0, 0)] * (outputs.shape.rank - 1)]
             return tf.pad(outputs, margins) / copies, loss
 
-        parts = strategy.run(on_each_device, (data,))
-        return self._logs(data, *(strategy.reduce("sum", part, axis=None) for part in parts))
+        with strategy.scope():
+            totals = [
+                strategy.reduce("sum", part, axis=None) for part in strategy.run(on_each_device, (data,))
+            ]
+        return self._logs(data, *totals)
 
     def _logs(self, data: tuple, outputs: Any, loss: Any) -> dict[str, Any]:
         inputs, targets, sample_weight = data
