@@ -72,9 +72,11 @@ class Dates:
                 or (date in real and date < _EARLIEST and not _SERIAL.fullmatch(text))
             )
         }
-        if rows := [f"{row.place} ({self._dates[text]})" for row, text in texts.items() if text in doubtful]:
+        if listed := [
+            f"{row.place} ({self._dates[text]})" for row, text in texts.items() if text in doubtful
+        ]:
             table.notes.append(
-                f"Kept dates that may be birth dates, or those of a clock never set: {some(rows)}."
+                f"Kept dates that may be birth dates, or those of a clock never set: {some(listed)}."
             )
         days = [date.day for text, date in self._dates.items() if date and not _NEEDS_ORDER.fullmatch(text)]
         left_as_text = [date.day for text in unordered.values() if (date := self._dates[text])]

@@ -38,7 +38,8 @@ def spread_patient_rows(reader: RowReader) -> None:
     ignored |= {name for name in of_visits if plain_header(name).endswith("complete")}
     time = reader.columns.get("date") or reader.columns["months"]
     offers: dict[tuple[TableRow, str], set[str]] = defaultdict(set)
-    used, unvisited = [], []
+    used: list[TableRow] = []
+    unvisited: list[TableRow] = []
     for row in others:
         patient, names = reader.text(row, "patient_id"), set(_filled(row)) - ignored
         own = visits.get(patient, [])

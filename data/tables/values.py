@@ -26,7 +26,7 @@ def _number_text(value: float | np.floating) -> str:
         return ""
     if value.is_integer():
         # Past this size a float has lost its last digits, and an id must show that it was rounded.
-        exact = abs(value) < (2**24 if isinstance(value, np.float32) else 1e15)
+        exact = abs(float(value)) < (2**24 if isinstance(value, np.float32) else 1e15)
         return str(int(value)) if exact else np.format_float_scientific(value, trim="-")
     text = str(value)
     # The extra zero keeps a true 1.234 from looking like a thousand and more.
