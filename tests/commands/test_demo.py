@@ -1,13 +1,21 @@
 """The demo's steps, on a smaller cohort and model than `make demo` uses."""
 
+import pytest
 from PIL import Image
 
 import retinacast
+from retinacast.commands.demo_folder import demo_folder
 from retinacast.errors import DownloadError
 from tests.cohorts import QUICK, read_rows
+from tests.foreign_files import assert_spares_foreign_files
 
 
-def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(tmp_path, monkeypatch, capsys):
+@pytest.mark.slow
+def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
+    tmp_path_factory, monkeypatch, capsys
+):
+    tmp_path = tmp_path_factory.mktemp("demo")
+
     def train(table, out, *, model, **settings):
         if model == "captioner":
             raise DownloadError("openai-community/gpt2 could not be fetched.")
@@ -27,3 +35,8 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(tmp_p
     assert {(held_out[row["patient_id"]], row["last_label"]) for row in rows} == {("test", "0")}
     with Image.open(tmp_path / "risk.png") as picture:
         assert len(picture.getcolors(10**6)) > 1000  # It holds photographs.
+
+    assert demo_folder(tmp_path, 2, overwrite=False).replaces == {"forecaster": True, "captioner": False}
+    for photograph in sorted(tmp_path.glob("simulated/images/*"))[1:]:  # One stands for them all.
+        photograph.unlink()
+    assert_spares_foreign_files(retinacast.demo, tmp_path, tmp_path_factory.mktemp("again"))
