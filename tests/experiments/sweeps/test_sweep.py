@@ -111,7 +111,7 @@ def test_on_dask_every_run_finishes_once_though_a_worker_is_killed(small_cohort,
             client.wait_for_workers(2, timeout=120)
         command = ["sweep", mine, "--data", small_cohort, "--out", out, "--scheduler", address]
         started.append(sweep := start(sys.executable, "-m", "retinacast", *command))
-        while len(list(out.glob("runs/*/unfinished"))) < 2 and sweep.poll() is None:
+        while trainings(out) < 2 and sweep.poll() is None:
             time.sleep(0.05)
         assert not list(out.glob("runs/*/run.json"))
         os.killpg(started[1].pid, signal.SIGKILL)  # With its training, as when a machine is lost.
