@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from retinacast.forecasting.exporting.export import export
     from retinacast.forecasting.exporting.inputs import model_inputs
     from retinacast.forecasting.forecasts import forecast
+    from retinacast.measuring.command import measure
     from retinacast.runs import Run
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "forecast",
     "layers",
     "losses",
+    "measure",
     "model_inputs",
     "models",
     "prepare",
@@ -66,6 +68,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "export": "forecasting.exporting.export",
     "forecast": "forecasting.forecasts",
+    "measure": "measuring.command",
     "model_inputs": "forecasting.exporting.inputs",
     "prepare": "commands.prepare",
     "save_run": "commands.datasets",

@@ -11,7 +11,7 @@ import typer
 
 from retinacast.console import print_table, remark, run_script, say
 from retinacast.errors import unknown_name
-from retinacast.experiments.benchmarks import commands, photographs, reuse, scale, step
+from retinacast.experiments.benchmarks import commands, outlining, photographs, reuse, scale, step
 from retinacast.experiments.benchmarks.measuring import Figure, apart
 from retinacast.experiments.sweeps.pools import cores
 
@@ -19,7 +19,9 @@ from retinacast.experiments.sweeps.pools import cores
 def main(
     chosen: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PART]...", help="Some of step, reuse, photographs, commands and scale."),
+        typer.Argument(
+            metavar="[PART]...", help="Some of step, reuse, photographs, outlining, commands and scale."
+        ),
     ] = None,
     data: Annotated[
         Path | None, typer.Option(help="GRAPE's visit table, in place of a simulated one.")
@@ -38,6 +40,7 @@ def main(
             "step": lambda: step.measure(scratch, rate, against),
             "reuse": lambda: apart(reuse.measure, scratch),
             "photographs": lambda: apart(photographs.measure),
+            "outlining": lambda: apart(outlining.measure, scratch),
             "commands": lambda: commands.measure(scratch, data, run),
             "scale": lambda: scale.measure(scratch),
         }

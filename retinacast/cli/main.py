@@ -11,6 +11,7 @@ from retinacast.cli.demo import demo
 from retinacast.cli.evaluate import evaluate
 from retinacast.cli.export import export
 from retinacast.cli.forecast import forecast
+from retinacast.cli.measure import measure
 from retinacast.cli.prepare import prepare
 from retinacast.cli.summary import summary
 from retinacast.cli.sweep import sweep
@@ -21,6 +22,7 @@ from retinacast.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (
+    measure,
     demo,
     check,
     prepare,
@@ -48,7 +50,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Forecast glaucoma and describe retinal photographs. Research software, not a medical device."""
+    """Measure, forecast and describe from retinal photographs. Research software, not a medical device."""
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Fitting and scoring the model that outlines disc and cup. See docs/measure.md."""

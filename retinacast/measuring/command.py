@@ -1,0 +1,128 @@
+"""From photographs to measurements.csv and the pages that show the outlines."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from retinacast.console import remark
+from retinacast.data.photograph_lists import is_table, list_photographs, relative_name
+from retinacast.data.records import EyeHistory, Photograph, Visit
+from retinacast.data.sources import Source, kind_of, path_of, read_visits, source_name, source_path
+from retinacast.data.tables.dicom import is_dicom
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.table import some
+from retinacast.errors import InputError
+from retinacast.files import write_csv, write_text
+from retinacast.measuring.pages import declare_pages, pages
+from retinacast.measuring.photographs import measure_photographs
+from retinacast.measuring.results import SIZES, Measurement
+from retinacast.outputs import Outputs, csv_with
+from retinacast.runs.provenance import is_simulated
+
+TABLE = "measurements.csv"
+_COLUMNS = ("image", "vcdr", *SIZES, "flags")
+_VISIT_COLUMNS = ("patient_id", "eye", "date", "months")
+
+
+def measure(
+    photographs: Source | Sequence[Source],
+    out: Path | str | None = None,
+    *,
+    one_eye: bool = False,
+    weights: Path | str | None = None,
+    options: TableOptions | None = None,
+    overwrite: bool = False,
+) -> list[Measurement]:
+    """Measure the disc and cup of image files, folders of them, or the photographs of tables.
+
+    With `out`, write measurements.csv, index.html and a page for each eye to that folder. Eyes are known
+    from a visit table or from DICOM tags; `one_eye` says that all the photographs show one eye, in order.
+    `weights` is an outliner fitted on your own outlines.
+    """
+    named = (
+        list(photographs)
+        if isinstance(photographs, Sequence) and not isinstance(photographs, str)
+        else [photographs]
+    )
+    sources = [path if (path := path_of(source)) else source for source in named]
+    options, weights = options or TableOptions(), None if weights is None else source_path(weights)
+    outputs = None
+    if out is not None:
+        outputs = Outputs(source_path(out), filter(None, [*map(path_of, sources), weights]), overwrite)
+        outputs.add(TABLE, _is_our_table)
+    reading = list_photographs(sources, options)
+    announce(reading, outputs)
+    listed = list(reading.records)
+    if outputs is None:
+        return [each.measurement for each in measure_photographs(listed, weights)]
+
+    eyes = [eye for source in sources for eye in _eyes(source, listed, options) if eye.photographs]
+    if one_eye and eyes:
+        raise InputError("--one-eye is for plain photographs. These have a table or tags that name the eyes.")
+    in_order = EyeHistory("", "", tuple(Visit(number, each) for number, each in enumerate(listed)))
+    declare_pages(outputs, len(listed), len(eyes) + one_eye)
+    measured = dict(zip(listed, measure_photographs(listed, weights), strict=True))
+
+    visits = {visit.photograph: _visit_cells(eye, visit) for eye in eyes for visit in eye.visits}
+    further = [name for name in _VISIT_COLUMNS if any(name in cells for cells in visits.values())]
+    rows = [
+        _cells(each.measurement, outputs.folder.resolve()) | visits.get(photograph, {})
+        for photograph, each in measured.items()
+    ]
+    data = some(path.resolve().name if (path := path_of(each)) else source_name(each) for each in sources)
+    with outputs.writing(last=TABLE) as staging:
+        for name, page in pages(measured, [in_order] if one_eye else eyes, data, is_simulated([in_order])):
+            write_text(staging / name, page)
+        write_csv(staging / TABLE, [*_COLUMNS, *further], rows)
+    return [each.measurement for each in measured.values()]
+
+
+def _is_our_table(path: Path) -> bool:
+    endings = ((), _VISIT_COLUMNS, _VISIT_COLUMNS[:3], (*_VISIT_COLUMNS[:2], "months"))
+    return any(csv_with(*_COLUMNS, *ending)(path) for ending in endings)
+
+
+def _eyes(source: Source, listed: Sequence[Photograph], options: TableOptions) -> list[EyeHistory]:
+    """The eyes of a visit table or a DICOM folder, with their photographs as `listed` has them."""
+    path = path_of(source)
+    if path is None or is_table(source):
+        eyes = read_visits(source, options).records if kind_of(source, options) == "visits" else ()
+    elif path.is_dir() and any(
+        each.path.is_relative_to(_absolute(path)) and is_dicom(each.path) for each in listed
+    ):
+        try:
+            eyes = read_visits(path, options).records
+        except InputError as problem:
+            remark(f"Note: there are no pages for single eyes, since the DICOM tags can't be used. {problem}")
+            return []
+    else:
+        return []
+    by_path, known = {each.path: each for each in listed}, set(listed)
+
+    def as_listed(photograph: Photograph) -> Photograph | None:
+        own = replace(photograph, path=_absolute(photograph.path))
+        return own if own in known else by_path.get(own.path)
+
+    return [
+        replace(
+            eye,
+            visits=tuple(replace(v, photograph=as_listed(v.photograph)) for v in eye.visits if v.photograph),
+        )
+        for eye in eyes
+    ]
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
+
+
+def _visit_cells(eye: EyeHistory, visit: Visit) -> dict[str, object]:
+    when = {"date": visit.date} if visit.date else {"months": round(visit.months, 2)}
+    return {"patient_id": eye.patient_id, "eye": eye.eye, **when}
+
+
+def _cells(found: Measurement, folder: Path) -> dict[str, object]:
+    image = relative_name(found.image, folder)
+    return {"image": image, "vcdr": found.vcdr, **found.sizes(), "flags": "; ".join(found.flags)}
