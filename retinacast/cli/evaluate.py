@@ -27,6 +27,10 @@ def evaluate(
         typer.Option(min=2, help="For a forecaster: cross-validate its settings by patient, training anew."),
     ] = None,
     beams: Annotated[int, typer.Option(min=1, help="For a captioner: the width of the beam search.")] = 3,
+    measure: Annotated[
+        bool,
+        typer.Option("--measure", help="For a forecaster: add the measured cup-to-disc ratio as a control."),
+    ] = False,
     overwrite: Overwrite = False,
     options: TableOptions,
 ) -> None:
@@ -34,5 +38,13 @@ def evaluate(
     from retinacast.commands import evaluate as evaluation
 
     evaluation.evaluate(
-        run, table, out=out, by=by or (), folds=folds, beams=beams, options=options, overwrite=overwrite
+        run,
+        table,
+        out=out,
+        by=by or (),
+        folds=folds,
+        beams=beams,
+        measure=measure,
+        options=options,
+        overwrite=overwrite,
     )

@@ -28,6 +28,9 @@ def forecast(
     report: Annotated[
         Path | None, typer.Option(help="A folder for a page on each eye, with an index.")
     ] = None,
+    measure: Annotated[
+        bool, typer.Option(help="Show each eye's measured discs and cups on its page.")
+    ] = True,
     overwrite: Overwrite = False,
     *,
     options: TableOptions,
@@ -43,7 +46,7 @@ def forecast(
     from retinacast.forecasting import forecasts
 
     rows = forecasts.forecast(
-        run, table, out, months=horizons, report=report, options=options, overwrite=overwrite
+        run, table, out, months=horizons, report=report, measure=measure, options=options, overwrite=overwrite
     )
     ranked = sorted(rows, key=lambda row: -(row.risk or 0))
     if out is None:

@@ -30,8 +30,8 @@ _CAPTIONER: dict[str, Any] = {"image_encoder": "resnet18", "image_size": 128, "e
 def demo(out: Path | str = "runs/demo", *, overwrite: bool = False) -> Path:
     """Simulate a cohort in `out`, train both models on it, and return the path of the forecaster's report.
 
-    It replaces an earlier demo in `out`, and other files only with `overwrite`. Only the captioner needs a
-    download, and is left out without one.
+    It replaces an earlier demo in `out`, and other files only with `overwrite`. The captioner and the
+    measured discs need downloads, and are left out without them.
     """
     out = Path(out)
     folder = demo_folder(out, 2 * _SHOWN, overwrite)

@@ -29,6 +29,7 @@ def evaluate(
     by: Sequence[str] = (),
     folds: int | None = None,
     beams: int = 3,
+    measure: bool = False,
     options: TableOptions | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -36,6 +37,7 @@ def evaluate(
 
     It scores the run's test split, or the whole of another `table`. `by` names columns to break the results
     down by. `folds` cross-validates a forecaster's settings instead, and `beams` is for a captioner.
+    `measure` adds the measured cup-to-disc ratio to a forecaster's controls.
     `overwrite` lets the results replace files that `evaluate` did not write.
     """
     run = run if isinstance(run, Run) else Run.open(run)
@@ -44,6 +46,8 @@ def evaluate(
         raise InputError(
             "Options for reading a table need a TABLE. The run's own is read as it was in training."
         )
+    if measure and not isinstance(settings, ForecasterSettings):
+        raise InputError("--measure is for forecasters, and this run holds a captioner.")
     outputs = results_folder(Path(out), files_read(table, run), overwrite)
 
     if folds is not None:
@@ -58,7 +62,7 @@ def evaluate(
             if table is None
             else whole_table(table, settings, folds, options)
         )
-        return run_folds(held_out, settings, folds, by, outputs)
+        return run_folds(held_out, settings, folds, by, outputs, measure)
 
     held_out = held_out_of(run, table, options)
     announce_records(held_out, outputs)
@@ -76,5 +80,5 @@ def evaluate(
         Forecaster,  # A mistake above should not wait for TensorFlow.
     )
 
-    backtests = [backtest(Forecaster.from_run(run), held_out.records, run.history)]
+    backtests = [backtest(Forecaster.from_run(run), held_out.records, run.history, measure=measure)]
     return report_forecasts(held_out, backtests, settings, by, outputs)

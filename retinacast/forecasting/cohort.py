@@ -6,6 +6,7 @@ from retinacast.data.clips import Clip, clips_with_targets
 from retinacast.data.covariates import absent_covariates, covariate_values, numeric_columns
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
+from retinacast.measuring.covariate import needs_measuring
 from retinacast.settings import ForecasterSettings
 
 
@@ -13,7 +14,8 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
     """The training and validation clips. Raises InputError if there is too little to learn from."""
     train, validation = ([eye for eye in eyes if eye.split == split] for split in ("train", "validation"))
     covariate_values(eyes, settings.covariates)
-    if absent := absent_covariates(train, settings.covariates):
+    absent = absent_covariates(train, settings.covariates)
+    if absent := [name for name in absent if not needs_measuring(eyes, [name])]:
         raise InputError(
             f"Setting covariates: no training visit has a number for {', '.join(absent)}. "
             f"The table's numeric columns are: {', '.join(numeric_columns(eyes)) or 'none'}."

@@ -20,6 +20,7 @@ from retinacast.runs.facts import Controls, Regression
 
 Features = Mapping[Photograph, np.ndarray]
 
+MEASURED_RATIO = "measured_ratio"
 TITLES = {
     "always_negative": "Always negative",
     "carried_forward": "Current label carried forward",
@@ -27,6 +28,7 @@ TITLES = {
     "photograph": "Regression on the latest photograph",
     "label_and_photograph": "Regression on current label and photograph",
     "covariates": "Regression on covariates",
+    MEASURED_RATIO: "The measured cup-to-disc ratio",
 }
 USE_LABELS = ("carried_forward", "label_and_photograph")
 _INVERSE_PENALTIES = {"few inputs": (1.0,), "features": (1e-3, 1e-4, 1e-2, 1e-1)}

@@ -13,6 +13,7 @@ from retinacast.data.records import EyeHistory, Photograph
 from retinacast.forecasting.calibration import calibrated_by_label
 from retinacast.forecasting.results import Forecast, Outcome
 from retinacast.forecasting.visuals import Visuals, visuals_of
+from retinacast.measuring.covariate import as_in_training
 from retinacast.models.glim import for_last_visits, from_features
 from retinacast.models.registry import objective_of
 from retinacast.runs import Run
@@ -80,6 +81,7 @@ class Forecaster:
 
         `paper_protocol` pools them over overlapping clips of six; `graded=False` withholds the labels.
         """
+        eyes = as_in_training(list(eyes), self.facts)
         clips = clips_with_targets(eyes, self.settings, PAPER_CLIP_VISITS if paper_protocol else 0)
         clips = [replace(clip, graded=clip.graded and graded) for clip in clips]
         horizons = [np.array([[_months_to_target(clip, visit)] for visit in clip.shown]) for clip in clips]

@@ -11,6 +11,7 @@ import numpy as np
 from retinacast.console import print_table, remark
 from retinacast.data.clips import cut
 from retinacast.data.covariates import absent_covariates
+from retinacast.data.records import EyeHistory
 from retinacast.data.sources import Source, read_visits, source_name
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import announce, photograph_paths
@@ -18,6 +19,7 @@ from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.flags import with_flags
+from retinacast.measuring.covariate import as_in_training
 from retinacast.outputs import Outputs, csv_starting
 from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
@@ -38,13 +40,15 @@ def forecast(
     *,
     months: Sequence[float] | float | None = None,
     report: Path | str | None = None,
+    measure: bool = True,
     options: TableOptions | None = None,
     overwrite: bool = False,
 ) -> "list[Forecast]":
     """A calibrated risk for each eye of a visit table, from all its visits, written to `out` if given.
 
     GLIM-Net forecasts the next visit. C-GLIM-Net forecasts each of `months` after the latest visit (12 by
-    default). `report` names a folder for a page on each eye. `overwrite` lets the pages and the list of
+    default). `report` names a folder for a page on each eye, which shows its measured discs unless
+    `measure` is False. `overwrite` lets the pages and the list of
     skipped rows replace files that `forecast` did not write.
     """
     run = run if isinstance(run, Run) else Run.open(run)
@@ -56,11 +60,12 @@ def forecast(
     risks = None if out is None else Outputs.for_table(out, IS_FORECASTS, inputs, overwrite)
     pages = None if report is None else Outputs(Path(report), inputs, overwrite)
     reading = read_visits(table, options, covariates=settings.covariates)
-    eyes = reading.records
+    eyes: Sequence[EyeHistory] = reading.records
     if pages:
         declare_pages(pages, sum(bool(cut(eye, settings).shown) for eye in eyes))
         pages.protect(photograph_paths(reading))
     announce(reading, risks, skipped_rows_beside(out).name if out else "")
+    eyes = as_in_training(eyes, run.facts)
     if absent := absent_covariates(eyes, settings.covariates):
         remark(
             f"The model uses {', '.join(absent)}, which no visit of {source_name(table)} has. "
@@ -79,7 +84,7 @@ def forecast(
     if pages:
         from retinacast.forecasting.eye_pages.writing import write_eye_pages
 
-        write_eye_pages(run, forecaster, table, eyes, forecasts, pages)
+        write_eye_pages(run, forecaster, table, eyes, forecasts, pages, measure)
     return forecasts
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from retinacast.data.batches import Batches
 from retinacast.data.clips import Clip, clips_with_targets
-from retinacast.data.covariates import covariate_values
+from retinacast.data.covariates import absent_covariates, covariate_values
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.training_ranges import training_ranges
@@ -25,6 +25,7 @@ from retinacast.forecasting.evaluation.metrics import score_forecasts
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.results import Outcome
 from retinacast.forecasting.visuals import visuals_of
+from retinacast.measuring.covariate import with_measured_ratio
 from retinacast.models.glim import for_last_visits, from_features, image_encoder_of
 from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from, objective_of
@@ -49,6 +50,13 @@ class ForecastDatasets(Datasets):
         super().__init__(eyes, settings, start_from)
         self.views = visuals_of(None, settings)
         self._frozen: dict[str, Any] = {}
+        # `records` stay as the table has them, since a run keeps their fingerprint.
+        self._eyes = with_measured_ratio(eyes, settings.covariates)
+        if self._eyes is not eyes and (absent := absent_covariates(self.part("train"), settings.covariates)):
+            raise InputError(f"Setting covariates: no training photograph has a disc to give {absent[0]}.")
+
+    def part(self, split: Split) -> list[EyeHistory]:
+        return [eye for eye in self._eyes if eye.split == split]
 
     def clips(self, split: Split) -> list[Clip]:
         settings = self.settings
@@ -112,6 +120,7 @@ class ForecastDatasets(Datasets):
         facts = ForecasterFacts(
             horizon_months=_horizon_range(self.clips("train"), settings), calibration=None
         )
+        facts.measures_ratio = self._eyes is not self.records
         facts.training_ranges = training_ranges(train, settings)
         forecaster = Forecaster(model, settings, facts, self._visuals(model, settings))
         if settings.calibrate:

@@ -70,6 +70,8 @@ class ForecasterFacts(Thresholds):
     controls: Controls | None = None
     scores: list[SplitScore] = []
     training_ranges: TrainingRanges | None = None
+    # Whether the covariate vcdr was measured in the photographs, since the table had none.
+    measures_ratio: bool = False
 
 
 class CaptionerFacts(BaseModel):

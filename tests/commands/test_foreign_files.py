@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -9,6 +10,7 @@ from PIL import Image
 import retinacast
 from retinacast import InputError
 from retinacast.experiments.evaluation import cross_validation
+from retinacast.measuring.results import Measurement
 from tests.cohorts import rows_from, write_rows
 from tests.foreign_files import assert_spares_foreign_files, contents
 
@@ -16,6 +18,9 @@ SAVED = Path(__file__).parents[1] / "fixtures" / "format-1"
 RUN, VISITS = SAVED / "forecasters" / "c-glim", SAVED / "forecasters" / "simulated" / "visits.csv"
 SKIPPING = retinacast.TableOptions(skip_bad_rows=True)
 NAMED = "named.csv"  # The user names this one, so it may be replaced.
+
+
+SEES_NO_DISC = SimpleNamespace(measure=lambda _, photograph: Measurement(photograph.path, None, None, ()))
 
 
 class Commands:
@@ -36,6 +41,9 @@ class Commands:
     def prepare(self, out):
         retinacast.prepare(self.one_eye, out, options=SKIPPING)
 
+    def measure(self, out):
+        retinacast.measure(self.one_eye, out, options=SKIPPING)
+
     def simulate(self, out):
         retinacast.simulate(out, eyes=1, conversion_rate=0, image_size=32)
 
@@ -46,7 +54,7 @@ class Commands:
         retinacast.tumor_cifar(out, self.folder / "cifar", samples=(2, 2, 2))
 
     def forecast(self, out):
-        retinacast.forecast(self.run, self.one_eye, out / NAMED, report=out, options=SKIPPING)
+        retinacast.forecast(self.run, self.one_eye, out / NAMED, report=out, measure=False, options=SKIPPING)
 
     def caption(self, out):
         retinacast.caption(SAVED / "captioner" / "run", self.captions, out / NAMED, beams=1, options=SKIPPING)
@@ -66,7 +74,7 @@ class Commands:
 
 
 QUICK_COMMANDS = ["check", "prepare", "simulate", "tumor_cifar"]
-SLOW_COMMANDS = ["forecast", "caption", "evaluate", "export", "export_onnx", "train"]
+SLOW_COMMANDS = ["measure", "forecast", "caption", "evaluate", "export", "export_onnx", "train"]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +82,7 @@ SLOW_COMMANDS = ["forecast", "caption", "evaluate", "export", "export_onnx", "tr
 )
 def test_foreign_files_are_left_as_they_are(name, tmp_path, monkeypatch):
     monkeypatch.setattr("retinacast.forecasting.evaluation.report._curves", lambda *_: {})
+    monkeypatch.setattr("retinacast.measuring.photographs._outliner", lambda *_: SEES_NO_DISC)
     command = getattr(Commands(tmp_path), name)
     command(tmp_path / "earlier")
     assert_spares_foreign_files(command, tmp_path / "earlier", tmp_path / "out", [NAMED])
@@ -115,8 +124,8 @@ def test_a_run_shared_without_its_split_replaces_its_pages_and_takes_a_dataframe
     pandas = pytest.importorskip("pandas")
     run = shutil.copytree(RUN, tmp_path / "run", ignore=shutil.ignore_patterns("split.csv"))
     run, rows, pages = retinacast.Run.open(run), rows_from(VISITS), tmp_path / "pages"
-    retinacast.forecast(run, pandas.DataFrame([rows[0], rows[-1]]), report=pages)
+    retinacast.forecast(run, pandas.DataFrame([rows[0], rows[-1]]), report=pages, measure=False)
     shutil.copy(pages / "eye-0002.html", pages / "eye-2019.html")
-    retinacast.forecast(run, pandas.DataFrame(rows[:1]), report=pages)
+    retinacast.forecast(run, pandas.DataFrame(rows[:1]), report=pages, measure=False)
     assert sorted(path.name for path in pages.iterdir()) == ["eye-0001.html", "eye-2019.html", "index.html"]
     assert "the DataFrame" in (pages / "index.html").read_text(encoding="utf-8")

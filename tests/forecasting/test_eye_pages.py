@@ -34,7 +34,9 @@ def report(small_run, small_cohort, tmp_path_factory):
     (folder / "eyes" / "eye-0099.html").write_text("<title>Patient 9 <footer>retinacast 0.1")
     earlier_index = '<title>Eyes by risk <a href="eye-0099.html"> <footer>retinacast 0.1'
     (folder / "eyes" / "index.html").write_text(earlier_index)
-    return folder / "eyes", retinacast.forecast(small_run, table, months=[12, 500], report=folder / "eyes")
+    return folder / "eyes", retinacast.forecast(
+        small_run, table, months=[12, 500], report=folder / "eyes", measure=False
+    )
 
 
 def test_the_index_lists_every_eye_by_risk_and_links_to_its_page(report, browser):
@@ -74,7 +76,7 @@ def test_a_page_says_if_its_patient_was_trained_on_or_its_eye_is_already_positiv
 def test_someone_elses_index_is_not_replaced(small_run, small_cohort, tmp_path):
     (tmp_path / "index.html").write_text("My site")
     with pytest.raises(retinacast.InputError, match="--overwrite"):
-        retinacast.forecast(small_run, small_cohort, report=tmp_path)
+        retinacast.forecast(small_run, small_cohort, report=tmp_path, measure=False)
     assert (tmp_path / "index.html").read_text() == "My site"
 
 

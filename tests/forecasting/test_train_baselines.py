@@ -69,7 +69,7 @@ def test_it_trains_saves_reloads_and_forecasts(case, table, tmp_path, program, m
 
     if case == "deep-cnn":  # A model without attention has pages and a report too.
         one_eye = write_rows(tmp_path / "eye.csv", read_rows(table)[:3])
-        retinacast.forecast(run, one_eye, report=tmp_path / "eyes")
+        retinacast.forecast(run, one_eye, report=tmp_path / "eyes", measure=False)
         page = next((tmp_path / "eyes").glob("eye*.html")).read_text()
         assert "Grad-CAM" in page
         assert "Attention" not in page

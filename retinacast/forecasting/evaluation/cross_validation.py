@@ -50,7 +50,12 @@ def only_forecasters(settings: Settings) -> ForecasterSettings:
 
 
 def run_folds(
-    held_out: HeldOut, settings: ForecasterSettings, folds: int, by: Sequence[str], out: Outputs
+    held_out: HeldOut,
+    settings: ForecasterSettings,
+    folds: int,
+    by: Sequence[str],
+    out: Outputs,
+    measure: bool = False,
 ) -> dict[str, Any]:
     announce_records(held_out, out)
     by = match_columns(by, columns_of(held_out.records))
@@ -69,6 +74,6 @@ def run_folds(
         trained = ForecastDatasets(eyes, settings).train_new_model()
         test = [eye for eye in eyes if eye.split == "test"]
         backtests.append(
-            backtest(Forecaster(trained.model, settings, trained.facts), test, trained.history, fold)
+            backtest(Forecaster(trained.model, settings, trained.facts), test, trained.history, fold, measure)
         )
     return report_forecasts(held_out, backtests, settings, by, out)

@@ -13,6 +13,7 @@ from retinacast.reporting.pages import (
     BLUE,
     GOLD,
     GREEN,
+    INK,
     MUTED,
     ORANGE,
     PURPLE,
@@ -27,6 +28,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "photograph": {"label": "Latest photograph", "color": GREEN, "dashes": (4, 1.2, 1, 1.2)},
     "label_and_photograph": {"label": "Label and photograph", "color": PURPLE, "dashes": (2.5, 1.5)},
     "covariates": {"label": "Covariates", "color": ORANGE},
+    "measured_ratio": {"label": "Measured cup-to-disc ratio", "color": INK, "dashes": (6, 1.5, 2, 1.5)},
 }
 
 

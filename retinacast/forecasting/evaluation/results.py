@@ -10,6 +10,7 @@ from retinacast.data.tables.table import counted
 from retinacast.forecasting import controls
 from retinacast.forecasting.evaluation.comparison import compare, count_rows, score_rows
 from retinacast.forecasting.evaluation.rows import MODEL, Backtest, ScoredForecast, exclusions
+from retinacast.measuring.covariate import needs_measuring
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.reporting.held_out import HeldOut
@@ -32,10 +33,12 @@ def forecast_results(
     unavailable = {name: reason for backtest in backtests for name, reason in backtest.unavailable.items()}
     covariates = sorted({name for b in backtests if b.facts.controls for name in b.facts.controls.covariates})
     titles = controls.TITLES | {"covariates": f"Regression on {', '.join(covariates)}"}
+    sees_discs = settings.image_encoder != "none" or backtests[0].facts.measures_ratio
     better_informed = {
         *(() if settings.conditional else ("times",)),  # GLIM-Net is not told when the next visit falls.
         *(() if settings.use_labels else controls.USE_LABELS),
         *(() if set(covariates) <= set(settings.covariates) else ("covariates",)),
+        *(() if sees_discs else (controls.MEASURED_RATIO,)),
     }
 
     def section(some: Sequence[ScoredForecast], threshold: str) -> dict[str, Any]:
@@ -106,7 +109,10 @@ def _validation_conversions(backtests: Sequence[Backtest]) -> int:
 def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: ForecasterSettings) -> list[str]:
     warnings = []
     where = " in at least one fold" if len(backtests) > 1 else ""
-    if absent := absent_covariates(held_out.records, settings.covariates):
+    absent = absent_covariates(held_out.records, settings.covariates)
+    if any(backtest.facts.measures_ratio for backtest in backtests):
+        absent = [name for name in absent if not needs_measuring(held_out.records, [name])]
+    if absent:
         warnings.append(
             f"The model uses {', '.join(absent)}, which no visit here has. They count as missing."
         )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.forecasting.controls import Question, apply_controls
+from retinacast.forecasting.ratio_control import ratio_control
+from retinacast.measuring.covariate import as_in_training
 from retinacast.runs.facts import ForecasterFacts
 
 if TYPE_CHECKING:
@@ -89,12 +91,19 @@ def backtest(
     eyes: Sequence[EyeHistory],
     history: Sequence[Mapping[str, Any]],
     fold: int | None = None,
+    measure: bool = False,
 ) -> Backtest:
+    """The measured ratio is a control with `measure`, and wherever it is a covariate."""
+    eyes = as_in_training(eyes, forecaster.facts)
+
     def rows_of(outcomes: "Sequence[Outcome]", controls: Any) -> tuple[list[ScoredForecast], dict[str, str]]:
         questions = [Question(outcome.eye, outcome.visit, outcome.months_ahead) for outcome in outcomes]
         answers, unavailable = apply_controls(
             controls, questions, forecaster.features(eyes) if controls else {}
         )
+        if controls and (measure or forecaster.facts.measures_ratio):
+            more, reasons = ratio_control(questions)
+            answers, unavailable = answers | more, unavailable | reasons
         rows = []
         for index, outcome in enumerate(outcomes):
             calls = {MODEL: Call(outcome.risk, forecaster.facts.for_all, forecaster.facts.for_negative_now)}

@@ -10,6 +10,7 @@ from retinacast.data.clips import cut
 from retinacast.data.sources import Source, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
+from retinacast.measuring.covariate import as_in_training
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
 
@@ -21,18 +22,20 @@ def model_inputs(
 
     The inputs are float32, with a batch of one. For C-GLIM-Net, add `horizon_months`.
     """
-    settings = (run if isinstance(run, Run) else Run.open(run)).settings
+    run = run if isinstance(run, Run) else Run.open(run)
+    settings = run.settings
     if not isinstance(settings, ForecasterSettings):
         raise InputError("model_inputs is for forecasters, and this run holds a captioner.")
     reading = read_visits(table, options, covariates=settings.covariates)
     reading.announce()
+    eyes = as_in_training(reading.records, run.facts)
 
     from retinacast.forecasting.visuals import visuals_of
 
     visuals = visuals_of(None, settings)
-    visuals.prepared(reading.records)
+    visuals.prepared(eyes)
     pixels = visuals.as_pixels()
-    clips = (clip for eye in reading.records if (clip := cut(eye, settings)).shown)
+    clips = (clip for eye in eyes if (clip := cut(eye, settings)).shown)
     batches = ((clip.eye, forecast_examples.padded_inputs([clip], pixels, settings)) for clip in clips)
     return (
         (eye.patient_id, eye.eye, {k: v.astype("float32") for k, v in own.items()}) for eye, own in batches

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import ConnectionPatch
 from matplotlib.ticker import PercentFormatter
 
-from retinacast.data.records import Visit
 from retinacast.forecasting.eye_pages.course import Course
 from retinacast.forecasting.eye_pages.pictures import Pictures
+from retinacast.measuring.section import when
 from retinacast.reporting.pages import BLUE, GREEN, MUTED, ORANGE, RULE
 
 MOST_PHOTOGRAPHS = 10
@@ -17,10 +17,6 @@ _WIDTH, _LEFT, _RIGHT, _THUMBNAIL, _RISK, _ATTENTION = 10.0, 0.75, 0.15, 0.86, 1
 _THUMBNAIL_PIXELS = 128
 _TIME_AXIS = "Years since the first visit"
 _LABELS = {0: ("Negative", "white", BLUE), 1: ("Positive", ORANGE, ORANGE), None: ("Ungraded", RULE, MUTED)}
-
-
-def when(visit: Visit) -> str:
-    return visit.date.isoformat() if visit.date else f"month {visit.months:.1f}"
 
 
 def timeline(course: Course, pictures: Pictures, attention: np.ndarray | None, title: str = "") -> Figure:

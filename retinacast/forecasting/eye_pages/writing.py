@@ -5,18 +5,21 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from retinacast.console import track
+from retinacast.console import remark, track
 from retinacast.data.clips import cut
-from retinacast.data.records import EyeHistory
+from retinacast.data.records import EyeHistory, Frame, Photograph
 from retinacast.data.sources import Source
+from retinacast.errors import DownloadError
 from retinacast.forecasting.explanation import Explainer
 from retinacast.forecasting.eye_pages.course import Course, courses, question
 from retinacast.forecasting.eye_pages.folder import INDEX, page_name, write_pages
 from retinacast.forecasting.eye_pages.pictures import pictures_of
-from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline, when
+from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline
 from retinacast.forecasting.flags import SIMULATED
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.results import Forecast
+from retinacast.measuring.photographs import Measured, measure_photographs
+from retinacast.measuring.section import section_of, when
 from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import table_name
 from retinacast.reporting.pages import ResultSource, embed_figure, embed_image, page_style, render
@@ -34,6 +37,7 @@ def write_eye_pages(
     eyes: Sequence[EyeHistory],
     forecasts: Sequence[Forecast],
     outputs: Outputs,
+    measure: bool = True,
 ) -> None:
     """Write index.html, which lists the eyes by risk, and a page for each eye that has a risk."""
     rows: dict[tuple[str, str], list[Forecast]] = defaultdict(list)
@@ -42,6 +46,7 @@ def write_eye_pages(
     horizons = list(dict.fromkeys(row.months_ahead for row in forecasts))
     clips = [clip for eye in eyes if (clip := cut(eye, forecaster.settings)).shown]
     names = {(c.eye.patient_id, c.eye.eye): page_name(number) for number, c in enumerate(clips, start=1)}
+    measured, not_measured = _measured([clip.eye for clip in clips]) if measure else ({}, "")
     shared = {
         "provenance": ResultSource.of_run(run, table_name(table), is_simulated(eyes)),
         "questions": [question(months) for months in horizons],
@@ -49,6 +54,7 @@ def write_eye_pages(
         "percent": percent,
         "flags_of": _flags_of,
         "index": INDEX,
+        "not_measured": not_measured,
     }
 
     def pages() -> Iterator[tuple[str, str]]:
@@ -56,12 +62,24 @@ def write_eye_pages(
         for course in track(courses(forecaster, clips, list(filter(None, horizons))), "Drawing each eye"):
             key = course.clip.eye.patient_id, course.clip.eye.eye
             title, contents = f"Patient {key[0]}, {_SIDES[key[1]]}", _contents(course, explainer)
+            eye = course.clip.eye
+            contents["discs"] = section_of(eye.visits, measured) if measured and eye.photographs else None
             yield names[key], render("eyes/eye.html", title=title, forecasts=rows[key], **contents, **shared)
 
     # An eye without a risk comes first, so that it is not overlooked.
     ranked = sorted(rows.items(), key=lambda item: -2.0 if item[1][0].risk is None else -item[1][0].risk)
     listed = [{"page": names.get(key), "forecasts": own} for key, own in ranked]
     write_pages(outputs, pages(), render("eyes/index.html", title="Eyes by risk", eyes=listed, **shared))
+
+
+def _measured(eyes: Sequence[EyeHistory]) -> tuple[dict[Photograph, Measured], str]:
+    """The measurements, or why there are none: a forecast's page does not depend on a download."""
+    photographs = list({p: None for eye in eyes for p in eye.photographs if not isinstance(p, Frame)})
+    try:
+        return dict(zip(photographs, measure_photographs(photographs), strict=True)), ""
+    except DownloadError as problem:
+        remark(f"Note: the pages show no measured discs. {problem}")
+        return {}, "The model that measures discs could not be downloaded."
 
 
 def percent(risk: float) -> str:

@@ -1,0 +1,171 @@
+"""`retinacast measure`, and the ratio's uses in forecasting."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import retinacast
+from retinacast.data.photographs.views import Window
+from retinacast.data.records import EyeHistory, Photograph, Visit
+from retinacast.data.simulation.anatomy import Retina
+from retinacast.data.simulation.camera import photograph
+from retinacast.errors import DownloadError
+from retinacast.forecasting.controls import Question
+from retinacast.forecasting.ratio_control import ratio_control
+from retinacast.measuring import covariate, photographs
+from retinacast.measuring.ellipses import Ellipse
+from retinacast.measuring.photographs import Measured
+from retinacast.measuring.results import FEW_PIXELS, NO_DISC, Measurement
+from retinacast.measuring.section import Section, Shown
+from retinacast.runs.facts import ForecasterFacts
+from tests.cohorts import QUICK
+
+RATIOS = (0.3, 0.35, 0.7)
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def with_ratio(ratio, flags=()):
+    return Measurement(Path("a.png"), Ellipse(0, 0, 100, 100), Ellipse(0, 0, 50, 100 * ratio), flags)
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory, outliner):
+    """One simulated eye whose cup grows, and then a black frame."""
+    folder, rng = tmp_path_factory.mktemp("clinic"), np.random.default_rng(5)
+    retina = Retina(None, False, 448, rng)
+    for number, ratio in enumerate(RATIOS):
+        shot = photograph(retina.with_cup(ratio), "OD", "camera-A", 448, rng)
+        Image.fromarray(shot.pixels).save(folder / f"{number}.png")
+    Image.new("RGB", (448, 448)).save(folder / "3.png")
+    lines = [f"<b>7,OD,202{number}-03-14,{number}.png" for number in range(4)]
+    (folder / "visits.csv").write_text("\n".join(["patient_id,eye,date,image", *lines]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(photographs, "_outliner", lambda *_: outliner)  # It is loaded already.
+        retinacast.measure(folder)
+    return folder
+
+
+@pytest.mark.slow
+def test_a_visit_table_gives_ratios_and_a_page_for_the_eye(clinic, tmp_path, program, browser):
+    assert program("measure", clinic / "visits.csv", "--out", tmp_path)[0] == 0
+    rows = rows_of(tmp_path / "measurements.csv")
+    assert [float(row["vcdr"]) for row in rows[:3]] == pytest.approx(RATIOS, abs=0.08)
+    assert (rows[3]["vcdr"], rows[3]["disc_x"], rows[3]["date"]) == ("", "", "2023-03-14")
+    assert NO_DISC in rows[3]["flags"]
+    assert (tmp_path / rows[0]["image"]).samefile(clinic / "0.png")
+    page = browser.open_sound(tmp_path / "discs-0001.html", width=420)
+    assert "patient <b>7" in page.text
+    assert "Beyond the noise" in page.text
+    assert "could not be aligned" not in page.text
+
+
+@pytest.mark.slow
+def test_plain_photographs_are_compared_only_when_asked(clinic, tmp_path):
+    pair = [clinic / "0.png", clinic / "1.png"]
+    retinacast.measure(pair, tmp_path, one_eye=True)
+    assert "Within the noise" in (tmp_path / "discs-0001.html").read_text(encoding="utf-8")
+    retinacast.measure(pair, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["index.html", "measurements.csv"]
+
+
+@pytest.mark.parametrize("name", ["measurements.csv", "index.html"])
+def test_a_file_of_the_users_is_not_replaced(tmp_path, program, draw, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("mine")
+    draw(tmp_path / "a.png", 40, np.random.default_rng(0))
+    status, said = program("measure", tmp_path / "a.png", "--out", tmp_path / "out")
+    assert (status, (tmp_path / "out" / name).read_text()) == (2, "mine")
+    assert "--overwrite" in said
+
+
+@pytest.mark.parametrize(
+    ("latest", "verdict"),
+    [
+        (with_ratio(0.57), "Within the noise"),
+        (with_ratio(0.25), "Within the noise"),
+        (with_ratio(0.7), "Beyond the noise"),
+        (with_ratio(0.7, (FEW_PIXELS,)), "Unsure"),
+        (Measurement(Path("b.png"), None, None, (NO_DISC,)), "Too few"),
+    ],
+)
+def test_no_change_is_claimed_within_the_noise(latest, verdict):
+    assert Section([Shown(with_ratio(0.4), "", {}), Shown(latest, "", {})], None).verdict.startswith(verdict)
+
+
+@pytest.fixture
+def named_ratios(monkeypatch):
+    """In place of the model: a photograph's ratio is a tenth of the last digit of its name, and 0 is none."""
+
+    def measure(listed):
+        ratios = (int(each.path.stem[-1]) / 10 for each in listed)
+        found = (with_ratio(ratio) if ratio else Measurement(Path(), None, None, ()) for ratio in ratios)
+        return [Measured(each, Window(0, 0, 1), b"") for each in found]
+
+    monkeypatch.setattr(covariate, "measure_photographs", measure)
+
+
+def eye_of(digit, label, split=None, **cells):
+    first = Visit(0, Photograph(Path(f"{digit}.png")), 0, covariates=cells, columns=dict.fromkeys(cells, "x"))
+    return EyeHistory(str(digit), "OD", (first, Visit(6, None, label)), split)
+
+
+def test_the_ratio_is_measured_only_where_the_table_has_none(named_ratios):
+    [eye] = covariate.with_measured_ratio([eye_of(4, 0, iop=15)], ["iop", "VCDR"])
+    assert [dict(visit.covariates) for visit in eye.visits] == [{"iop": 15, "vcdr": 0.4}, {}]
+    assert eye.visits[0].covariates["VCDR"] == 0.4
+    own = [eye_of(4, 0, vcdr=0.9), eye_of(5, 0)]
+    assert covariate.with_measured_ratio(own, ["vcdr"]) is own
+
+
+def test_a_readers_ratios_and_measured_ones_never_mix(named_ratios):
+    plain, facts = [eye_of(4, 0)], ForecasterFacts(horizon_months=(1, 2), calibration=None)
+    assert covariate.as_in_training(plain, facts) is plain
+    facts.measures_ratio = True
+    assert covariate.as_in_training(plain, facts)[0].visits[0].covariates["vcdr"] == 0.4
+    with pytest.raises(retinacast.InputError, match="its own vcdr"):
+        covariate.as_in_training([eye_of(4, 0, vcdr=0.9)], facts)
+
+
+def test_the_control_is_the_latest_ratio_so_far(named_ratios):
+    visits = [
+        Visit(n, Photograph(Path(f"{name}.png"))) for n, name in enumerate(["0", "2", "7", "b0", "3", "9"])
+    ]
+    eye = EyeHistory("1", "OD", tuple(visits))
+    answers, unavailable = ratio_control([Question(eye, visit, 6) for visit in range(5)])
+    assert (answers["measured_ratio"].risks.tolist(), unavailable) == ([0.3, 0.2, 0.7, 0.7, 0.3], {})
+    answers, unavailable = ratio_control([Question(EyeHistory("2", "OD", (Visit(0),)), 0, 6)])
+    assert (answers, "no photograph" in unavailable["measured_ratio"]) == ({}, True)
+
+
+@pytest.mark.slow
+def test_a_run_trains_on_the_measured_ratio_and_measures_again(small_cohort, tmp_path, named_ratios):
+    run = retinacast.train(small_cohort, tmp_path / "run", **QUICK, epochs=1, covariates=["vcdr"])
+    assert run.facts.measures_ratio
+    metrics = retinacast.evaluate(run, out=tmp_path / "scores")
+    assert "measured_ratio" in metrics["all"]["controls"]
+    assert not any("vcdr" in warning for warning in metrics["warnings"])
+    _, _, inputs = next(retinacast.model_inputs(run, small_cohort))
+    assert inputs["covariates"][0, :2, 0] == pytest.approx([0.1, 0.2])
+
+
+@pytest.mark.slow
+def test_a_forecasts_page_has_the_discs_and_survives_without_them(clinic, small_run, tmp_path, monkeypatch):
+    retinacast.forecast(small_run, clinic / "visits.csv", report=tmp_path / "eyes")
+    assert "Beyond the noise" in (tmp_path / "eyes" / "eye-0001.html").read_text(encoding="utf-8")
+
+    def offline(*_):
+        raise DownloadError("offline")
+
+    monkeypatch.setattr(photographs, "_outliner", offline)
+    copy = shutil.copytree(clinic, tmp_path / "copy")
+    Image.open(copy / "0.png").rotate(1).save(copy / "0.png")
+    retinacast.forecast(small_run, copy / "visits.csv", report=tmp_path / "eyes")
+    assert "could not be downloaded" in (tmp_path / "eyes" / "eye-0001.html").read_text(encoding="utf-8")
