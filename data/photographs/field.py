@@ -48,7 +48,7 @@ def field_within(lit: Outline, pixels: np.ndarray, kind: Kind | None, disc_diame
         is_crop = kind == "crop"
     elif disc_diameter:
         is_crop = disc_diameter >= _LEAST_DISC_IN_CROP * lit.shorter_side
-    elif lit.is_round:
+    elif lit.is_round or lit.is_oval:
         is_crop = False
     else:
         odds = crop_log_odds(pixels, lit) - _RIM_EVIDENCE * lit.shows_rim

@@ -46,6 +46,11 @@ class Outline:
         cut = [cv2.pointPolygonTest(hull, corner, True) < -0.025 * self.shorter_side for corner in corners]
         return (cut[0] and cut[2]) or (cut[1] and cut[3])
 
+    @property
+    def is_oval(self) -> bool:
+        """A camera's circle that was stretched, or a montage."""
+        return self.shape == "other" and self.shows_rim
+
     def mask(self, window: Window, size: int, margin: int) -> np.ndarray:
         """1 where the window, drawn at `size`, is lit and more than `margin` pixels from the rim."""
         outline = np.rint(cv2.transform(self.outline[None], window.to_square(size))).astype(np.int32)
@@ -78,7 +83,7 @@ def find_outline(pixels: np.ndarray) -> Outline:
     # Black or white padding was already left out, and its outline is then the more exact.
     set_aside = np.abs(np.ptp(plain.outline, axis=0) - np.ptp(framed.outline, axis=0)) / scale
     is_padded = (framed.shape, framed.shows_rim) == (plain.shape, plain.shows_rim) and set_aside.max() < 6
-    return plain if plain.is_round or is_padded else framed
+    return plain if plain.is_round or plain.is_oval or is_padded else framed
 
 
 def _outline(edge: np.ndarray, scale: np.ndarray, *, is_framed: bool) -> Outline:

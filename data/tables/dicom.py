@@ -75,7 +75,8 @@ def dicom_table(folder: Path, options: TableOptions) -> Table | None:
             rows.append(TableRow(name, {"image": name}))
             table.refuse("Its DICOM tags can't be read.", rows[-1])
             continue
-        date = tags.dated.get(options.dicom_date or next(iter(tags.dated), ""))
+        nearest = tags.dates[0] if tags.dates else None
+        date = tags.dated.get(options.dicom_date) if options.dicom_date else nearest
         cells = {"patient_id": tags.patient_id, "eye": tags.eye, "date": str(date or ""), "image": name}
         rows.append(TableRow(name, cells))
         if options.dicom_date and not date:

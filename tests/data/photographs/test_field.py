@@ -101,3 +101,11 @@ def test_a_stated_kind_or_diameter_wins(eye, true_disc, prepared):
     assert np.linalg.norm(view.disc - (true_disc - (190, 107)) * 4) < 12
     with pytest.raises(InputError, match="has 448 x 448 pixels, so its disc can't be 900 pixels across"):
         prepared(eye, disc_diameter_px=900)
+
+
+def test_a_stretched_field_with_a_central_glare_is_no_crop():
+    oval = cv2.ellipse(
+        np.zeros((256, 256, 3), np.uint8), (128, 128), (100, 150), 0, 0, 360, (120, 80, 30), -1
+    )
+    glare = cv2.GaussianBlur(cv2.circle(np.zeros_like(oval), (128, 128), 40, (90, 90, 90), -1), (0, 0), 6)
+    assert not field.find_field(oval + glare * (oval > 0)).is_crop
