@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import chardet
@@ -15,10 +16,8 @@ from retinacast.errors import InputError
 
 DELIMITERS = (",", ";", "\t", "|")
 # A table has little prose to judge by, and each further candidate makes the common ones less sure.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "gb18030", "cp932", "cp949"),
-)
+_WINDOWS_ENCODINGS = ("cp1252", "gb18030", "cp1251", "cp932", "cp949")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", *_WINDOWS_ENCODINGS)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -61,6 +60,14 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]
         f"{name} is not UTF-8 and was read as {chosen}. If {quoted(foreign[0], 30)} looks wrong, "
         "pass --encoding."
     ]
+
+
+def possible_encodings(path: Path) -> tuple[str, ...]:
+    """Those that a guess chooses among. There are none unless this is text whose encoding must be guessed."""
+    with suppress(InputError):
+        if decode(read_bytes(path), path.name, None)[1]:
+            return _WINDOWS_ENCODINGS
+    return ()
 
 
 def text_rows(text: str, name: str, delimiter: str, *, strict: bool = True) -> Iterator[list[str]]:
