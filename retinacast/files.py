@@ -39,15 +39,6 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             temporary.unlink()
 
 
-def refuse_to_replace(out: Path, source: Path) -> None:
-    """Raise InputError, before any work, if the file `out` is a folder or the input itself."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Name a file to write.")
-    if out.exists() and source.exists() and out.samefile(source):
-        raise InputError(f"{out} is the table being read. Name another file to write.")
-    require_writable_folder(out.parent)
-
-
 def skipped_rows_beside(out: Path) -> Path:
     return out.with_name(f"{out.stem}.skipped.csv")
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -11,7 +10,6 @@ from retinacast.console import remark
 from retinacast.data.tables.labels import LabelWord
 from retinacast.data.tables.table import Problem, Table, TableRow, abridged, counted
 from retinacast.errors import InputError
-from retinacast.files import write_csv
 
 Record = TypeVar("Record")
 
@@ -44,21 +42,12 @@ class Reading(Generic[Record]):
     flagged: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
     label_words: tuple[LabelWord, ...] = ()
 
-    def announce(self, skipped_path: Path | None = None) -> None:
-        """Print the notes. Skipped rows go to `skipped_path`, or to the screen if that is None."""
+    def announce(self) -> None:
+        """Print the notes and the skipped rows."""
         for note in self.notes:
             remark(f"Note: {note}")
-        if not self.skipped:
-            if skipped_path:
-                _remove_earlier_list(skipped_path)
-            return
-        if skipped_path is None:
-            for line in abridged(f"Skipped {row.origin}: {row.reason}" for row in self.skipped):
-                remark(line)
-            return
-        rows = ({"row": row.origin, "reason": row.reason, **row.cells} for row in self.skipped)
-        write_csv(skipped_path, ["row", "reason", *self.columns], rows)
-        remark(f"Skipped {counted(len(self.skipped), 'row')}; {skipped_path} gives the reasons.")
+        for line in abridged(f"Skipped {row.origin}: {row.reason}" for row in self.skipped):
+            remark(line)
 
     def require_no_problems(self, name: str) -> "Reading[Record]":
         if self.problems:
@@ -66,13 +55,6 @@ class Reading(Generic[Record]):
             advice = "\nFix these rows, or pass --skip-bad-rows to leave them out." if self.skippable else ""
             raise InputError(f"{name} has {counted(len(self.problems), 'problem')}:{lines}{advice}")
         return self
-
-
-def _remove_earlier_list(path: Path) -> None:
-    """Left beside a new result, it would name rows that were not skipped."""
-    with suppress(OSError):
-        if path.read_bytes().startswith(b"row,reason,"):
-            path.unlink()
 
 
 def _gathered(problems: Sequence[Problem]) -> list[Problem]:

@@ -12,7 +12,7 @@ from retinacast.data.tables.table import counted
 from retinacast.files import write_csv
 from retinacast.outputs import Outputs, csv_starting
 
-_IS_LIST = csv_starting("row", "reason")
+IS_SKIPPED_LIST = csv_starting("row", "reason")
 
 
 def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skipped.csv") -> None:
@@ -24,13 +24,23 @@ def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skippe
         reading.announce()
         return
     outputs.protect(photograph_paths(reading))
+    announce_list(reading, outputs.folder / name)
+    if reading.skipped:
+        outputs.add(name, IS_SKIPPED_LIST, lambda path: write_skipped(path, reading))
+    else:
+        outputs.remove_earlier([name], IS_SKIPPED_LIST)
+
+
+def announce_list(reading: Reading[Any], path: Path) -> None:
+    """Print the notes, and where the skipped rows are listed."""
     replace(reading, skipped=()).announce()
-    if not reading.skipped:
-        outputs.remove_earlier([name], _IS_LIST)
-        return
-    rows = [{"row": row.origin, "reason": row.reason, **row.cells} for row in reading.skipped]
-    outputs.add(name, _IS_LIST, lambda path: write_csv(path, ["row", "reason", *reading.columns], rows))
-    remark(f"Skipped {counted(len(rows), 'row')}; {outputs.folder / name} gives the reasons.")
+    if reading.skipped:
+        remark(f"Skipped {counted(len(reading.skipped), 'row')}; {path} gives the reasons.")
+
+
+def write_skipped(path: Path, reading: Reading[Any]) -> None:
+    rows = ({"row": row.origin, "reason": row.reason, **row.cells} for row in reading.skipped)
+    write_csv(path, ["row", "reason", *reading.columns], rows)
 
 
 def photograph_paths(reading: Reading[Any]) -> set[Path]:

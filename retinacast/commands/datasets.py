@@ -111,7 +111,7 @@ def save_run(
             raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")
         trained = data.finish(model, settings, [{**entry, "best": False} for entry in entries])
         workspace.begin(overwrite)
-        workspace.keep_skipped_rows(data.table.reading)
+        workspace.keep_skipped_rows(replace(data.table.reading, notes=()))
         return workspace.finish(trained, data.records)
 
 

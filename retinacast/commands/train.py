@@ -121,7 +121,7 @@ def train_and_keep(
         workspace.begin(overwrite)
         from_leader(True)
         _require_agreement(True, folder)
-        table.reading.announce(workspace.skipped_rows)
+        workspace.keep_skipped_rows(table.reading)
         remark(_announcement(settings, table.records))
         trained = _train(table.records, workspace, extras)
         run = workspace.finish(trained, table.records)

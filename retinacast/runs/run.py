@@ -12,7 +12,7 @@ from pydantic import BaseModel, StringConstraints, ValidationError
 
 from retinacast.data.records import Split
 from retinacast.errors import InputError
-from retinacast.files import file_digest, refuse_to_replace, skipped_rows_beside, unguard_formula
+from retinacast.files import file_digest, unguard_formula
 from retinacast.runs.facts import FACTS
 from retinacast.runs.provenance import Provenance, Record, read_again
 from retinacast.screening import screen_model
@@ -95,15 +95,6 @@ class Run:
                 "Copy it again, or retrain."
             )
         return path
-
-    def check_output(self, out: Path, source: Path) -> None:
-        """Raise InputError unless `out` is a CSV file that replaces neither `source` nor part of the run."""
-        for path in (out, skipped_rows_beside(out)):
-            refuse_to_replace(path, source)
-        if out.resolve() in {(self.folder / name).resolve() for name in (MANIFEST, *self.manifest.files)}:
-            raise InputError(f"{out} is a part of the run. Name another file to write.")
-        if out.suffix.lower() != ".csv":
-            raise InputError(f"The results are CSV, so --out should end in .csv, unlike {out}.")
 
     @cached_property
     def model(self) -> Any:

@@ -15,9 +15,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from retinacast.data.tables.reading import Reading
+from retinacast.data.tables.skipped import IS_SKIPPED_LIST, announce_list, write_skipped
 from retinacast.errors import InputError
 from retinacast.files import file_digest, replacing, write_csv, write_json, write_text
-from retinacast.outputs import Outputs, csv_header, csv_starting, is_ours
+from retinacast.outputs import Outputs, csv_header, is_ours
 from retinacast.runs.model_card import model_card
 from retinacast.runs.provenance import Provenance, Record, split_key
 from retinacast.runs.run import (
@@ -39,7 +40,6 @@ from retinacast.version import __version__
 
 _LOCK, _PLAN, _CARD, _SKIPPED = ".lock", "plan.json", "model-card.md", "skipped-rows.csv"
 _CHECKPOINT, _STAGED = "checkpoint.npz", "staged"
-_IS_SKIPPED_LIST = csv_starting("row", "reason")
 _ADVICE = "Choose another --out, or replace it with --overwrite."
 
 
@@ -70,7 +70,7 @@ class Workspace:
         outputs = Outputs(self.folder, inputs, overwrite)
         for name in (MODEL, HISTORY, SPLIT, DIGESTS, _CARD, *further):
             outputs.add(name, lambda path: path.name in own)
-        outputs.add(_SKIPPED, _IS_SKIPPED_LIST)
+        outputs.add(_SKIPPED, IS_SKIPPED_LIST)
         if self.settings.csv_log:
             outputs.add(
                 CSV_LOG, lambda path: not path.stat().st_size or {"epoch", "val_loss"} < {*csv_header(path)}
@@ -84,8 +84,10 @@ class Workspace:
         )
 
     def keep_skipped_rows(self, reading: Reading) -> None:
+        """Print the reading's notes, and write its list of skipped rows."""
+        announce_list(reading, self.skipped_rows)
         if reading.skipped:
-            replace(reading, notes=()).announce(self.skipped_rows)
+            write_skipped(self.skipped_rows, reading)
 
     def already_finished(self) -> bool:
         """Whether the folder holds this very run. Raises InputError if it holds another."""
@@ -111,7 +113,7 @@ class Workspace:
         # What a kill left half written can be as large as the model.
         staged = (path for path in self._staged.glob("*") if path.name != MANIFEST)
         earlier_list = (
-            [self.skipped_rows] if self._replacing or is_ours(self.skipped_rows, _IS_SKIPPED_LIST) else []
+            [self.skipped_rows] if self._replacing or is_ours(self.skipped_rows, IS_SKIPPED_LIST) else []
         )
         for path in (*staged, *self._work.glob(".*.partial*"), *earlier_list):
             path.unlink(missing_ok=True)
@@ -166,7 +168,7 @@ class Workspace:
                 temporary.write_bytes(content)
 
     def _remove_earlier_run(self) -> None:
-        names = [MANIFEST, _SKIPPED] if is_ours(self.folder / _SKIPPED, _IS_SKIPPED_LIST) else [MANIFEST]
+        names = [MANIFEST, _SKIPPED] if is_ours(self.folder / _SKIPPED, IS_SKIPPED_LIST) else [MANIFEST]
         with suppress(InputError):
             names += Run.open(self.folder).manifest.files
         for name in names:
