@@ -45,9 +45,10 @@ def find_disc(pixels: np.ndarray, field: Field) -> Disc:
     x, y, is_clear = field.x, field.y, True
     if not field.is_crop:
         is_cut = field.shape == "rectangle"
-        x, y, score, runner_up = search_disc(
-            pixels, field, field.disc_radius, _VESSELS_IF_CUT if is_cut else 1
-        )
+        if is_cut:
+            x, y, score, runner_up = search_disc(pixels, field, field.disc_radius, _VESSELS_IF_CUT)
+        else:
+            x, y, score, runner_up = field.peak or search_disc(pixels, field, field.disc_radius)
         is_clear = score >= _CLEAR_SCORE and not (is_cut and runner_up > _TIE * score)
     x, y = _centre_on_edge(pixels, field, x, y)
     height, width = pixels.shape[:2]

@@ -13,7 +13,7 @@ from retinacast.data.photographs.reading import decode, read_content
 from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 
 # Raise this with any change to how photographs are read, flagged or drawn: it retires what was cached.
-METHOD_VERSION = 9
+METHOD_VERSION = 10
 # The field, the disc and the flags are found at this size or more, whatever view is asked for.
 PREVIEW_SIDE = 320
 

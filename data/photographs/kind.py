@@ -1,4 +1,4 @@
-"""What a picture that is not round shows: a whole photograph, a disc crop, or a stereo pair."""
+"""What a picture shows: a whole photograph, a disc crop, or a stereo pair."""
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from retinacast.data.photographs.filters import (
     votes,
 )
 from retinacast.data.photographs.outline import Outline
-from retinacast.data.photographs.search import DISC_IN_WHOLE, search_disc
+from retinacast.data.photographs.search import Peak
 from retinacast.data.photographs.views import Window
 
 _SIZE = 96
@@ -26,9 +26,12 @@ _INTERCEPT = 10.7
 _SAME_VESSELS = 0.55
 
 
-def crop_log_odds(pixels: np.ndarray, lit: Outline) -> float:
-    """The log odds, from content alone, that the lit part is a disc crop and not a whole photograph."""
-    x, y, score, _ = search_disc(pixels, lit, DISC_IN_WHOLE * lit.radius)
+def crop_log_odds(pixels: np.ndarray, lit: Outline, peak: Peak) -> float:
+    """The log odds, from content alone, that the lit part is a disc crop and not a whole photograph.
+
+    `peak` is the likeliest disc if it is a whole photograph.
+    """
+    x, y, score, _ = peak
     red, green, mask = log_channels(pixels, lit, Window(lit.x, lit.y, lit.shorter_side / 2), _SIZE)
     # A closing fills in the vessels that are narrower than its kernel.
     fine, coarse = (cv2.morphologyEx(green, cv2.MORPH_CLOSE, round_kernel(size)) for size in (3, 5))

@@ -109,3 +109,12 @@ def test_a_stretched_field_with_a_central_glare_is_no_crop():
     )
     glare = cv2.GaussianBlur(cv2.circle(np.zeros_like(oval), (128, 128), 40, (90, 90, 90), -1), (0, 0), 6)
     assert not field.find_field(oval + glare * (oval > 0)).is_crop
+
+
+def test_a_crop_behind_a_round_mask_is_flagged(eye, prepared):
+    masked = cv2.resize(eye[CROP], (360, 360)) * cv2.circle(
+        np.zeros((360, 360, 1), np.uint8), (180, 180), 179, 1, -1
+    )
+    assert DOUBTFUL_KIND in prepared(masked).flags
+    assert prepared(masked, disc=(190, 185)).flags == (DOUBTFUL_KIND,)
+    assert prepared(masked, kind="crop").flags == prepared(eye).flags == ()

@@ -58,6 +58,7 @@ def test_real_fundus_photographs_are_rarely_flagged(shared, folder):
     assert flagged_share(paths[1 :: len(paths) // 50]) <= 0.02
 
 
+@pytest.mark.slow
 def test_most_scans_and_everyday_things_are_flagged(shared, save):
     assert flagged_share(sorted((shared / "medpix/images").iterdir())[1::20]) >= 0.9
     with zipfile.ZipFile(shared / "cifar10/cifar10-jpeg.zip") as archive:
