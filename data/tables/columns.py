@@ -61,6 +61,7 @@ _OTHER_SUBJECT = re.compile(
     r"famil|hist|\bf?hx\b|\bfh\b|mother|father|parent|sibling|brother|sister|relative|aternal|fellow|other"
     r"|contralateral|dominant|baseline|previous|prior|suspect|risk|medic|drops|treat|surg|predict|self|birth"
     r"|\bdob\b|death|export|doctor|physician|\bsite\b|\bever\b|家族"
+    r"|diabet|retinopath|\bamd\b|catarac|hypertens|quality|gradab"
 )
 
 

@@ -60,6 +60,7 @@ def check_entries(
     _inspect(reader, entries, options)
     _check_splits(table, entries)
     _note_ids(table, entries)
+    _note_joined_ids(reader, entries)
     if flagged := [entry for entry in entries if entry.flags]:
         listed = "; ".join(
             f"{places([entry.row for entry in alike])} ({', '.join(alike[0].flags)})"
@@ -87,6 +88,15 @@ def _note_ids(table: Table, entries: Sequence[Entry]) -> None:
             f"The id {quoted(own[0].patient_id or '')} is taken to be one patient, and not a code for a "
             f"missing id: {places([entry.row for entry in own])}."
         )
+
+
+def _note_joined_ids(reader: RowReader, entries: Sequence[Entry]) -> None:
+    spellings = (
+        sorted({reader.text(entry.row, "patient_id") for entry in own})
+        for own in grouped(entries, lambda entry: entry.patient_id)
+    )
+    if joined := [" and ".join(map(quoted, texts)) for texts in spellings if len(texts) > 1]:
+        reader.table.notes.append(f"Took these spellings for one patient each: {some(joined)}.")
 
 
 def _inspect(reader: RowReader, entries: Sequence[Entry], options: TableOptions) -> None:

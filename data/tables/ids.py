@@ -7,18 +7,26 @@ from retinacast.data.tables.cells import CellError, is_missing, plain_word, with
 from retinacast.data.tables.table import quoted
 
 _NOBODY = re.compile(
-    r"unknown|unk|missing|anon(ymous|ymi[sz]ed)?|undefined|unassigned|pending|blank|nil|tb[acd]|x{3,}|-9{2,}"
-    r"|no (id|mrn)|not (known|available|recorded|given)|unbekannt|inconnu|desconocido|未知|不详|不明|无"
+    r"(unknown|missing|anon(ymous|ymi[sz]ed)?)( (id|patient))?|no (id|mrn)|unk|undefined|unassigned|pending"
+    r"|blank|empty|nil|tb[acd]|x{3,}|redacted|not (known|available|recorded|given|applicable)"
+    r"|unbekannt|inconnu|desconocido|未知|不详|不明|无"
 )
-_DITTO = re.compile(r"[\W_]+|ditto|dito|idem|same|(same )?as above|同上|々")
+_DITTO = re.compile(r"|ditto|dito|idem|same|(same as|as|see) above|同上|々")
 # As in #REF!, #NAME? and #N/A, in any language.
-_SPREADSHEET_ERROR = re.compile(r"#(\S+[!?]|n/?[adv]|н/д|error)|err:\d+")
+_SPREADSHEET_ERROR = re.compile(r"#(\S+[!?]|n/?[adv]|н/д|error|getting_data)|err:\d+")
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+|\d[.,]\d+e\d+")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])000")
 
 
 def names_nobody(text: str) -> bool:
-    return is_missing(text) or bool(_NOBODY.fullmatch(plain_word(text)))
+    return is_missing(text) or bool(
+        re.fullmatch("-9{2,}", plain_word(text)) or _NOBODY.fullmatch(_words(text))
+    )
+
+
+def _words(text: str) -> str:
+    """Without punctuation: "(blank)", "not_available"."""
+    return " ".join(re.findall(r"[^\W_]+", plain_word(text)))
 
 
 def patient_id(text: str, three_decimals: bool = False) -> str:
@@ -26,7 +34,8 @@ def patient_id(text: str, three_decimals: bool = False) -> str:
     word = plain_word(text)
     if is_missing(text):
         raise CellError("The patient_id is missing.")
-    if names_nobody(text) or _SPREADSHEET_ERROR.fullmatch(word) or _DITTO.fullmatch(word or text):
+    is_ditto = _DITTO.fullmatch(_words(text)) or text.casefold() in ("-do-", "do.")
+    if is_ditto or names_nobody(text) or _SPREADSHEET_ERROR.fullmatch(word):
         raise CellError(f"The patient_id is missing: {quoted(text)} is not an id. Write the id in every row.")
     if _ROUNDED.fullmatch(word):
         raise CellError(

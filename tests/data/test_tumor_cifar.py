@@ -137,6 +137,7 @@ def test_without_a_source_keras_downloads_cifar(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(cifar, tmp_path):
     folder = retinacast.tumor_cifar(tmp_path / "set", cifar, samples=(280, 60, 60))
     frames, rows = np.load(folder / "frames.npy"), []

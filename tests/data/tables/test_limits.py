@@ -35,6 +35,7 @@ def with_sheet(clinic, name, rows_xml):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time are Linux's")
+@pytest.mark.slow
 def test_oversized_tables_are_refused_under_a_cap_on_memory_and_time(clinic, monkeypatch):
     header = clinic.header.encode() + b"\n"
     huge = clinic.folder / "huge.csv"

@@ -45,23 +45,19 @@ def test_three_zeros_are_decimals_only_in_a_column_of_them(clinic):
 @pytest.mark.parametrize(
     "text",
     [
-        "#REF!",
-        "#NAME?",
-        "#DIV/0!",
-        "#¡VALOR!",
-        "#NV",
-        "Err:502",
-        "####",
-        '"',
-        "〃",
-        "同上",
-        "ditto",
-        "Unknown",
-        "-99",
+        *("#REF!", "#NAME?", "#DIV/0!", "#¡VALOR!", "#NV", "Err:502", "####"),
+        *('"', "〃", "同上", "ditto", "-do-", "See above"),
+        *("Unknown", "-99", "(blank)", "<missing>", "not_available", "Anonymous^Patient"),
     ],
 )
 def test_a_cell_that_names_nobody_is_a_missing_id(clinic, text):
     assert "row 3, row 4: The patient_id is missing" in clinic.refusal(*with_ids("A", text, text))
+
+
+def test_two_spellings_of_one_number_are_joined_with_a_note(clinic):
+    reading = clinic.read("12.0,OD,2018-01-01,,", "12,OD,2019-01-01,,", "13.0,OD,2019-01-01,,")
+    assert [eye.patient_id for eye in reading.records] == ["12", "13"]
+    assert reading.notes == ("Took these spellings for one patient each: '12' and '12.0'.",)
 
 
 def test_unusual_ids_are_still_ids(clinic):
@@ -121,6 +117,7 @@ def test_a_qualified_column_is_not_preferred_for_the_label(clinic, other):
 def test_a_column_about_something_else_is_not_taken_even_alone(clinic):
     row = "1,OD,2018-09-03,,1"
     assert "may not be the label" in clinic.refusal(row, header="MRN,eye,date,image,Glaucoma (fellow eye)")
+    assert "may not be the label" in clinic.refusal(row, header="MRN,eye,date,image,Diagnosis (diabetes)")
     assert "may not be the date" in clinic.refusal(row, header="MRN,eye,Date (birth),image,label")
     assert clinic.visits(row, header="MRN,eye,date,image,Glaucoma (final)")[0].label == 1
 

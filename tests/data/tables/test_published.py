@@ -84,6 +84,7 @@ def unopened_photographs(monkeypatch):
 
 @pytest.mark.usefixtures("unopened_photographs")
 class TestAgainstDerivedTables:
+    @pytest.mark.slow
     def test_grape(self, shared):
         folder = shared / "grape"
         eyes = read_visits(folder).records
@@ -93,6 +94,7 @@ class TestAgainstDerivedTables:
         assert whole.records == read_visits(folder / "visits_whole_photographs.csv").records
         assert any("lacks 180 photographs" in note for note in whole.notes)
 
+    @pytest.mark.slow
     def test_odir(self, shared):
         def fields(examples):
             return {
