@@ -243,7 +243,10 @@ def _refuse_other_contents(folder: Path) -> None:
         or (work / _PLAN).exists()
         or names <= {UNFINISHED, _SKIPPED, MODEL, HISTORY, SPLIT, _CARD}
     ):
-        raise InputError(f"{folder} holds other files and is not a run folder. Choose another --out.")
+        raise InputError(
+            f"{folder} holds other files and is not a run folder. Choose another --out: --overwrite replaces "
+            "only a run."
+        )
 
 
 def _names_in(folder: Path) -> set[str]:

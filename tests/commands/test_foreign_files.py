@@ -1,6 +1,8 @@
 """No command changes a file that it did not write. The names to try come from running it once."""
 
 import shutil
+from functools import cached_property
+from inspect import isfunction, signature
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +13,8 @@ import retinacast
 from retinacast import InputError
 from retinacast.experiments.evaluation import cross_validation
 from retinacast.measuring.results import Measurement
-from tests.cohorts import rows_from, write_rows
+from tests.caption_tables import TINY, write_caption_table
+from tests.cohorts import QUICK, rows_from, write_rows
 from tests.foreign_files import assert_spares_foreign_files, contents
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -72,9 +75,31 @@ class Commands:
     def train(self, out):
         retinacast.train(self.table, out, model="carry-forward", options=SKIPPING)
 
+    def train_captioner(self, out):
+        table = write_caption_table(self.folder)
+        settings = TINY | {"preset": "small", "keyword_encoder": "bag-of-words", "csv_log": True}
+        retinacast.train(table, out, model="captioner", **settings)
+
+    @cached_property
+    def _scripted(self):
+        data = retinacast.datasets(self.table, model="glim", options=SKIPPING, **QUICK)
+        return retinacast.models.build("glim", adapt_to=data.train, **QUICK), data
+
+    def save_run(self, out):
+        retinacast.save_run(*self._scripted, out)
+
 
 QUICK_COMMANDS = ["check", "prepare", "simulate", "tumor_cifar"]
-SLOW_COMMANDS = ["measure", "forecast", "caption", "evaluate", "export", "export_onnx", "train"]
+SLOW_COMMANDS = ["measure", "forecast", "caption", "evaluate", "export", "export_onnx"]
+SLOW_COMMANDS += ["train", "train_captioner", "save_run"]
+TRIED_IN_THEIR_OWN_TESTS = ["demo", "sweep"]
+
+
+def test_every_public_function_that_writes_is_tried():
+    public = (getattr(retinacast, name) for name in retinacast.__all__)
+    writers = {each.__name__ for each in public if isfunction(each) and "out" in signature(each).parameters}
+    assert "train" in writers
+    assert writers <= {*QUICK_COMMANDS, *SLOW_COMMANDS, *TRIED_IN_THEIR_OWN_TESTS}
 
 
 @pytest.mark.parametrize(

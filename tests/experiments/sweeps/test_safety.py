@@ -13,6 +13,7 @@ from retinacast.experiments.sweeps import pending
 from retinacast.experiments.sweeps.jobs import Job, Scoring
 from retinacast.files import write_csv, write_json
 from tests.cohorts import rows_from
+from tests.foreign_files import assert_spares_foreign_files, contents
 
 EXPERIMENT = '[settings]\nmodel = "carry-forward"\n[grid]\ntest_share = [0.3, 0.4]'
 
@@ -53,22 +54,17 @@ def test_the_table_that_is_read_is_never_replaced(flags, clinic, small_cohort, t
 
 
 @pytest.mark.slow
-def test_a_foreign_file_under_any_name_needs_overwrite(clinic, small_cohort, tmp_path, program, trained):
-    def sweep(out, *flags):
-        return program("sweep", clinic, "--data", small_cohort, "--out", out, *flags)
+def test_a_foreign_file_under_any_name_needs_overwrite(clinic, small_cohort, tmp_path, trained):
+    def sweep(out, overwrite=False):
+        retinacast.sweep(clinic, out, data=small_cohort, overwrite=overwrite)
 
-    first = tmp_path / "first"
-    assert (sweep(first)[0], sweep(first)[0]) == (0, 0)
-    names = [path.relative_to(first) for path in (*first.glob("clinic/*"), *trained[0].folder.iterdir())]
-    assert len(names) == 8
-    trained.clear()
-    for number, name in enumerate(names):
-        (foreign := tmp_path / str(number) / name).parent.mkdir(parents=True)
-        foreign.write_text("mine")
-        status, printed = sweep(tmp_path / str(number))
-        assert (status, "--overwrite" in printed, foreign.read_text(), trained) == (2, True, "mine", []), name
-    assert sweep(tmp_path / "0", "--overwrite")[0] == 0
-    assert (tmp_path / "0" / names[0]).read_bytes() != b"mine"
+    sweep(first := tmp_path / "first")
+    runs = [name for name in contents(first) if name.startswith("runs/")]  # Those are `train`'s to check.
+    assert len(contents(first)) - len(runs) == 11
+    assert_spares_foreign_files(sweep, first, tmp_path / "out", runs)
+    (first / "clinic" / "table.md").write_text("mine")
+    sweep(first, overwrite=True)
+    assert "Seeds: " in (first / "clinic" / "table.md").read_text(encoding="utf-8")
 
 
 def test_a_figure_that_is_no_longer_drawn_goes_only_if_it_is_ours(clinic, small_cohort, tmp_path, trained):
