@@ -1,6 +1,7 @@
 """Patient ids. Rows are joined by them, so a cell that names nobody must never count as one."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from retinacast.data.tables.cells import CellError, is_missing, plain_word, without_zero_decimals
@@ -56,4 +57,6 @@ def has_three_decimals(column: Iterable[str]) -> bool:
 
 def loose_form(patient: str) -> str:
     """Equal for ids that may be one patient's: 007 and 7, ab1 and AB1, 1,000 and 1000."""
-    return re.sub(r"(?<=\d)[.,' ](?=\d{3}\b)", "", patient.casefold().lstrip("0"))
+    return re.sub(
+        r"(?<=\d)[.,' ](?=\d{3}\b)", "", unicodedata.normalize("NFKC", patient).casefold().lstrip("0")
+    )

@@ -16,7 +16,8 @@ _BOOKKEEPING = re.compile(r"redcap.*|eventname|repeatinstrument|repeatinstance")
 def spread_patient_rows(reader: RowReader) -> None:
     """Copy such a row's cells to the patient's visits, or to those of its REDCap event, and drop the row.
 
-    It has an id, and otherwise only columns that no visit fills. Any other row without an eye is a bad row.
+    It has an id, and otherwise only columns that no visit fills, or that all the patient's visits fill
+    alike. Any other row without an eye is a bad row.
     """
     visits: dict[str, list[TableRow]] = defaultdict(list)
     others = []
@@ -43,6 +44,9 @@ def spread_patient_rows(reader: RowReader) -> None:
     for row in others:
         patient, names = reader.text(row, "patient_id"), set(_filled(row)) - ignored
         own = visits.get(patient, [])
+        names -= {
+            name for name in names - {time} if {visit.cells.get(name) for visit in own} == {row.cells[name]}
+        }
         same_event = [visit for visit in own if event and visit.cells.get(event) == row.cells.get(event)]
         if is_missing(patient) or not (names or event in row.cells) or names & of_visits:
             continue

@@ -16,15 +16,17 @@ _WORD_EDGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=^O[DS])(?=[A-Z][a-z])|(?=[å·¦å
 
 def with_a_row_for_each_eye(table: Table, options: TableOptions) -> Table:
     """The table itself, unless it has pairs of columns in place of an eye column and an image column."""
-    pairs = _pairs(table)
+    pairs, lone = _sided_columns(table)
     sided = {header for pair in pairs.values() for header in pair.values()}
     common = {header: header for header in table.header if header not in sided}
     if not pairs or "eye" in options.columns or names_in(common, options) & {"eye", "image"}:
         return table
     if sided & set(options.columns.values()) or "eye" in names_in(pairs, options):
         return table
+    common = {header: header for header in common if header not in lone}
     stems = set(map(plain_header, pairs))
     common |= {header: f"both eyes: {header}" for header in common if plain_header(header) in stems}
+    pairs |= {header: {side: header} for header, side in lone.items()}
     times = [header for header in common if names_in([header], options) & {"date", "months"}]
     halves = {row: _halves(row, common, pairs, times) for row in table.rows}
     table.notes.append(
@@ -42,8 +44,8 @@ def with_a_row_for_each_eye(table: Table, options: TableOptions) -> Table:
     )
 
 
-def _pairs(table: Table) -> dict[str, dict[str, str]]:
-    """The header without its side -> side -> header."""
+def _sided_columns(table: Table) -> tuple[dict[str, dict[str, str]], dict[str, str]]:
+    """Pairs, as the header without its side -> side -> header, and the side of each header with no twin."""
     found: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     for header in table.header:
         spaced = _WORD_EDGE.sub(" ", header)
@@ -51,11 +53,12 @@ def _pairs(table: Table) -> dict[str, dict[str, str]]:
             rest = re.sub(r"\(\s*\)|\[\s*\]", "", _SIDE.sub("", spaced))
             stem = re.sub(r"([ _.-])[ _.-]+", r"\1", rest).strip(" _-.,:") or "image"
             found[plain_header(stem)].append((stem, side, header))
-    return {
+    pairs = {
         columns[0][0]: {side: header for _, side, header in columns}
         for columns in found.values()
         if sorted(side for _, side, _ in columns) == ["OD", "OS"]
     }
+    return pairs, {columns[0][2]: columns[0][1] for columns in found.values() if len(columns) == 1}
 
 
 def _halves(
@@ -64,7 +67,7 @@ def _halves(
     """An eye with nothing in its columns had no visit, unless that is so for both."""
     shared = {name: row.cells[header] for header, name in common.items() if header in row.cells}
     own = {
-        side: {stem: row.cells[pair[side]] for stem, pair in pairs.items() if pair[side] in row.cells}
+        side: {stem: row.cells[pair[side]] for stem, pair in pairs.items() if pair.get(side) in row.cells}
         for side in ("OD", "OS")
     }
     seen = [side for side in own if not all(map(is_missing, own[side].values()))]

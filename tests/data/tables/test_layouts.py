@@ -86,3 +86,15 @@ def test_a_forms_status_does_not_make_a_patients_row_a_visit(clinic):
     rows = ["1,a,,60,,,,,,0", "1,b,exam,,2018-01-01,OD,,0,14,2"]
     (visit,) = clinic.visits(*rows, header=REDCAP + ",exam_complete")
     assert visit.covariates == {"age": 60, "iop": 14, "exam_complete": 2}
+
+
+def test_a_column_for_one_eye_alone_does_not_reach_the_other(clinic):
+    header = "MRN,date,Photo OD,Photo OS,IOP OD,age"
+    right, left = clinic.visits("1,2018-01-01,a.jpg,b.jpg,31,60", header=header)
+    assert (dict(right.covariates), dict(left.covariates)) == ({"IOP OD": 31, "age": 60}, {"age": 60})
+
+
+def test_a_patients_row_may_repeat_what_all_their_visits_say(clinic):
+    header, visit = f"{clinic.header},age,site", "1,OD,2018-01-01,a.jpg,0,,North"
+    assert clinic.visits("1,,,,,60,North", visit, header=header)[0].covariates["age"] == 60
+    assert "row 2: The eye is missing" in clinic.refusal("1,,,,,60,South", visit, header=header)
