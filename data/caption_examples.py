@@ -37,23 +37,31 @@ class CaptionExamples:
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None, length: int = 0) -> Batch:
         rows = np.asarray(indices) % len(self.descriptions)
-        sentences = [self._sentence(self.descriptions[row]) for row in rows]
-        words = np.full((len(rows), max(length + 1, *map(len, sentences))), PADDING, "int32")
+        descriptions, keywords = self._text(rows, rng, length)
+        sentences = [self._sentence(description) for description in descriptions]
+        words = np.full((len(rows), 1 + max(length, *map(self.length, rows))), PADDING, "int32")
         for line, sentence in zip(words, sentences, strict=True):
             line[: len(sentence)] = sentence
         next_words = words[:, 1:]
         real = next_words != PADDING
 
-        keyword_rows = rows if rng is None else np.where(rng.random(len(rows)) < self.hide_keywords, -1, rows)
         inputs = {
             **{name: array[rows].astype("float32") for name, array in self.images.items()},
-            **{name: array[keyword_rows] for name, array in self.keywords.items()},
+            **keywords,
             "words": np.where(real, words[:, :-1], PADDING).astype("int32"),
         }
         if self.views:
             inputs["images"] = np.stack([self.views[row].pixels() for row in rows]).astype("float32")
         # Every word weighs the same, as in Eq. 8, so the loss reads as nats a word.
         return Batch(inputs, next_words, (real / self._mean_targets).astype("float32"))
+
+    def _text(
+        self, rows: np.ndarray, rng: np.random.Generator | None, length: int
+    ) -> tuple[list[Sequence[int]], dict[str, np.ndarray]]:
+        """The descriptions, and the inputs that hold their keywords."""
+        shown = rows if rng is None else np.where(rng.random(len(rows)) < self.hide_keywords, -1, rows)
+        keywords = {name: array[shown] for name, array in self.keywords.items()}
+        return [self.descriptions[row] for row in rows], keywords
 
     def _sentence(self, description: Sequence[int]) -> list[int]:
         """A description that is cut gets no end token, or the model would learn to stop in mid-sentence."""

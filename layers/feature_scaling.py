@@ -9,7 +9,7 @@ from keras import ops
 
 @keras.saving.register_keras_serializable(package="retinacast")
 class FeatureScaling(keras.layers.Layer):
-    """Centre and scale each feature by statistics of the training rows. (batch, features) -> the same.
+    """Centre and scale each feature by statistics of the training rows. (..., features) -> the same.
 
     A few of GPT-2's dimensions are a hundred times the size of the rest and would drown them. A row of
     zeros stands for an absent input and stays zero. Until `adapt` is called the layer changes nothing.
@@ -22,7 +22,7 @@ class FeatureScaling(keras.layers.Layer):
 
     def adapt(self, features: np.ndarray) -> None:
         present = features[features.any(axis=1)].astype("float64")
-        if len(np.unique(present, axis=0)) < 2:
+        if (present == present[:1]).all():
             # Centring one value would make it look absent, so only its size is tamed.
             self.spread.assign(np.maximum(np.abs(present).max(axis=0, initial=0), 1))
             return

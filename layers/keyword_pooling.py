@@ -1,4 +1,4 @@
-"""One vector for a string of keywords.
+"""One vector for a string of keywords, or for each of its words.
 
 Every string opens with a start token, which is not pooled: GPT-2's state at the first position says
 little about the token there. A string with no keywords becomes a vector of zeros.
@@ -39,3 +39,21 @@ class BagOfWords(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "vocabulary_size": self.vocabulary_size}
+
+
+@keras.saving.register_keras_serializable(package="retinacast")
+class TokensToWords(keras.layers.Layer):
+    """The mean of each word's tokens. Place 0, the start token's and the padding's, gets zeros.
+
+    `states` (batch, tokens, width), `token_places` (batch, tokens), the place of each token's word, and
+    `keyword_words` (batch, words) -> (batch, words, width).
+    """
+
+    def call(self, states: Any, token_places: Any, keyword_words: Any) -> Any:
+        places = ops.arange(ops.shape(keyword_words)[1], dtype="int32")[None, :, None]
+        belongs = ops.logical_and(ops.equal(token_places[:, None, :], places), places > 0)
+        shares = ops.cast(belongs, states.dtype)
+        return ops.matmul(shares / ops.maximum(ops.sum(shares, axis=-1, keepdims=True), 1.0), states)
+
+    def compute_output_shape(self, states_shape: tuple) -> tuple:
+        return (states_shape[0], None, states_shape[2])

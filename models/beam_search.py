@@ -49,7 +49,7 @@ def beam_search(
         if length == 0:
             allowed[:, end] = -np.inf
         if no_repeat_words:
-            _forbid_repeats(allowed, prefixes, no_repeat_words)
+            forbid_repeats(allowed, prefixes, no_repeat_words)
 
         parent, word, total = _best_continuations(allowed, scores, owner, beams)
         ends = word == end
@@ -85,7 +85,7 @@ def _best_continuations(
     return parent[chosen], word[chosen], total[chosen]
 
 
-def _forbid_repeats(log_probabilities: np.ndarray, prefixes: np.ndarray, run: int) -> None:
+def forbid_repeats(log_probabilities: np.ndarray, prefixes: np.ndarray, run: int) -> None:
     if prefixes.shape[1] < run:
         return
     runs = np.lib.stride_tricks.sliding_window_view(prefixes, run, axis=1)  # (rows, places, run)

@@ -1,17 +1,20 @@
-"""The keyword captioner of Huang, Wu and Worring (2021), Figure 2."""
+"""The keyword captioner of Huang, Wu and Worring (2021), Figure 2, with its decoder or with attention."""
 
 from typing import Any
 
 import keras
 import numpy as np
 
+from retinacast.layers.attention_decoder import AttentionDecoder
 from retinacast.layers.feature_scaling import FeatureScaling
 from retinacast.layers.freezing import UnfreezableModel
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.keyword_pooling import BagOfWords, KeywordMean
+from retinacast.layers.multiscale_map import MultiScaleMap
 from retinacast.layers.prefix_bilstm import PrefixBiLSTM
+from retinacast.models.attention_captioner import attention_fusion, with_regions
 from retinacast.models.encoders.chosen import pretrained_encoder
-from retinacast.models.gpt2 import build_gpt2, load_gpt2
+from retinacast.models.gpt2 import build_gpt2, load_gpt2, with_first_blocks
 from retinacast.models.gpt2_files import GPT2Shape
 from retinacast.settings import CaptionerSettings
 
@@ -36,26 +39,31 @@ def build_captioner(
     words            (batch, length): a start token, then the description, padded with 0
     ->               (batch, length, vocabulary_size)
 
+    The attention decoder also takes the inputs of `data.text.copying.keyword_inputs`, and has a further
+    logit for each place among the keywords.
+
     Without `pretrained` nothing is downloaded, and the pretrained parts are good only for their shapes.
     """
-    inputs, features = {}, {}
+    images = keywords = None
     if settings.image_encoder != "none":
-        inputs["images"] = keras.Input((settings.image_size, settings.image_size, 3), name="images")
-        features["image_features"] = _image_encoder(settings, pretrained)(inputs["images"])
+        images = _image_encoder(settings, pretrained)
     if settings.keyword_encoder != "none":
-        inputs |= (tokens := _token_inputs())
-        encoder = _keyword_encoder(settings, keyword_vocabulary_size, glove_vectors, pretrained)
-        features["keyword_features"] = encoder(tokens)
-    context = _fusion(settings, {name: tensor.shape[-1] for name, tensor in features.items()})(features)
+        keywords = _keyword_encoder(settings, keyword_vocabulary_size, glove_vectors, pretrained)
+    both = {"image_features": images, "keyword_features": keywords}
+    encoders = {name: encoder for name, encoder in both.items() if encoder is not None}
 
-    inputs["words"] = keras.Input((None,), dtype="int32", name="words")
-    states = PrefixBiLSTM(
-        vocabulary_size, settings.word_width, settings.forward_units, settings.backward_units, name="decoder"
-    )(context, inputs["words"])
-    states = keras.layers.Dropout(settings.dropout, name="decoder_dropout")(states)
-    return UnfreezableModel(
-        inputs, keras.layers.Dense(vocabulary_size, name="next_word")(states), name="captioner"
-    )
+    sizes = settings.word_width, settings.forward_units
+    if settings.attends:
+        fusion, places = attention_fusion(settings, images, keywords), 1 + settings.max_keyword_tokens
+        decoder = [AttentionDecoder(vocabulary_size, places, *sizes, settings.dropout, name="decoder")]
+    else:
+        fusion = _fusion(settings, {name: encoder.output.shape[-1] for name, encoder in encoders.items()})
+        decoder = [
+            PrefixBiLSTM(vocabulary_size, *sizes, settings.backward_units, name="decoder"),
+            keras.layers.Dropout(settings.dropout, name="decoder_dropout"),
+            keras.layers.Dense(vocabulary_size, name="next_word"),
+        ]
+    return UnfreezableModel(*_connected(encoders, fusion, decoder), name="captioner")
 
 
 def part_of(captioner: keras.Model, name: str) -> Any:
@@ -68,22 +76,30 @@ def from_frozen_features(captioner: keras.Model) -> keras.Model:
 
     Those are "image_features" and "keyword_features", which can then be computed once.
     """
-    fusion = captioner.get_layer("fusion")
+    encoders = {f"{kind}_features": part_of(captioner, f"{kind}_encoder") for kind in ("image", "keyword")}
+    trained = {name: encoder for name, encoder in encoders.items() if encoder and encoder.trainable_weights}
+    decoder = [part_of(captioner, name) for name in ("decoder", "decoder_dropout", "next_word")]
+    ends = _connected(trained, captioner.get_layer("fusion"), [layer for layer in decoder if layer])
+    return keras.Model(*ends, name="captioner_on_features")
+
+
+def _connected(encoders: dict[str, Any], fusion: keras.Model, decoder: list) -> tuple[dict[str, Any], Any]:
+    """The inputs and logits. Whatever `fusion` takes and no encoder gives is an input."""
     inputs, features = {}, {}
     for name, tensor in fusion.input.items():
-        encoder = captioner.get_layer(name.replace("features", "encoder"))
-        if not encoder.trainable_weights:
-            inputs[name] = features[name] = keras.Input(tensor.shape[1:], name=name)
+        if name not in encoders:
+            inputs[name] = features[name] = keras.Input(tensor.shape[1:], dtype=tensor.dtype, name=name)
         elif name == "image_features":
-            inputs["images"] = keras.Input(encoder.input_shape[1:], name="images")
-            features[name] = encoder(inputs["images"])
+            inputs["images"] = keras.Input(encoders[name].input_shape[1:], name="images")
+            features[name] = encoders[name](inputs["images"])
         else:
             inputs |= (tokens := _token_inputs())
-            features[name] = encoder(tokens)
+            features[name] = encoders[name](tokens)
     inputs["words"] = keras.Input((None,), dtype="int32", name="words")
-    states = captioner.get_layer("decoder")(fusion(features), inputs["words"])
-    logits = captioner.get_layer("next_word")(captioner.get_layer("decoder_dropout")(states))
-    return keras.Model(inputs, logits, name="captioner_on_features")
+    output = decoder[0](fusion(features), inputs["words"])
+    for layer in decoder[1:]:
+        output = layer(output)
+    return inputs, output
 
 
 def _token_inputs() -> dict[str, Any]:
@@ -94,28 +110,41 @@ def _token_inputs() -> dict[str, Any]:
 
 
 def _image_encoder(settings: CaptionerSettings, pretrained: bool) -> keras.Model:
-    if settings.image_encoder not in ("multiscale", "none"):
-        return pretrained_encoder(settings, pretrained)
-    images = keras.Input((settings.image_size, settings.image_size, 3), name="images")
-    features = MultiScaleEmbedding(settings.cnn_width, settings.image_width)(images)
-    return keras.Model(images, features, name="image_encoder")
+    if settings.image_encoder == "multiscale":
+        images = keras.Input((settings.image_size, settings.image_size, 3), name="images")
+        if settings.attends:
+            features, grid = MultiScaleMap(settings.cnn_width, settings.image_width)(images)
+            return with_regions(images, features, grid, settings.region_grid)
+        features = MultiScaleEmbedding(settings.cnn_width, settings.image_width)(images)
+        return keras.Model(images, features, name="image_encoder")
+    encoder = pretrained_encoder(settings, pretrained)
+    if settings.attends and (feature_map := part_of(encoder, "feature_map")):
+        return with_regions(encoder.input, encoder.output, feature_map.output, settings.region_grid)
+    return encoder
 
 
 def _keyword_encoder(
     settings: CaptionerSettings, vocabulary_size: int, glove_vectors: np.ndarray | None, pretrained: bool
 ) -> keras.Model:
-    """{"token_ids", "mask"} -> (batch, features)."""
+    """{"token_ids", "mask"} -> (batch, features), or for the attention decoder (batch, tokens, features)."""
     tokens = _token_inputs()
-    if settings.keyword_encoder == "bag-of-words":
-        features = BagOfWords(vocabulary_size)(tokens["token_ids"], tokens["mask"])
+    if settings.keyword_encoder == "gpt2":
+        features = _gpt2(settings, vocabulary_size, pretrained)(tokens)
     elif settings.keyword_encoder == "glove":
         shape = (vocabulary_size, _GLOVE_WIDTH) if glove_vectors is None else glove_vectors.shape
         glove = keras.layers.Embedding(*shape, embeddings_initializer="zeros", name="glove")
-        features = KeywordMean()(glove(tokens["token_ids"]), tokens["mask"])
+        features = glove(tokens["token_ids"])
         if glove_vectors is not None:
             glove.set_weights([glove_vectors])
+    elif settings.attends:  # A word's own count times a matrix is a row of that matrix.
+        vectors = keras.layers.Embedding(vocabulary_size, settings.word_width, name="keyword_vectors")
+        features = vectors(tokens["token_ids"])
     else:
-        features = KeywordMean()(_gpt2(settings, vocabulary_size, pretrained)(tokens), tokens["mask"])
+        features = BagOfWords(vocabulary_size)(tokens["token_ids"], tokens["mask"])
+    if settings.attends and settings.keyword_encoder != "gpt2":
+        features = features * keras.ops.expand_dims(tokens["mask"], -1)
+    elif not settings.attends and settings.keyword_encoder != "bag-of-words":
+        features = KeywordMean()(features, tokens["mask"])
     encoder = keras.Model(tokens, features, name="keyword_encoder")
     encoder.trainable = settings.trains_keyword_encoder
     return encoder
@@ -123,7 +152,9 @@ def _keyword_encoder(
 
 def _gpt2(settings: CaptionerSettings, vocabulary_size: int, pretrained: bool) -> keras.Model:
     if settings.gpt2_weights:
-        return load_gpt2(settings.gpt2_weights) if pretrained else build_gpt2(GPT2Shape(), blank=True)
+        if pretrained:
+            return load_gpt2(settings.gpt2_weights, settings.gpt2_first_blocks)
+        return build_gpt2(with_first_blocks(GPT2Shape(), settings.gpt2_first_blocks), blank=True)
     positions = 1 + settings.max_keyword_tokens
     return build_gpt2(
         GPT2Shape(vocabulary_size, positions, settings.gpt2_width, settings.gpt2_blocks, settings.gpt2_heads)

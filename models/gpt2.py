@@ -29,18 +29,29 @@ def build_gpt2(shape: GPT2Shape, *, blank: bool = False) -> keras.Model:
     return keras.Model({"token_ids": token_ids, "mask": mask}, states, name="gpt2")
 
 
-def load_gpt2(source: str | Path = "openai-community/gpt2") -> keras.Model:
+def load_gpt2(source: str | Path = "openai-community/gpt2", first_blocks: int = 0) -> keras.Model:
     """GPT-2 with its published weights: {"token_ids", "mask"} -> (batch, tokens, 768).
 
     `source` is a name on the Hugging Face hub, or a folder with a model.safetensors, a tf_model.h5 or
     OpenAI's TensorFlow checkpoint. Raises InputError unless every name and shape is accounted for.
+    With `first_blocks`, the blocks after those are left out.
     """
     shape, arrays, origin = read_gpt2(str(source))
     if min(dataclasses.astuple(shape)) <= 0 or shape.width % shape.heads:
         raise InputError(f"The weights in {origin} come with sizes that no GPT-2 can have: {shape}.")
-    model = build_gpt2(shape, blank=True)
+    kept = with_first_blocks(shape, first_blocks)
+    later = tuple(f"h.{index}." for index in range(kept.blocks, shape.blocks))
+    arrays = {name: array for name, array in arrays.items() if not name.startswith(later)}
+    model = build_gpt2(kept, blank=True)
     assign_weights(published_names(model), arrays, origin)
     return model
+
+
+def with_first_blocks(shape: GPT2Shape, count: int) -> GPT2Shape:
+    """A count of 0 stands for all."""
+    if not 0 <= count <= shape.blocks:
+        raise InputError(f"Can't keep the first {count} blocks of a GPT-2 that has {shape.blocks}.")
+    return dataclasses.replace(shape, blocks=count or shape.blocks)
 
 
 def published_names(model: keras.Model) -> dict[str, keras.Variable]:

@@ -26,6 +26,11 @@ TINY = {
     "min_epoch_examples": 0,
     "epochs": 1,
 }
+TINY_ATTENTION = {
+    **{name: value for name, value in TINY.items() if name not in ("reinforcement", "backward_units")},
+    "decoder": "attention",
+    "word_width": 16,
+}
 
 
 def write_caption_table(folder, keywords=True):

@@ -10,11 +10,13 @@ from retinacast.captioning.evaluation.controls import CONTROLS, control_captions
 from retinacast.captioning.evaluation.metrics import normalise, score_captions
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample
+from retinacast.data.text.descriptions import as_scored
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.jobs import Scoring
 from retinacast.experiments.sweeps.metrics import CAPTION_METRICS
 from retinacast.files import digest_of
 from retinacast.reporting.pages import embed_image
+from retinacast.settings import CaptionerSettings
 
 _EXAMPLES, _EXAMPLE_PIXELS = 4, 256
 
@@ -22,13 +24,14 @@ _EXAMPLES, _EXAMPLE_PIXELS = 4, 256
 def caption_scores(
     captioner: Captioner, records: Sequence[CaptionExample], scoring: Scoring
 ) -> dict[str, Any]:
-    described = [record for record in records if normalise(record.description)]
+    settings = captioner.settings
+    described = [record for record in records if normalise(as_scored(record.description, settings))]
     training, test = ([r for r in described if r.split == split] for split in ("train", "test"))
     if not test:
         raise InputError("There is nothing to score: no test row has a description.")
     if scoring.protocol == "controls":
         controls = control_captions(captioner, training, test, scoring.count)
-        scored = {CONTROLS[name]: _scored(captions, test) for name, captions in controls.items()}
+        scored = {CONTROLS[name]: _scored(captions, test, settings) for name, captions in controls.items()}
         return {"scores": {}, "controls": scored, "offered": list(CONTROLS)}
     captions = [caption.text for caption in captioner.describe(test, scoring.count)]
     examples = [
@@ -41,14 +44,16 @@ def caption_scores(
         }
         for n in np.random.default_rng(0).permutation(len(test))[:_EXAMPLES]
     ]
-    return _scored(captions, test) | {"examples": examples}
+    return _scored(captions, test, settings) | {"examples": examples}
 
 
-def _scored(captions: Sequence[str], test: Sequence[CaptionExample]) -> dict[str, Any]:
+def _scored(
+    captions: Sequence[str], test: Sequence[CaptionExample], settings: CaptionerSettings
+) -> dict[str, Any]:
     """`draws` has each bootstrap resample's score. Rows with one `test_digest` had the same resamples."""
-    references = [example.description for example in test]
+    references = [as_scored(example.description, settings) for example in test]
     patients = [example.patient_id or str(example.photograph.path) for example in test]
-    scores = score_captions(captions, references, patients)
+    scores = score_captions([as_scored(text, settings) for text in captions], references, patients)
     return {
         "scores": scores.as_json(),
         "scored": len(test),

@@ -15,8 +15,9 @@ CAPTION_METRICS = {
     "rouge_l": "ROUGE-L",
     "meteor_2005": "METEOR (2005)",
     "exact_match": "Exact match",
+    **{f"sentence_bleu_{n}": f"Sentence BLEU-{n}" for n in range(1, 5)},
     "sentence_bleu_avg": "Sentence BLEU-avg",
     "meteor": "METEOR 1.5",
 }
-USUAL_CAPTION_METRICS = tuple(name for name in CAPTION_METRICS if name not in ("sentence_bleu_avg", "meteor"))
+USUAL_CAPTION_METRICS = tuple(name for name in CAPTION_METRICS if name != "meteor" and "sentence" not in name)
 USUAL_FORECAST_METRICS = ("accuracy", "sensitivity", "specificity", "auc", "auc_negative_now")

@@ -7,25 +7,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from retinacast.captioning.drafting import check_beams
+from retinacast.captioning.drafting import check_beams, check_can_require
+from retinacast.captioning.keyword_checks import called_normal_despite, familiarity, keyword_flags
+from retinacast.captioning.keywords import KeywordReader
 from retinacast.captioning.results import Caption
+from retinacast.captioning.searching import Search
 from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import CaptionExample
+from retinacast.data.text.copying import KeywordLine, padded
 from retinacast.data.text.descriptions import whole_clauses, write_description
 from retinacast.data.text.keywords import keyword_words
 from retinacast.data.text.lexicon import Lexicon
+from retinacast.data.text.phrases import held_word_for_word
 from retinacast.data.text.slots import blanks_in
-from retinacast.data.text.vocabulary import END, PADDING, START, UNKNOWN
+from retinacast.data.text.vocabulary import START
+from retinacast.data.text.words import split_words, tidy
 from retinacast.features import Encoded
-from retinacast.models.beam_search import Hypothesis, beam_search
-from retinacast.models.caption_search import DecoderSteps
+from retinacast.models.attention_captioner import region_shape, whole_width
+from retinacast.models.beam_search import Hypothesis
+from retinacast.models.caption_search import AttentionSteps, DecoderSteps
 from retinacast.models.captioner import part_of
+from retinacast.models.constraints import Rules
 from retinacast.models.graph import encoder_function
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
 
-_BEAMS_IN_A_BATCH = 768
 _STRINGS_IN_A_BATCH = 32
 
 
@@ -36,6 +43,7 @@ class Captioner:
         self.model, self.settings, self.lexicon = model, settings, lexicon
         self._images = Encoded(settings.view, settings.image_size, lambda: part_of(model, "image_encoder"))
         self._keyword_features: dict[str, np.ndarray] = {}
+        self.reader = KeywordReader(lexicon, settings, lambda tokens: self._encode(tokens))
 
     @classmethod
     def from_run(cls, run: Run, model: Any = None) -> Self:
@@ -43,39 +51,60 @@ class Captioner:
         if not isinstance(run.settings, CaptionerSettings):
             raise TypeError(f"{run.folder} holds a {run.settings.model}, not a captioner.")
         settings = run.settings.model_copy(update={"keyword_encoder": run.facts.keyword_encoder})
-        return cls(model or run.model, settings, Lexicon.from_files(run.file, settings))
+        return cls(model or run.model, settings, Lexicon.from_files(run.file, settings, run.manifest.files))
 
-    def describe(self, examples: Sequence[CaptionExample], beams: int = 3) -> list[Caption]:
+    def describe(
+        self, examples: Sequence[CaptionExample], beams: int = 3, require_keywords: bool = False
+    ) -> list[Caption]:
         """A caption for each example, from its photograph, keywords and record alone."""
         check_beams(beams)
+        if require_keywords:
+            check_can_require(self.settings.decoder, self.settings.keyword_encoder)
         if not examples:
             return []
-        found = self.search(self.features(examples), beams)
-        return [self._caption(example, best) for example, best in zip(examples, found, strict=True)]
+        lines = self._lines(examples, require_keywords)
+        found = self.search(self.features(examples, lines), beams, lines)
+        return [self._caption(*each) for each in zip(examples, lines, found, strict=True)]
 
-    def search(self, features: dict[str, np.ndarray], beams: int) -> list[Hypothesis]:
-        """The best sequence of words for each row of `features`."""
-        count, step = len(next(iter(features.values()))), max(1, _BEAMS_IN_A_BATCH // beams)
-        found = []
-        for first in track(range(0, count, step), "Writing descriptions"):
-            found += beam_search(
-                self._steps,
-                self._steps.start({name: rows[first : first + step] for name, rows in features.items()}),
-                start=START,
-                end=END,
-                beams=beams,
-                max_words=self.settings.max_words,
-                banned=(PADDING, START, UNKNOWN),
-                no_repeat_words=self.settings.no_repeat_words,
-            )
-        return found
+    def search(
+        self, features: dict[str, np.ndarray], beams: int, lines: Sequence[KeywordLine] = ()
+    ) -> list[Hypothesis]:
+        """The best sequence of words for each row of `features`, under the rules of its keywords' line."""
+        if not (self.settings.attends and lines):
+            rules = [Rules()] * len(next(iter(features.values())))
+            return [its[0] for its in self._search.candidates(features, rules, beams)]
+        found = self._search.candidates(features, [self.reader.rules(line) for line in lines], beams)
+        return [self._best(its, line) for its, line in zip(found, lines, strict=True)]
 
-    def features(self, examples: Sequence[CaptionExample]) -> dict[str, np.ndarray]:
-        """The output of each encoder that the model has."""
+    def attention(
+        self, examples: Sequence[CaptionExample], beams: int = 3
+    ) -> list[tuple[list[str], np.ndarray]] | None:
+        """Each draft's words, and where in the view the decoder looked for each: (words, rows, columns).
+
+        None for a model that attends to no regions.
+        """
+        if not (shape := region_shape(part_of(self.model, "image_encoder"))):
+            return None
+        lines = self._lines(examples)
+        found = self.search(features := self.features(examples, lines), beams, lines)
+        maps = self._search.steps.attention(
+            features, padded([(START, *best.words) for best in found], "int32")
+        )
+        return [
+            (line.decode(best.words, self.lexicon.words), its[: len(best.words)].reshape(-1, *shape[:2]))
+            for line, best, its in zip(lines, found, maps, strict=True)
+        ]
+
+    def features(
+        self, examples: Sequence[CaptionExample], lines: Sequence[KeywordLine] = ()
+    ) -> dict[str, np.ndarray]:
+        """What the model takes after its encoders."""
         features = {}
         if self.settings.image_encoder != "none":
             features["image_features"] = self.image_features(examples)
-        if self.settings.keyword_encoder != "none":
+        if self.settings.attends:
+            features |= self.reader.features(lines or self._lines(examples))
+        elif self.settings.keyword_encoder != "none":
             features["keyword_features"] = self.keyword_features([example.keywords for example in examples])
         return features
 
@@ -87,8 +116,12 @@ class Captioner:
         self._images.encode(example.photograph for example in examples)
         return np.stack([self._images.features[example.photograph] for example in examples])
 
+    def whole_image_features(self, examples: Sequence[CaptionExample]) -> np.ndarray:
+        """The same without those of single regions."""
+        return self.image_features(examples)[:, : whole_width(part_of(self.model, "image_encoder"))]
+
     def keyword_features(self, keywords: Sequence[str]) -> np.ndarray:
-        """The keyword encoder's output, (strings, features)."""
+        """The keyword encoder's output for the BiLSTM, (strings, features)."""
         tokenizer = self.lexicon.tokenizer
         assert tokenizer is not None
         # Strings of like length share a batch, so that little of it is padding.
@@ -99,29 +132,49 @@ class Captioner:
         return np.stack([self._keyword_features[text] for text in keywords])
 
     @cached_property
-    def _steps(self) -> DecoderSteps:
-        return DecoderSteps(self.model)
+    def _search(self) -> Search:
+        steps = AttentionSteps if self.settings.attends else DecoderSteps
+        return Search(steps(self.model), self.settings, self.lexicon)
 
     @cached_property
     def _encode(self) -> Any:
         encoder = part_of(self.model, "keyword_encoder")
         return encoder_function(encoder, encoder.input)
 
-    def _caption(self, example: CaptionExample, best: Hypothesis) -> Caption:
-        words = self.lexicon.words.decode(best.words)
-        text = write_description(words if best.ended else whole_clauses(words), example, self.settings)
-        flags = self._keyword_flags(example.keywords)
+    def _lines(self, examples: Sequence[CaptionExample], require_all: bool = False) -> list[KeywordLine]:
+        lines = {text: self.reader.line(text, require_all) for text in {e.keywords for e in examples}}
+        return [lines[example.keywords] for example in examples]
+
+    def _best(self, candidates: Sequence[Hypothesis], line: KeywordLine) -> Hypothesis:
+        """The first that does not call the eye normal despite a finding that it has to name."""
+        for each in candidates:
+            if not called_normal_despite(line.decode(each.words, self.lexicon.words), line.required):
+                return each
+        return candidates[0]
+
+    def _caption(self, example: CaptionExample, line: KeywordLine, best: Hypothesis) -> Caption:
+        words: Sequence[str] = line.decode(best.words, self.lexicon.words)
+        quoted = line.required if self.settings.attends else ()
+        if not best.ended and held_word_for_word(cut := whole_clauses(words), quoted) == list(quoted):
+            words = cut
+        text = write_description(words, example, self.settings, quoted)
+        flags = self._reading_flags(example.keywords)
+        confidence = math.exp(best.log_probability / max(1, len(best.words) + best.ended))
+        if self.lexicon.usage and self.lexicon.tokenizer:  # Older runs give the answers that they gave.
+            flags += keyword_flags(
+                split_words(tidy(text), self.settings.text, self.settings.split_characters), line.phrases
+            )
+            confidence *= familiarity(keyword_words(example.keywords, self.settings.text), self.lexicon)
         if self.settings.image_encoder != "none":
             flags += self._images.views[example.photograph].flags
         if blanks := blanks_in(text):
             flags.append(f"left blank: {', '.join(blanks)}")
         if not best.ended:
             flags.append(f"unfinished after {self.settings.max_words} words")
-        confidence = math.exp(best.log_probability / max(1, len(best.words) + best.ended))
         image = example.name or str(example.photograph.path)
         return Caption(image, example.keywords, text, confidence, tuple(flags))
 
-    def _keyword_flags(self, keywords: str) -> list[str]:
+    def _reading_flags(self, keywords: str) -> list[str]:
         tokenizer, words = self.lexicon.tokenizer, keyword_words(keywords, self.settings.text)
         if tokenizer is None:
             return ["this model does not read keywords"] if keywords.strip() else []

@@ -31,6 +31,7 @@ def caption(
     sex: str | None = None,
     eye: str | None = None,
     beams: int = 3,
+    require_keywords: bool = False,
     options: TableOptions | None = None,
     overwrite: bool = False,
 ) -> list[Caption]:
@@ -38,11 +39,14 @@ def caption(
 
     `keywords`, `age`, `sex` and `eye` are for one photograph; a table has columns for them. The model never
     guesses the last three: where they are not given, the text has a blank such as "[age]".
+    A keyword that training seldom or never showed is always written. `require_keywords` asks that of all.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     if not isinstance(run.settings, CaptionerSettings):
         raise InputError(f"{run.folder} holds a forecaster. Use `retinacast forecast` with it.")
     check_beams(beams)
+    if require_keywords:
+        check_can_require(run.settings.decoder, run.facts.keyword_encoder)
     path, outputs, name = path_of(source), None, Path(out or "").name
     if out is not None:
         inputs = [*filter(None, [path]), *inputs_of(run)]
@@ -67,7 +71,7 @@ def caption(
     model = run.model  # This imports TensorFlow, which a mistake above should not wait for.
     from retinacast.captioning.captioner import Captioner
 
-    captions = Captioner.from_run(run, model).describe(examples, beams)
+    captions = Captioner.from_run(run, model).describe(examples, beams, require_keywords)
     if outputs:
         with outputs.writing(last=name) as staging:
             write_captions(staging / name, captions)
@@ -77,6 +81,16 @@ def caption(
 def check_beams(beams: int) -> None:
     if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
         raise InputError(f"--beams takes a whole number from 1 to {MAX_BEAMS}, but got {beams!r}.")
+
+
+def check_can_require(decoder: str, keyword_encoder: str) -> None:
+    if keyword_encoder == "none":
+        raise InputError("--require-keywords can't be met: this model does not read keywords.")
+    if decoder != "attention":
+        raise InputError(
+            f"--require-keywords needs a decoder that can copy them, and this run has the {decoder}. "
+            "Train with --set decoder=attention, as the default preset does."
+        )
 
 
 def _is_photograph(path: Path) -> bool:

@@ -13,8 +13,9 @@ COLUMNS = ("image", "caption", "confidence", "keywords", "flags")
 class Caption:
     """A draft description of one photograph.
 
-    `confidence` is the geometric mean of the probabilities that the model gave its words. It ranks a model's
-    captions, and is not the chance that one is right. `flags` give reasons to read it with more care.
+    `confidence` is the geometric mean of the probabilities that the model gave its words, lowered for keyword
+    words that training never showed. It ranks a model's captions, and is not the chance that one is right.
+    `flags` give reasons to read it with more care.
     """
 
     image: str

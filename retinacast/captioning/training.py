@@ -1,6 +1,7 @@
 """A captioner's data sets, and what comes before and after its `fit`."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,17 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from retinacast.captioning import Captioner
+from retinacast.captioning.copying import copying_examples
 from retinacast.console import remark
 from retinacast.data.caption_examples import CaptionExamples
 from retinacast.data.records import CaptionExample, Split
 from retinacast.data.tables.table import counted, some
 from retinacast.data.text.descriptions import description_words
 from retinacast.data.text.glove import WHERE_TO_GET, read_glove
-from retinacast.data.text.keywords import KeywordTokenizer, keyword_words
+from retinacast.data.text.keywords import keyword_words
 from retinacast.data.text.lexicon import Lexicon
+from retinacast.data.text.phrases import keyword_phrases
+from retinacast.data.text.usage import Usage
 from retinacast.data.text.vocabulary import Vocabulary
 from retinacast.errors import InputError
 from retinacast.models.captioner import from_frozen_features, part_of
@@ -38,18 +42,24 @@ class CaptionDatasets(Datasets):
 
     SHARED = (
         *("view", "image_size", "keyword_encoder", "gpt2_weights", "glove_file", "max_keyword_tokens"),
-        *("text", "slots", "min_word_count", "max_words"),
+        *("decoder", "text", "slots", "min_word_count", "min_keyword_count", "max_words"),
     )
 
     def __init__(
         self, examples: Sequence[CaptionExample], settings: CaptionerSettings, start_from: Run | None = None
     ) -> None:
         super().__init__(examples, settings, start_from)
-        self._parts = {split: _with_words(examples, split, settings) for split in ("train", "validation")}
+        fitted: tuple[Split, ...] = ("train", "validation")
+        self._parts = {split: _with_words(examples, split, settings) for split in fitted}
         self._glove_vectors = None
         if start_from:
             self.keyword_encoder = start_from.facts.keyword_encoder
-            self.lexicon = Lexicon.from_files(start_from.file, self._in_effect(settings))
+            self.lexicon = Lexicon.from_files(
+                start_from.file, self._in_effect(settings), start_from.manifest.files
+            )
+            if earlier := self.lexicon.usage:
+                usage = _usage(self.part("train"), self.lexicon.words, settings, earlier.learnt_keywords)
+                self.lexicon = replace(self.lexicon, usage=usage)
         else:
             self.keyword_encoder = _keyword_encoder(self.part("train"), settings)
             self.lexicon, self._glove_vectors = _lexicon(self.part("train"), self._in_effect(settings))
@@ -68,26 +78,34 @@ class CaptionDatasets(Datasets):
     def examples(self, split: Split, model: keras.Model | None = None) -> CaptionExamples:
         settings, part, captioner = self.settings, self.part(split), self._captioner_of(model)
         frozen = set() if model is None else set(from_frozen_features(model).input)
-        images, keywords, strings = {}, {}, [*(example.keywords for example in part), ""]
+        images = {}
         if "image_features" in frozen and part:
             images["image_features"] = captioner.image_features(part)
         views = () if images or settings.image_encoder == "none" else captioner.prepared(part)
-        if "keyword_features" in frozen:
-            keywords["keyword_features"] = captioner.keyword_features(strings)
-        elif self.lexicon.tokenizer is not None:
-            keywords = self.lexicon.tokenizer.batch(strings)
         descriptions = [self.lexicon.words.encode(description_words(example, settings)) for example in part]
-        examples = CaptionExamples(descriptions, settings.max_words, images, keywords, views=views)
-        if split != "train":
-            return examples
-        repeats = max(1, math.ceil(settings.min_epoch_examples / len(part)))
-        return replace(examples, hide_keywords=settings.hide_keywords, repeats=repeats)
+        examples = CaptionExamples(descriptions, settings.max_words, images, views=views)
+        if split == "train":
+            repeats = max(1, math.ceil(settings.min_epoch_examples / len(part)))
+            examples = replace(examples, hide_keywords=settings.hide_keywords, repeats=repeats)
+
+        if settings.attends:
+            copying = copying_examples(examples, part, captioner.reader, split == "train")
+            states = captioner.reader.states(copying.all_lines()) if "keyword_features" in frozen else {}
+            return replace(copying, states=states)
+        strings = [*(example.keywords for example in part), ""]
+        if "keyword_features" in frozen:
+            return replace(examples, keywords={"keyword_features": captioner.keyword_features(strings)})
+        tokenizer = self.lexicon.tokenizer
+        return replace(examples, keywords=tokenizer.batch(strings)) if tokenizer else examples
 
     def adapted_model(self, settings: CaptionerSettings) -> keras.Model:
         settings, tokenizer = self._in_effect(settings), self.lexicon.tokenizer
         pieces = tokenizer.pieces if tokenizer else self.lexicon.keywords
         tokens = len(pieces) if isinstance(pieces, Vocabulary) else pieces.get_vocab_size()
-        sizes = {"vocabulary_size": len(self.lexicon.words), "keyword_vocabulary_size": tokens}
+        sizes: dict[str, Any] = {
+            "vocabulary_size": len(self.lexicon.words),
+            "keyword_vocabulary_size": tokens,
+        }
         model = build_from(settings, glove_vectors=self._glove_vectors, **sizes)
         if settings.pretrained_gpt2:
             _check_gpt2_fits(model, tokens, settings)
@@ -108,7 +126,8 @@ class CaptionDatasets(Datasets):
 
     def require_fitting(self, model: keras.Model) -> None:
         super().require_fitting(model)
-        if (size := model.output.shape[-1]) != len(self.lexicon.words):
+        copied = 1 + self.settings.max_keyword_tokens if self.settings.attends else 0
+        if (size := model.output.shape[-1] - copied) != len(self.lexicon.words):
             raise InputError(
                 f"The model writes {size} words, and these data sets have {len(self.lexicon.words)}. "
                 "Build it with adapt_to=data.train, or give retinacast.datasets its run as start_from."
@@ -163,16 +182,34 @@ def _lexicon(
             f"No word stands {settings.min_word_count} times in the training descriptions. "
             "Add rows, or lower min_word_count."
         )
-    keywords = Vocabulary.count(keyword_words(e.keywords, settings.text) for e in train)
-    pieces: Vocabulary | Tokenizer = keywords
+    keywords = _keyword_vocabulary(train, settings)
+    pieces: Vocabulary | Tokenizer | None = None if settings.keyword_encoder == "none" else keywords
     glove_vectors = None
     if settings.pretrained_gpt2:
         pieces = Tokenizer.from_str(read_gpt2_tokenizer(settings.gpt2_weights))
     elif settings.keyword_encoder == "glove":
         pieces, glove_vectors = _glove(keywords, settings)
-    tokenizer = KeywordTokenizer(pieces, settings.text, settings.max_keyword_tokens)
+    return Lexicon.of(words, keywords, pieces, _usage(train, words, settings), settings), glove_vectors
 
-    return Lexicon(words, keywords, None if settings.keyword_encoder == "none" else tokenizer), glove_vectors
+
+def _keyword_vocabulary(train: Sequence[CaptionExample], settings: CaptionerSettings) -> Vocabulary:
+    """As in the paper, a word counts wherever it stands, in keywords or in descriptions."""
+    keywords = Vocabulary.count(keyword_words(e.keywords, settings.text) for e in train)
+    if settings.min_keyword_count == 1:
+        return keywords
+    counts = Counter(w for e in train for w in keyword_words(f"{e.keywords} {e.description}", settings.text))
+    return Vocabulary(word for word in keywords.words if counts[word] >= settings.min_keyword_count)
+
+
+def _usage(
+    train: Sequence[CaptionExample],
+    words: Vocabulary,
+    settings: CaptionerSettings,
+    learnt: Sequence[str] = (),
+) -> Usage:
+    descriptions = [description_words(example, settings)[: settings.max_words] for example in train]
+    keywords = [keyword_phrases(e.keywords, settings.text, settings.split_characters) for e in train]
+    return Usage.count(descriptions, keywords, words, learnt)
 
 
 def _check_gpt2_fits(model: keras.Model, tokens: int, settings: CaptionerSettings) -> None:
@@ -205,5 +242,27 @@ def _standardize(captioner: Captioner, settings: CaptionerSettings, train: Seque
     fusion = captioner.model.get_layer("fusion")
     if settings.pretrained_encoder:
         fusion.get_layer("image_scaling").adapt(captioner.image_features(train))
-    if settings.pretrained_gpt2 or settings.keyword_encoder == "glove":
+    if not settings.pretrained_gpt2 and settings.keyword_encoder != "glove":
+        return
+    if settings.attends:
+        _start_from_pretrained_words(captioner, [example.keywords for example in train])
+    else:
         fusion.get_layer("keyword_scaling").adapt(captioner.keyword_features([e.keywords for e in train]))
+
+
+def _start_from_pretrained_words(captioner: Captioner, keywords: Sequence[str]) -> None:
+    """The decoder's word vectors start as the keyword encoder's, so that "renal" starts near "kidney"."""
+    fusion, reader = captioner.model.get_layer("fusion"), captioner.reader
+    words = [reader.line(word) for word in captioner.lexicon.words.words]
+    states = reader.states([*words, *map(reader.line, set(keywords))])
+    scaling = fusion.get_layer("keyword_scaling")
+    scaling.adapt(np.concatenate([its[1:] for its in states.values()]))
+    means = np.stack(
+        [states[line.token_ids][1:].sum(axis=0) / max(1, len(line.token_ids) - 1) for line in words]
+    )
+    projected = np.asarray(fusion.get_layer("keyword_embedding")(scaling(means)))
+    lengths = np.linalg.norm(projected, axis=1, keepdims=True)
+    vectors = captioner.model.get_layer("decoder").word_vectors
+    values = vectors.numpy()
+    np.divide(projected, lengths, out=values[-len(words) :], where=lengths > 0)
+    vectors.assign(values)

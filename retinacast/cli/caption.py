@@ -26,7 +26,11 @@ def caption(
     out: Annotated[
         Path | None, typer.Option(help="The CSV file to write. Without it, every caption is printed.")
     ] = None,
-    beams: Annotated[int, typer.Option(help="Beams of the search. 1 is greedy.")] = 3,
+    beams: Annotated[int, typer.Option(help="Beams of the search.")] = 3,
+    require_keywords: Annotated[
+        bool,
+        typer.Option("--require-keywords", help="Write every keyword, and not only the rare and new ones."),
+    ] = False,
     keywords: Annotated[str | None, _for_one("TEXT", "Such as 'drusen, macula'.")] = None,
     age: Annotated[str | None, _for_one("YEARS", "Fills the blank for the patient's age.")] = None,
     sex: Annotated[str | None, _for_one("female|male", "Fills the blank for the patient's sex.")] = None,
@@ -47,6 +51,7 @@ def caption(
         sex=sex,
         eye=eye,
         beams=beams,
+        require_keywords=require_keywords,
         options=options,
         overwrite=overwrite,
     )

@@ -37,6 +37,6 @@ TASKS = {
         "photographs",
         lambda records, settings: None,
         _caption_datasets,
-        ("vocabulary.json", "keywords.json", "keyword-tokens.json"),
+        ("vocabulary.json", "keywords.json", "keyword-tokens.json", "word-usage.json"),
     ),
 }

@@ -6,6 +6,11 @@ from pydantic import Field, model_validator
 
 from retinacast.settings.common import Settings, Share
 
+_UNREAD_BY = {
+    "bilstm": ("region_grid", "borrow_keywords"),
+    "attention": ("reinforcement", "fusion_width", "backward_units"),
+}
+
 
 class CaptionerSettings(Settings):
     """Settings of the keyword captioner. docs/captioner.md describes each."""
@@ -15,6 +20,7 @@ class CaptionerSettings(Settings):
     TRAINING_ONLY = (
         *Settings.TRAINING_ONLY,
         "hide_keywords",
+        "borrow_keywords",
         "max_words",
         "no_repeat_words",
         "min_epoch_examples",
@@ -27,6 +33,7 @@ class CaptionerSettings(Settings):
     keyword_encoder: Literal["gpt2", "glove", "bag-of-words", "none"] = "gpt2"
     gpt2_weights: str = "openai-community/gpt2"
     fine_tune_gpt2: bool = False
+    gpt2_first_blocks: int = Field(0, ge=0)
     gpt2_blocks: int = Field(2, ge=1)
     gpt2_width: int = Field(32, ge=1)
     gpt2_heads: int = Field(2, ge=1)
@@ -35,6 +42,9 @@ class CaptionerSettings(Settings):
     reinforcement: tuple[Annotated[int, Field(ge=1)], ...] = (512, 300)
     hide_keywords: Share = 0.0
 
+    decoder: Literal["bilstm", "attention"] = "bilstm"
+    region_grid: int = Field(8, ge=1)
+    borrow_keywords: Share = 0.3
     standardize: bool = False
     fusion_width: int = Field(0, ge=0)
     word_width: int = Field(300, ge=1)
@@ -47,9 +57,15 @@ class CaptionerSettings(Settings):
     split_characters: bool = False
     slots: bool = True
     min_word_count: int = Field(2, ge=1)
+    min_keyword_count: int = Field(1, ge=1)
     max_words: int = Field(50, ge=1, le=1000)
     no_repeat_words: int = Field(0, ge=0)
+    consensus_samples: int = Field(0, ge=0, le=1000)
     min_epoch_examples: int = Field(0, ge=0)
+
+    @property
+    def attends(self) -> bool:
+        return self.decoder == "attention"
 
     @property
     def pretrained_gpt2(self) -> bool:
@@ -57,13 +73,16 @@ class CaptionerSettings(Settings):
 
     @property
     def trains_keyword_encoder(self) -> bool:
+        if self.keyword_encoder == "bag-of-words":
+            return self.attends
         return self.keyword_encoder == "gpt2" and (self.fine_tune_gpt2 or not self.gpt2_weights)
 
     def idle(self) -> dict[str, str]:
         trains_an_encoder = (
             self.image_encoder == "multiscale" or self.fine_tune_blocks or self.trains_keyword_encoder
         )
-        return super().idle() | ({} if trains_an_encoder else {"mixed_precision": "no encoder is trained"})
+        idle = super().idle() | ({} if trains_an_encoder else {"mixed_precision": "no encoder is trained"})
+        return idle | dict.fromkeys(_UNREAD_BY[self.decoder], f"the decoder is {self.decoder}")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -86,6 +105,7 @@ _ADVISED: dict[str, Any] = {
     "split_characters": True,
     "max_words": 100,
     "no_repeat_words": 4,
+    "consensus_samples": 48,
     "hide_keywords": 0.1,
     "min_epoch_examples": 512,
     "batch_size": 32,
@@ -99,6 +119,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         **_ADVISED,
         "image_encoder": "dinov2-small",
         "image_size": 168,
+        "gpt2_first_blocks": 1,
+        "decoder": "attention",
         "standardize": True,
         "image_width": 128,
         "reinforcement": (256, 128),
@@ -115,6 +137,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "view": "whole",
         "split_characters": True,
+        "slots": False,
+        "min_keyword_count": 2,
         "fine_tune_gpt2": True,
         "epochs": 2,
         "batch_size": 64,

@@ -50,18 +50,21 @@ def test_one_photograph_has_blanks_until_the_record_fills_them(run, table):
 
 
 @pytest.mark.parametrize(
-    ("keywords", "flag"),
+    ("keywords", "flags"),
     [
-        (None, "no keywords"),
-        (" ,; ", "no keywords"),
-        ("zebra, 青光眼 <unk>", "keywords not seen in training: zebra, 青光眼, unk"),
-        ("drusen " * 60, "only the first 50 tokens of the keywords were read"),
+        (None, ["no keywords"]),
+        (" ,; ", ["no keywords"]),
+        (
+            "zebra, 青光眼 <unk>",
+            ["keywords not seen in training: zebra, 青光眼, unk", "keywords left out: zebra, 青光眼< unk >"],
+        ),
+        ("drusen " * 60, ["only the first 50 tokens of the keywords were read"]),
     ],
 )
-def test_odd_keywords_still_give_a_caption_with_a_flag(run, table, keywords, flag):
+def test_odd_keywords_still_give_a_caption_with_a_flag(run, table, keywords, flags):
     (result,) = caption(run, table.parent / "22.png", keywords=keywords, age=50, eye="OS")
     assert result.text in [f"Pale left eye with {finding} at age 50." for finding in ("drusen", "exudates")]
-    assert result.flags == (flag,)
+    assert list(result.flags) == flags
 
 
 def test_a_black_frame_is_flagged_and_a_formula_stays_text(run, tmp_path):
@@ -87,6 +90,7 @@ def test_a_moved_run_captions_a_table_of_images_alone(run, table, tmp_path):
     ("source", "arguments", "message"),
     [
         ("0.png", {"beams": 0}, "--beams takes a whole number"),
+        ("0.png", {"require_keywords": True}, "needs a decoder that can copy them"),
         ("0.png", {"age": 200}, "--age takes years"),
         ("0.png", {"sex": "yes"}, "--sex takes female or male"),
         ("0.png", {"eye": "third"}, "--eye takes OD or OS"),

@@ -14,6 +14,7 @@ def test_a_run_of_format_1_gives_the_captions_that_it_gave_when_saved():
     expected = list(csv.DictReader((SAVED / "expected.csv").read_text().splitlines()))
     captions = caption(SAVED / "run", SAVED / "table.csv")
     assert [draft.text for draft in captions] == [row["caption"] for row in expected]
+    assert ["; ".join(draft.flags) for draft in captions] == [row["flags"] for row in expected]
     assert [draft.confidence for draft in captions] == pytest.approx(
         [float(row["confidence"]) for row in expected], abs=1e-3
     )

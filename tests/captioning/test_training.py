@@ -1,9 +1,11 @@
 import shutil
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 
+import retinacast
 from retinacast import InputError, caption, train
 from retinacast.captioning import Captioner
 from retinacast.captioning.training import CaptionDatasets
@@ -11,7 +13,7 @@ from retinacast.data.sources import read_captions
 from retinacast.models.captioner import part_of
 from retinacast.settings import resolve
 from retinacast.training.checkpoint import Checkpoint
-from tests.caption_tables import TINY, narrow_vgg_weights, write_caption_table
+from tests.caption_tables import TINY, TINY_ATTENTION, narrow_vgg_weights, write_caption_table
 from tests.models.encoders.test_encoders import narrow_vgg
 from tests.tiny_gpt2 import tiny_arrays, write_tiny_gpt2
 
@@ -61,8 +63,6 @@ def test_the_paper_preset_fine_tunes_gpt2_and_reloads_without_its_sources(table,
     (result,) = caption(run, table.parent / "20.png", keywords="drusen")
     assert set(result.text.lower().rstrip(".").split()) <= {
         *Captioner.from_run(run).lexicon.words.words,
-        "[side]",
-        "[age]",
     }
     tuned = part_of(run.model, "keyword_encoder").get_layer("gpt2").get_layer("block_0").expand.kernel
     # Two steps of Adam move a weight by about twice the learning rate at most.
@@ -98,3 +98,23 @@ def test_keywords_must_fit_gpt2s_positions(table, tmp_path):
     overrides = {"image_encoder": "none", "gpt2_weights": write_tiny_gpt2(tmp_path), "max_keyword_tokens": 64}
     with pytest.raises(InputError, match="max_keyword_tokens must be under 64"):
         train_captioner(read_captions(table).records, resolve("captioner", **overrides))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", ["gpt2", "glove", "bag-of-words", "none"])
+def test_stock_fit_trains_the_attention_decoder_with_any_keyword_encoder(encoder, table, tmp_path):
+    (tmp_path / "glove.txt").write_text("drusen 1 0\nexudates 0 1\nred 1 1\n")
+    sources = {"gpt2_weights": write_tiny_gpt2(tmp_path / "gpt2"), "glove_file": tmp_path / "glove.txt"}
+    encoders = {"keyword_encoder": encoder, "image_encoder": "multiscale" if encoder == "none" else "none"}
+    data = retinacast.datasets(
+        table, model="captioner", **TINY_ATTENTION | sources | encoders | {"batch_size": 4}
+    )
+    model = retinacast.models.build("captioner", adapt_to=data.train)
+    model.compile(keras.optimizers.Adam(0.02), loss=retinacast.losses.CaptionCrossentropy())
+    losses = model.fit(data.train, validation_data=data.validation, epochs=8, verbose=0).history["val_loss"]
+    assert losses[-1] < losses[0] / 2
+
+    (draft,) = caption(
+        retinacast.save_run(model, data, tmp_path / "run"), table.parent / "0.png", keywords="naevus"
+    )
+    assert ("naevus" in draft.text.lower()) == (encoder != "none")

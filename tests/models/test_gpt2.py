@@ -111,6 +111,17 @@ def test_every_name_and_shape_is_accounted_for(write, tmp_path):
         load_gpt2(tmp_path)
 
 
+def test_the_first_blocks_are_the_model_whose_later_blocks_add_nothing(tmp_path):
+    arrays = {
+        name: array * (not ("h.1" in name and "c_proj" in name)) for name, array in tiny_arrays().items()
+    }
+    first = load_gpt2(write_tiny_gpt2(tmp_path / "whole"), first_blocks=1)
+    idle = load_gpt2(write_tiny_gpt2(tmp_path / "idle", arrays))
+    np.testing.assert_allclose(states(first, [3, 9, 4]), states(idle, [3, 9, 4]), atol=1e-5)
+    with pytest.raises(InputError, match="first 3 blocks of a GPT-2 that has 2"):
+        load_gpt2(tmp_path / "whole", first_blocks=3)
+
+
 def test_a_language_models_prefix_masks_and_head_are_understood(tmp_path):
     arrays = {f"transformer.{name}": array for name, array in tiny_arrays().items()}
     extras = {"transformer.h.0.attn.bias": np.ones((1, 1, 4, 4)), "lm_head.weight": np.ones((3, 3))}

@@ -1,6 +1,7 @@
 """Captions that need no model: a captioner has learned something only if it beats them.
 
 Like the model, a control takes age, sex and side from the record, and not from the text that it borrows.
+Beside a model without `slots`, it borrows the text as it is.
 """
 
 import functools
@@ -54,12 +55,13 @@ def control_captions(
     captioner: "Captioner", training: Sequence[CaptionExample], examples: Sequence[CaptionExample], beams: int
 ) -> dict[str, list[str]]:
     """The captions of each of CONTROLS that is available."""
+    slots, features = captioner.settings.slots, captioner.whole_image_features
     makers = {
         "keywords": lambda: [example.keywords for example in examples],
-        "opening": lambda: keywords_after_opening(training, examples),
-        "commonest": lambda: commonest_descriptions(training, examples),
+        "opening": lambda: keywords_after_opening(training, examples, slots),
+        "commonest": lambda: commonest_descriptions(training, examples, slots),
         "nearest": lambda: nearest_descriptions(
-            training, captioner.image_features(training), examples, captioner.image_features(examples)
+            training, features(training), examples, features(examples), slots
         ),
         "shuffled_images": lambda: [
             c.text for c in captioner.describe(with_shuffled_images(examples), beams)
@@ -75,20 +77,22 @@ def phrases(text: str) -> frozenset[str]:
 
 
 def keywords_after_opening(
-    training: Sequence[CaptionExample], examples: Sequence[CaptionExample]
+    training: Sequence[CaptionExample], examples: Sequence[CaptionExample], slots: bool = True
 ) -> list[str]:
     """Each example's keywords, after the five words that most often open a training description."""
-    opening = _commonest([" ".join(_template(example).split()[:_OPENING_WORDS]) for example in training])
+    opening = _commonest([" ".join(_template(e, slots).split()[:_OPENING_WORDS]) for e in training])
     return [f"{_filled(opening, example)} {example.keywords}".strip() for example in examples]
 
 
 def commonest_descriptions(
-    training: Sequence[CaptionExample], examples: Sequence[CaptionExample]
+    training: Sequence[CaptionExample], examples: Sequence[CaptionExample], slots: bool = True
 ) -> list[str]:
     """For each example, the commonest training description with the same keywords, or else of all."""
     groups = _rows_by_keywords(training)
-    everything = _commonest([_template(example) for example in training])
-    commonest = {key: _commonest([_template(training[row]) for row in rows]) for key, rows in groups.items()}
+    everything = _commonest([_template(example, slots) for example in training])
+    commonest = {
+        key: _commonest([_template(training[row], slots) for row in rows]) for key, rows in groups.items()
+    }
     return [_filled(commonest.get(phrases(e.keywords), everything), e) for e in examples]
 
 
@@ -97,6 +101,7 @@ def nearest_descriptions(
     training_features: np.ndarray,
     examples: Sequence[CaptionExample],
     features: np.ndarray,
+    slots: bool = True,
 ) -> list[str]:
     """For each example, the description of the training photograph nearest by cosine distance.
 
@@ -119,7 +124,7 @@ def nearest_descriptions(
         candidates = sorted(row for key in groups if overlap[key] == best for row in groups[key])
         nearest = pairwise_distances_argmin(asked[rows], known[candidates], metric="cosine")
         for row, index in zip(rows, nearest, strict=True):
-            answers[row] = _filled(_template(training[candidates[index]]), examples[row])
+            answers[row] = _filled(_template(training[candidates[index]], slots), examples[row])
     return answers
 
 
@@ -132,13 +137,14 @@ def with_shuffled_images(examples: Sequence[CaptionExample], seed: int = 0) -> l
     ]
 
 
-def _template(example: CaptionExample) -> str:
-    return _marked(example.description, example.eye)
+def _template(example: CaptionExample, slots: bool) -> str:
+    text = example.description.replace("{", "(").replace("}", ")")
+    return _marked(text, example.eye) if slots else text
 
 
 @functools.lru_cache(maxsize=20_000)
 def _marked(description: str, eye: str | None) -> str:
-    return mark_slots(description.replace("{", "(").replace("}", ")"), eye)
+    return mark_slots(description, eye)
 
 
 def _filled(template: str, example: CaptionExample) -> str:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from retinacast.captioning.evaluation.checks import known_findings
 from retinacast.captioning.evaluation.controls import CONTROLS, control_captions, unavailable_controls
+from retinacast.captioning.evaluation.gallery import case_pictures
 from retinacast.captioning.evaluation.metrics import TITLES, normalise
 from retinacast.captioning.evaluation.results import (
     MODEL,
@@ -15,24 +17,24 @@ from retinacast.captioning.evaluation.results import (
     gallery_rows,
 )
 from retinacast.console import print_table, remark, say
-from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample
 from retinacast.data.tables.table import counted
+from retinacast.data.text.descriptions import as_scored
 from retinacast.errors import InputError
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.figures import learning_curves
 from retinacast.reporting.held_out import HeldOut
 from retinacast.reporting.outputs import REPORT, print_heading, write_results
-from retinacast.reporting.pages import embed_image, render
+from retinacast.reporting.pages import render
 from retinacast.reporting.subgroups import match_columns
 from retinacast.runs import Run
+from retinacast.settings import CaptionerSettings
 
 if TYPE_CHECKING:
     from retinacast.captioning import Caption
 
 _COLUMNS = ("age", "eye", "keywords", "patient_id", "sex")
-_THUMBNAIL_PIXELS = 256
 
 
 def report_captions(
@@ -40,7 +42,8 @@ def report_captions(
 ) -> dict[str, Any]:
     """Caption the held-out photographs, write the three files, print a summary and return the metrics."""
     by = match_columns(by, _COLUMNS)
-    examples = [example for example in held_out.records if normalise(example.description)]
+    scored = partial(as_scored, settings=cast(CaptionerSettings, run.settings))
+    examples = [example for example in held_out.records if normalise(scored(example.description))]
     if not examples:
         raise InputError(f"{held_out.provenance.data} has no description with a word in it to score against.")
     training = _training_examples(run, held_out)
@@ -52,7 +55,8 @@ def report_captions(
     controls = control_captions(captioner, training, examples, beams)
     texts = {MODEL: [caption.text for caption in captions], **controls}
     remark(f"Scoring {counted(len(examples), 'caption')}.")
-    results = caption_results(examples, texts, known_findings([*training, *examples]), by)
+    findings = known_findings([*training, *examples])
+    results = caption_results(examples, texts, findings, by, scored)
     metrics = {
         "kind": "captioner",
         **held_out.as_json(),
@@ -68,12 +72,12 @@ def report_captions(
         "skipped_rows": held_out.skipped_rows,
     }
     rows = [_row(n, examples[n], captions[n], results, controls, held_out.seen) for n in range(len(examples))]
-    gallery = {
-        title: [rows[n] | {"picture": _thumbnail(examples[n])} for n in chosen]
-        for title, chosen in gallery_rows(
-            results, [(row["caption"], row["reference"]) for row in rows]
-        ).items()
-    }
+    chosen = gallery_rows(results, [(row["caption"], row["reference"]) for row in rows])
+    shown = [n for its in chosen.values() for n in its]
+    pictures = dict(
+        zip(shown, case_pictures(captioner, [examples[n] for n in shown], beams, findings), strict=True)
+    )
+    gallery = {title: [rows[n] | pictures[n] for n in its] for title, its in chosen.items()}
     page = render(
         "captioner.html",
         title="How well does the model describe?",
@@ -82,6 +86,7 @@ def report_captions(
         titles=TITLES,
         control_titles=CONTROLS,
         pretrained_gpt2=getattr(run.settings, "pretrained_gpt2", False),
+        letters_only=captioner.settings.text == "letters",
         gallery=gallery,
         loss_curve=learning_curves([run.history], {"loss": "Training", "val_loss": "Validation"}, "Loss"),
     )
@@ -132,10 +137,6 @@ def _row(
         **({"seen_in_training": int((example.patient_id or example.name) in seen)} if seen else {}),
         "flags": "; ".join(caption.flags),
     }
-
-
-def _thumbnail(example: CaptionExample) -> str:
-    return embed_image(read_photograph(example.photograph.path, _THUMBNAIL_PIXELS))
 
 
 def _print_summary(metrics: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """From a captioner's captions, and those of its controls, to the contents of metrics.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,12 +33,16 @@ def caption_results(
     captions: Mapping[str, Sequence[str]],
     findings: frozenset[str],
     by: Sequence[str] = (),
+    as_scored: Callable[[str], str] = str,
 ) -> CaptionResults:
-    """`captions` has the model's under MODEL, and those of any of CONTROLS."""
+    """`captions` has the model's under MODEL, and those of any of CONTROLS. Text is scored `as_scored`."""
     references = [example.description for example in examples]
     patients = [example.patient_id or str(example.photograph.path) for example in examples]
     resampling = Resampling(patients)
-    scores = {name: score_captions(texts, references, patients) for name, texts in captions.items()}
+    scores = {
+        name: score_captions([*map(as_scored, texts)], [*map(as_scored, references)], patients)
+        for name, texts in captions.items()
+    }
     checks = {
         name: [check_caption(text, example, findings) for text, example in zip(texts, examples, strict=True)]
         for name, texts in {**captions, "references": references}.items()

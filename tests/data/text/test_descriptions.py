@@ -60,8 +60,9 @@ def test_the_fellow_eye_stays_the_fellow_eye():
 
 
 def test_the_paper_preset_has_slots_too():
-    assert rewritten("A 19 year old girl.", {"age": 70, "sex": "male"}, PAPER) == "A 70 year old man."
-    assert rewritten("A 67-year-old patient", {"age": 45}, PAPER) == "A 45 year old patient."
+    letters = resolve("captioner", "paper", slots=True)
+    assert rewritten("A 19 year old girl.", {"age": 70, "sex": "male"}, letters) == "A 70 year old man."
+    assert rewritten("A 67-year-old patient", {"age": 45}, letters) == "A 45 year old patient."
 
 
 @given(
