@@ -52,6 +52,7 @@ def test_with_the_paper_preset_a_row_is_the_papers_protocol():
     assert planned("glim-table5", "paper")["initial_a = 0.9"].settings[0] == rows["GLIM-Net"].settings[0]
     assert planned("glim-table8", "paper")["DeepGF"].settings[0].target_visit == 5
     for name, encoder in (("caption-table1", "vgg16"), ("caption-table2", "vgg19")):
+        assert [each.settings[0].decoder for each in planned(name).values()][-2:] == ["bilstm", "attention"]
         assert planned(name, "paper")["GPT-2, 1 beam"].settings == [
             resolve("captioner", "paper", image_encoder=encoder)
         ]
