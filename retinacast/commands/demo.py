@@ -25,6 +25,7 @@ EYES, CONVERSION_RATE = 240, 0.4
 _MONTHS = (12.0, 24.0, 48.0)
 _SHOWN = 3
 _CAPTIONER: dict[str, Any] = {"image_encoder": "resnet18", "image_size": 128, "epochs": 12}
+_NEW_KEYWORD = "retinal detachment"
 
 
 def demo(out: Path | str = "runs/demo", *, overwrite: bool = False) -> Path:
@@ -121,8 +122,14 @@ def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:
     run = train(cohort.captions, out, model="captioner", overwrite=overwrite, **_CAPTIONER)
     distinct = {row.keywords: row for row in run.training_records() if row.split == "test"}
     examples = list(distinct.values())[:_SHOWN]
-    for example, caption in zip(examples, Captioner.from_run(run).describe(examples, 3), strict=True):
+    told = replace(examples[0], keywords=_NEW_KEYWORD)
+    *captions, new = Captioner.from_run(run).describe([*examples, told])
+    for example, caption in zip(examples, captions, strict=True):
         say(f"\n{example.photograph.path} (simulated, held out)")
         say(f"  Keywords:  {example.keywords}")
         say(f"  Draft:     {caption.text}")
         say(f"  Reference: {example.description}")
+    say("\nThe first photograph again, with a keyword that training never showed, taken on trust.")
+    say(f"  Keywords:  {told.keywords}")
+    say(f"  Draft:     {new.text}")
+    say(f"  Flags:     {'; '.join(new.flags)}")
