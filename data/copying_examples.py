@@ -30,6 +30,10 @@ class CopyingExamples(CaptionExamples):
     rarity: Mapping[str, float] = field(default_factory=dict)
     hide_tokens: bool = False
 
+    def length(self, index: int) -> int:
+        """At most: a description that is cut may fit, and so get its end token, once it has lost an "a"."""
+        return min(len(self.words[index % len(self.words)]), self.max_words) + 1
+
     def all_lines(self) -> list[KeywordLine]:
         return [self._no_keywords, *self.lines, *(line for its in self.borrowed for line, _ in its)]
 

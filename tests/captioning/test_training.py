@@ -118,3 +118,11 @@ def test_stock_fit_trains_the_attention_decoder_with_any_keyword_encoder(encoder
         retinacast.save_run(model, data, tmp_path / "run"), table.parent / "0.png", keywords="naevus"
     )
     assert ("naevus" in draft.text.lower()) == (encoder != "none")
+
+
+def test_a_cut_description_that_fits_once_its_keywords_are_borrowed_fits_its_batch(table):
+    examples = [replace(e, description="There is a macular hole") for e in read_captions(table).records]
+    encoders = {"image_encoder": "none", "keyword_encoder": "bag-of-words"}
+    settings = resolve("captioner", max_words=4, min_epoch_examples=64, **encoders)
+    _, next_words, _ = CaptionDatasets(examples, settings).train[0]
+    assert set((next_words > 0).sum(axis=1)) == {4, 5}
