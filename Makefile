@@ -20,7 +20,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
-.PHONY: outliner
+.PHONY: rotterdam covariates survival-checks outliner
 .PHONY: $(GLIM) glim-table3 $(CAPTION) reproduce grape-models
 
 help: ## List the targets
@@ -96,6 +96,16 @@ grape-models: $(READY) ## Compare the sequence models on GRAPE: DATA=folder
 
 grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
 	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
+
+rotterdam: $(READY) ## Cross-validate on Rotterdam's visual fields: DATA=folder [SET="key=value ..."]
+	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/rotterdam \
+		--set model=glim-survival --set image_encoder=none --set covariates=md $(overrides)
+
+covariates: $(READY) ## Measure what covariates and photographs add to each other: DATA=GRAPE's folder
+	$(MODULE).studies.covariates "$(call table,visits.csv)" $(if $(SEEDS),--seeds $(SEEDS)) $(overrides)
+
+survival-checks: $(READY) ## Hold the risks of converting, and their intervals, to a simulator's truth
+	$(MODULE).studies.survival_checks $(overrides)
 
 simulated-checks: $(READY) ## Measure calibration and Grad-CAM on a large simulated cohort
 	$(MODULE).studies.simulated_checks --out $(OUT)/$@ $(overrides)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from retinacast.data.follow_up import follow_up
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.settings import ForecasterSettings
 
@@ -24,10 +25,41 @@ class Clip:
         return None
 
 
+def targets_of(clip: Clip, visit: int, settings: ForecasterSettings) -> list[Visit | None]:
+    """The later visits that training holds a forecast to, or None for each that is lacking.
+
+    For a hazard head they are the last negative visit, if that is a later one, and the first positive one.
+    """
+    if not settings.survival:
+        return [clip.target(visit, ahead) for ahead in settings.visits_ahead]
+    if not (later := follow_up(clip.eye.visits[: clip.end], visit, settings.confirm_conversion)):
+        return [None, None]
+    return [None if later.last_negative is later.start else later.last_negative, later.first_positive]
+
+
+def next_label(clip: Clip, visit: int, settings: ForecasterSettings) -> int | None:
+    """What a forecast for the next visit is scored against, or None if there is no such forecast."""
+    target = clip.target(visit)
+    if not (target and is_scored(clip.eye.visits[visit], settings)):
+        return None
+    if not settings.survival:
+        return target.label
+    later = follow_up(clip.eye.visits, visit, settings.confirm_conversion)
+    return later and int(later.first_positive is target)
+
+
+def is_scored(visit: Visit, settings: ForecasterSettings) -> bool:
+    """Whether forecasts made at a visit count: it has a photograph or, where none is read, a measurement."""
+    if settings.reads_photographs:
+        return visit.photograph is not None
+    to_measure = visit.photograph is not None and "vcdr" in map(str.casefold, settings.covariates)
+    return to_measure or any(name in visit.covariates for name in settings.covariates)
+
+
 def informative(visit: Visit, settings: ForecasterSettings) -> bool:
     """Whether a visit gives the model anything: a photograph, a label that it may use, or a covariate."""
     return (
-        visit.photograph is not None
+        is_scored(visit, settings)
         or (settings.use_labels and visit.label is not None)
         or any(name in visit.covariates for name in settings.covariates)
     )
@@ -55,7 +87,7 @@ def clips_with_targets(
             clip = cut(eye, settings, start, start + span)
             if target_visit:
                 clip = replace(clip, begin=start + target_visit - 1, end=min(clip.end, start + target_visit))
-            asked = [v for v in clip.shown if any(clip.target(v, k) for k in settings.visits_ahead)]
+            asked = [v for v in clip.shown if any(targets_of(clip, v, settings))]
             if asked and settings.sees_future:
                 clips.append(clip)
             elif asked:

@@ -1,13 +1,13 @@
 """Clips as padded arrays."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from retinacast.data.batches import Batch
-from retinacast.data.clips import Clip
+from retinacast.data.clips import Clip, targets_of
 from retinacast.data.photographs.augmentation import augment, turned
 from retinacast.settings import ForecasterSettings
 
@@ -27,16 +27,19 @@ class ImageInput(NamedTuple):
 
 
 def padded_inputs(
-    clips: Sequence[Clip], images: ImageInput, settings: ForecasterSettings, length: int = 0
+    clips: Sequence[Clip], images: ImageInput | None, settings: ForecasterSettings, length: int = 0
 ) -> dict[str, np.ndarray]:
     """A forecaster's inputs, horizons aside, padded at the end to the longest clip or to `length`."""
     size = (len(clips), max(length, *(len(clip.shown) for clip in clips)))
     inputs = {
-        images.name: np.zeros((*size, *images.shape), "uint8" if images.name == "images" else "float32"),
         "months": np.zeros(size, "float32"),
         "labels": np.full(size, UNKNOWN, "float32"),
         "mask": np.zeros(size, "float32"),
     }
+    if images:
+        inputs[images.name] = np.zeros(
+            (*size, *images.shape), "uint8" if images.name == "images" else "float32"
+        )
     if settings.covariates:
         inputs["covariates"] = np.full((*size, len(settings.covariates)), np.nan, "float32")
     for row, clip in enumerate(clips):
@@ -44,7 +47,7 @@ def padded_inputs(
             visit = clip.eye.visits[index]
             inputs["months"][row, place] = visit.months
             inputs["mask"][row, place] = 1
-            if visit.photograph is not None:
+            if images and visit.photograph is not None:
                 inputs[images.name][row, place] = images.load(images.key(clip, index))
             if clip.graded and visit.label is not None:
                 inputs["labels"][row, place] = visit.label
@@ -60,19 +63,25 @@ class ForecastExamples:
     """Clips with the labels of the visits that follow, of which the model's `objective` makes its targets.
 
     The n of Eqs. 9 and 10 is the mean number of targets in a clip, so that where clips differ in length
-    every forecast still counts the same.
+    every forecast still counts the same. In an ensemble, targets and weights gain an axis for its members,
+    and `draws` says how often each member's resample has each patient.
     """
 
     clips: Sequence[Clip]
-    images: ImageInput
+    images: ImageInput | None
     settings: ForecasterSettings
     objective: Any
+    draws: Mapping[str, np.ndarray] | None = None
 
     def __post_init__(self) -> None:
-        counts = [
-            sum(clip.target(visit, ahead) is not None for clip in self.clips for visit in clip.shown)
-            for ahead in self.settings.visits_ahead
+        self._targets = [
+            [targets_of(clip, visit, self.settings) for visit in clip.shown] for clip in self.clips
         ]
+        known = np.array(
+            [[bool(target) for target in own] for clip in self._targets for own in clip], ndmin=2
+        )
+        # A hazard head's two terms are one likelihood.
+        counts = [known.any(axis=1).sum()] * 2 if self.settings.survival else known.sum(axis=0)
         self._weights = [len(self.clips) / max(count, 1) for count in counts]
 
     def __len__(self) -> int:
@@ -91,12 +100,17 @@ class ForecastExamples:
         months_ahead = np.full(shape, -1, "float32")
         for row, clip in enumerate(clips):
             for place, visit in enumerate(clip.shown):
-                for k, weight in enumerate(self._weights):
-                    if target := clip.target(visit, k + 1):
-                        labels[row, place, k], weights[row, place, k] = target.label, weight
+                for k, target in enumerate(self._targets[indices[row]][place]):
+                    if target:
+                        labels[row, place, k], weights[row, place, k] = target.label, self._weights[k]
                         months_ahead[row, place, k] = target.months - clip.eye.visits[visit].months
         inputs |= self.objective.inputs(months_ahead)
-        return Batch(inputs, *self.objective.targets(months_ahead, labels, weights))
+        labels, weights = self.objective.targets(months_ahead, labels, weights)
+        if (members := self.settings.members) == 1:
+            return Batch(inputs, labels, weights)
+        drawn = [self.draws[clip.eye.patient_id] if self.draws else np.ones(members) for clip in clips]
+        weights = np.einsum("b...,bm->b...m", weights, np.array(drawn, "float32") / members)
+        return Batch(inputs, np.repeat(labels[..., None], members, axis=-1), weights)
 
     def _augment(self, inputs: dict[str, np.ndarray], rng: np.random.Generator) -> None:
         """Hide all labels of some clips and single labels of the others, and augment the pixels."""

@@ -29,7 +29,11 @@ Source: TypeAlias = Path | str | IntoDataFrame
 
 
 def read_visits(
-    source: Source, options: TableOptions | None = None, *, covariates: Sequence[str] = ()
+    source: Source,
+    options: TableOptions | None = None,
+    *,
+    covariates: Sequence[str] = (),
+    need_images: bool = True,
 ) -> Reading[EyeHistory]:
     """Eye histories, in order of patient id and side. One `InputError` lists every problem.
 
@@ -38,7 +42,7 @@ def read_visits(
     options = options or TableOptions()
     if (path := path_of(source)) and tumor_cifar.holds(path):
         return Reading(tumor_cifar.read(path))
-    reading = visits_from(open_source(source, options), options, covariates)
+    reading = visits_from(open_source(source, options), options, covariates, need_images)
     return reading.require_no_problems(source_name(source))
 
 

@@ -80,6 +80,14 @@ def cross_validation_splits(
     return result
 
 
+def resampled_patients(eyes: Sequence[EyeHistory], resamples: int, seed: int) -> dict[str, np.ndarray]:
+    """How often each of some bootstrap resamples draws each patient."""
+    patients = sorted({eye.patient_id for eye in eyes})
+    chances = np.full(len(patients), 1 / len(patients))
+    draws = np.random.default_rng([seed, len(patients)]).multinomial(len(patients), chances, resamples)
+    return dict(zip(patients, draws.T, strict=True))
+
+
 def _hold_out(groups: Sequence[_Group], validation_share: float, test_share: float) -> dict[str, Split]:
     needed = 3 if test_share else 2
     usable = [group for group in groups if group.traits or not _eyes(group.records.values())]

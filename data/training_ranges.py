@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from retinacast.data.clips import clips_with_targets
+from retinacast.data.clips import clips_with_targets, targets_of
 from retinacast.data.covariates import covariate_values
 from retinacast.data.records import EyeHistory
 from retinacast.data.tables.missing_codes import missing_codes
@@ -43,8 +43,8 @@ def training_ranges(train: Sequence[EyeHistory], settings: ForecasterSettings) -
         (clip.eye.patient_id, clip.eye.eye, visit, ahead): target.months - clip.eye.visits[visit].months
         for clip in clips_with_targets(train, settings, settings.clip_visits, settings.target_visit)
         for visit in clip.shown
-        for ahead in settings.visits_ahead
-        if (target := clip.target(visit, ahead))
+        for ahead, target in enumerate(targets_of(clip, visit, settings))
+        if target
     }
     longest = [round(months, 1) for months in sorted(pairs.values(), reverse=True)[:ENOUGH_PAIRS]]
     return TrainingRanges(covariates=covariates, longest_horizons_months=longest)

@@ -71,5 +71,16 @@ class CollectPasses(keras.layers.Layer):
         latest = ops.take_along_axis(risks, pairs[:, 1:2], axis=1)[:, 0]
         return ops.where(asked, ops.scatter(pairs, latest, ops.shape(horizon_months)), 0.0)
 
-    def compute_output_shape(self, horizon_months_shape: tuple) -> tuple:
+    def compute_output_shape(self, risks_shape: tuple, horizon_months_shape: tuple) -> tuple:
         return horizon_months_shape
+
+
+@register
+class EachPass(keras.layers.Layer):
+    """`values` (batch, visits, ...) repeated for each pass of their eye: (passes, visits, ...)."""
+
+    def call(self, values: Any, present: Any, horizon_months: Any) -> Any:
+        return ops.take(values, _pairs(horizon_months, present)[0][:, 0], axis=0)
+
+    def compute_output_shape(self, values_shape: tuple) -> tuple:
+        return (None, *values_shape[1:])

@@ -1,4 +1,4 @@
-"""What a visit brings besides its pixels: its label, its covariates, and a frozen encoder's features."""
+"""What a visit brings besides its pixels: its label, and a frozen encoder's features."""
 
 from typing import Any
 
@@ -37,48 +37,6 @@ class LabelEmbedding(ConfiguredLayer):
 
     def compute_output_shape(self, labels_shape: tuple) -> tuple:
         return (*labels_shape, self.width)
-
-
-@register
-class CovariateEmbedding(AdaptedLayer):
-    """Numbers, NaN where missing (batch, visits, covariates) -> (batch, visits, width).
-
-    Each is standardised and joined by a flag for "missing", so that no value has to be made up.
-    """
-
-    LIMIT = 5.0  # standard deviations: one mistyped value must not swamp the rest of the visit
-
-    def __init__(self, width: int, **kwargs: Any) -> None:
-        super().__init__({"width": width}, **kwargs)
-        self.width = width
-
-    def build(self, values_shape: tuple) -> None:
-        count = values_shape[-1]
-        self.mean = self.add_weight(shape=(count,), initializer="zeros", trainable=False, name="mean")
-        self.scale = self.add_weight(shape=(count,), initializer="ones", trainable=False, name="scale")
-        # Large, so that a telling measurement is learned before the many image features can overfit.
-        normal = keras.initializers.RandomNormal(stddev=3.0)
-        self.kernel = self.add_weight(shape=(count, self.width), initializer=normal, name="kernel")
-        self.absent = self.add_weight(shape=(count, self.width), initializer="zeros", name="absent")
-
-    def adapt(self, values: np.ndarray) -> None:
-        """Take means and standard deviations from the training visits' (n, covariates) values."""
-        spread = np.nanstd(values, axis=0)
-        self.mean.assign(np.nanmean(values, axis=0))
-        self.scale.assign(np.where(spread > 0, spread, 1.0))
-        self.adapted = True
-
-    def rescales(self) -> bool:
-        return bool(np.any(ops.convert_to_numpy(self.scale) != 1))
-
-    def call(self, values: Any) -> Any:
-        self.warn_unless_adapted()
-        missing = ops.isnan(values)
-        scores = ops.clip(ops.where(missing, 0.0, (values - self.mean) / self.scale), -self.LIMIT, self.LIMIT)
-        return ops.matmul(scores, self.kernel) + ops.matmul(ops.cast(missing, scores.dtype), self.absent)
-
-    def compute_output_shape(self, values_shape: tuple) -> tuple:
-        return (*values_shape[:-1], self.width)
 
 
 @register

@@ -6,20 +6,24 @@ from typing import Any
 import keras
 
 from retinacast.layers.distanced_lstm import DistancedLSTM
-from retinacast.layers.time_condition import CollectPasses, TimeCondition
+from retinacast.layers.hazard import CumulativeRisk
+from retinacast.layers.time_condition import CollectPasses, EachPass, TimeCondition
 from retinacast.layers.time_encoding import TimePositionalEncoding, VisitIndex
 from retinacast.layers.transformer import DecoderBlock, EncoderBlock
 from retinacast.layers.visit_embedding import LabelEmbedding
 from retinacast.models.penalty import functional_model
 from retinacast.models.visits import (
+    covariate_logits,
     elapsed_months,
     hidden_head,
     image_tokens,
+    logits_from,
     near_zero,
     risks_from,
     visit_inputs,
 )
 from retinacast.settings import ForecasterSettings
+from retinacast.settings.forecaster import PERIOD_ENDS_MONTHS
 
 
 def build_glim(settings: ForecasterSettings, pretrained: bool = True, name: str = "glim_net") -> keras.Model:
@@ -31,7 +35,8 @@ def build_glim(settings: ForecasterSettings, pretrained: bool = True, name: str 
     """
     inputs = visit_inputs(settings)
     images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
-    risks = _transformer(images, labels, months, inputs["mask"], settings)
+    hidden = _transformer(images, labels, months, inputs["mask"], settings)
+    risks = risks_from(hidden, _logit(settings), covariate_logits(inputs, settings))
     return functional_model(inputs, risks, name, settings.l2)
 
 
@@ -46,12 +51,30 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
     images, labels, months = _embed(inputs, settings, settings.d_model - 1, pretrained)
     condition = TimeCondition(settings.horizon_scale, name="time_condition")
     images, labels, months, present = condition(images, labels, months, inputs["mask"], horizons)
-    passes = _transformer(images, labels, months, present, settings)
+    if (shortcut := covariate_logits(inputs, settings)) is not None:
+        shortcut = EachPass(name="shortcut_by_pass")(shortcut, inputs["mask"], horizons)
+    passes = risks_from(_transformer(images, labels, months, present, settings), _logit(settings), shortcut)
     risks = CollectPasses(name="risk_by_horizon")(passes, inputs["mask"], horizons)
     model = functional_model(inputs, risks, "c_glim_net", settings.l2)
     if settings.visit_shortcut:
         _start_rising(model.get_layer("logit").kernel, settings.d_model)
     return model
+
+
+def build_survival_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    """GLIM-Net with a hazard head: the risk of converting within some months of visit i.
+
+    Its inputs and the shape of its output are C-GLIM-Net's, but one pass serves every visit and horizon.
+    One logit moves the hazard in all periods alike, and a term for each period lets it depart from that.
+    """
+    inputs = visit_inputs(settings)
+    horizons = inputs["horizon_months"] = keras.Input((None, None), name="horizon_months")
+    images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
+    hidden = _transformer(images, labels, months, inputs["mask"], settings)
+    overall = logits_from(hidden, _logit(settings), covariate_logits(inputs, settings))
+    by_period = keras.layers.Dense(len(PERIOD_ENDS_MONTHS), kernel_initializer="zeros", name="by_period")
+    risks = CumulativeRisk(PERIOD_ENDS_MONTHS, name="risk_by_horizon")(overall, by_period(hidden), horizons)
+    return functional_model(inputs, risks, "glim_survival", settings.l2)
 
 
 def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
@@ -60,12 +83,12 @@ def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
 
 
 def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
-    """The rest of any forecaster, sharing its weights. It takes `features` in place of `images`.
+    """The rest of any forecaster, sharing its weights. It takes `features` in place of any `images`.
 
     With `until`, it stops before the layer of that name, and gives that layer's arguments.
     """
-    embedding = model.get_layer("image_embedding")
-    tensors = {**model.input, "images": embedding.output}
+    embedding = model.get_layer("image_embedding") if "images" in model.input else None
+    tensors = {**model.input, **({"images": embedding.output} if embedding else {})}
     inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in tensors.items()}
     arguments = {}
 
@@ -75,8 +98,9 @@ def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
 
     # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
     twin = _rewired(model, dict(inputs), call)
-    inputs["features"] = inputs.pop("images")
-    inputs["features"].name = "features"
+    if embedding:
+        inputs["features"] = inputs.pop("images")
+        inputs["features"].name = "features"
     return keras.Model(inputs, arguments[until] if until else twin.output)
 
 
@@ -109,7 +133,7 @@ def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pre
 
 
 def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: ForecasterSettings) -> Any:
-    """Figure 1 from the embeddings on: tokens (batch, visits, d_model) -> probabilities (batch, visits)."""
+    """Figure 1 from the embeddings on: tokens (batch, visits, d_model) -> what the last layer reads."""
     block: dict[str, Any] = {
         "d_model": settings.d_model,
         "heads": settings.heads,
@@ -138,8 +162,12 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
     hidden = hidden_head(decoded, settings)
     if settings.visit_shortcut:
         hidden = keras.layers.Concatenate(name="visit_shortcut")([hidden, images, labels])
+    return hidden
+
+
+def _logit(settings: ForecasterSettings) -> keras.layers.Layer:
     initializer = near_zero() if settings.visit_shortcut else "glorot_uniform"
-    return risks_from(hidden, keras.layers.Dense(1, kernel_initializer=initializer, name="logit"))
+    return keras.layers.Dense(1, kernel_initializer=initializer, name="logit")
 
 
 def _start_rising(kernel: keras.Variable, d_model: int) -> None:

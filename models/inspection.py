@@ -8,16 +8,21 @@ import numpy as np
 
 from retinacast.errors import InputError
 from retinacast.layers.time_attention import TimeSensitiveAttention
+from retinacast.models.ensemble import members_of
 
 
 def time_parameters(model: keras.Model) -> dict[str, dict[str, float]]:
     """A and B of Eq. 6 for each attention layer: {"encoder_1/attention": {"A": 0.9, "B": 2.0}, ...}.
 
-    A model without time-sensitive attention has none.
+    A model without time-sensitive attention has none. In an ensemble, names start with "member_1/" and so on.
     """
     return {
-        f"{block.name}/{name}": {"A": float(part.a.numpy()), "B": float(part.b.numpy())}
-        for block in model.layers
+        f"{member.name}/" * (member is not model) + f"{block.name}/{name}": {
+            "A": float(part.a.numpy()),
+            "B": float(part.b.numpy()),
+        }
+        for member in members_of(model)
+        for block in member.layers
         for name, part in {"": block, **vars(block)}.items()
         if isinstance(part, TimeSensitiveAttention) and part.use_time
     }
@@ -30,11 +35,11 @@ def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str |
     visits. `layer` names another layer of `model.summary()`, such as "decoder_1" for it in its history.
     """
     names = [each.name for each in model.layers]
-    own = ("images_and_covariates", "feature_projection", "image_embedding")
+    own = ("images_and_covariates", "feature_projection", "covariate_embedding", "image_embedding")
     layer = layer or next((name for name in own if name in names), own[-1])
     if layer not in names:
         raise InputError(f"The model has no layer '{layer}'. It has: {', '.join(names)}.")
-    if "horizon_months" in model.input and names.index(layer) >= names.index("time_condition"):
+    if "time_condition" in names and names.index(layer) >= names.index("time_condition"):
         raise InputError(f"C-GLIM-Net's {layer} has a row for each visit and horizon. Name an earlier layer.")
     tapped = keras.Model(model.input, [model.get_layer(layer).output, model.output])
     given = dict(inputs)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.losses import CaptionCrossentropy, ForecastCrossentropy
+from retinacast.losses import CaptionCrossentropy, ForecastCrossentropy, SurvivalLikelihood
 
 _register = keras.saving.register_keras_serializable(package="retinacast")
 
@@ -62,6 +62,19 @@ class AtHorizon(NextVisit):
 
     def risks(self, output: np.ndarray, months_ahead: np.ndarray) -> np.ndarray:
         return output
+
+
+class ByHorizon(AtHorizon):
+    """The hazard head's: at each negative visit, when the eye converts.
+
+    Its two targets are the last negative visit and the first positive one.
+    """
+
+    def loss(self) -> keras.losses.Loss:
+        return SurvivalLikelihood()
+
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return []
 
 
 @_register

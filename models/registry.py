@@ -22,8 +22,9 @@ from retinacast.models.baselines import (
     tlstm,
 )
 from retinacast.models.captioner import build_captioner
-from retinacast.models.glim import build_conditional_glim, build_glim
-from retinacast.models.objectives import AtHorizon, NextVisit, NextWord
+from retinacast.models.ensemble import ensemble
+from retinacast.models.glim import build_conditional_glim, build_glim, build_survival_glim
+from retinacast.models.objectives import AtHorizon, ByHorizon, NextVisit, NextWord
 from retinacast.settings import Settings, resolve
 
 
@@ -37,6 +38,7 @@ class Entry(NamedTuple):
 REGISTRY = {
     "glim": Entry(build_glim),
     "c-glim": Entry(build_conditional_glim, AtHorizon()),
+    "glim-survival": Entry(build_survival_glim, ByHorizon()),
     "captioner": Entry(build_captioner, NextWord()),
     "transformer": Entry(partial(build_glim, name="transformer")),
     "deepgf": Entry(deepgf.build),
@@ -61,7 +63,7 @@ def build(name: str, preset: str = "default", *, adapt_to: Any = None, **setting
     """A functional model, untrained but for its pretrained encoders.
 
     Args:
-        name: "glim", "c-glim", "captioner" or a baseline.
+        name: "glim", "c-glim", "glim-survival", "captioner" or a baseline.
         preset: the settings to start from.
         adapt_to: the `train` of `retinacast.datasets`. The model takes the settings that were given there,
             and its statistics from the training rows: the covariates' scales, a pretrained encoder's
@@ -79,6 +81,8 @@ def build_from(settings: Settings, pretrained: bool = True, **arguments: Any) ->
     """With `pretrained=False` nothing is downloaded, which suits only looking at the architecture."""
     with seeded(settings.seed):
         model = REGISTRY[settings.model].build(settings, pretrained=pretrained, **arguments)
+        if (members := getattr(settings, "members", 1)) > 1:
+            model = ensemble(model, members)
     SETTINGS_OF[model] = settings
     return model
 

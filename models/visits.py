@@ -5,14 +5,17 @@ from typing import Any
 import keras
 
 from retinacast.layers.change_embedding import ChangeEmbedding
+from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
 from retinacast.layers.each_photograph import EachPhotograph
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.time_encoding import ElapsedMonths
-from retinacast.layers.visit_embedding import CovariateEmbedding, PrincipalComponents
+from retinacast.layers.visit_embedding import PrincipalComponents
 from retinacast.layers.visit_order import Ignoring, LatestPhotograph
 from retinacast.models.encoders.chosen import pretrained_encoder
 from retinacast.models.penalty import functional_model
 from retinacast.settings import ForecasterSettings
+
+_NEAR_ZERO = 0.002
 
 
 def visit_inputs(settings: ForecasterSettings) -> dict[str, Any]:
@@ -23,6 +26,8 @@ def visit_inputs(settings: ForecasterSettings) -> dict[str, Any]:
         "labels": (None,),
         "mask": (None,),
     }
+    if not settings.reads_photographs:
+        del shapes["images"]
     if settings.covariates:
         shapes["covariates"] = (None, len(settings.covariates))
     return {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
@@ -50,6 +55,8 @@ def image_tokens(
     Photographs are embedded by the layer "image_embedding", which `from_features` cuts out. With `latest`,
     a visit without a photograph takes the features of the one before it.
     """
+    if not settings.reads_photographs:
+        return CovariateEmbedding(width, 1.0, name="covariate_embedding")(inputs["covariates"])
     if settings.embeds_change:
         change = ChangeEmbedding(width, settings.cnn_width, settings.change_places, name="image_embedding")
         images = change(inputs["images"], inputs["months"], inputs["mask"])
@@ -63,9 +70,19 @@ def image_tokens(
         images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
         images = keras.layers.Dense(width, kernel_initializer=near_zero(), name="feature_projection")(images)
     if settings.covariates:
-        covariates = CovariateEmbedding(images.shape[-1], name="covariate_embedding")(inputs["covariates"])
-        images = keras.layers.Add(name="images_and_covariates")([images, covariates])
+        # Without a shortcut, a telling measurement has to be loud to be learned before the images overfit.
+        stddev = _NEAR_ZERO if settings.covariate_shortcut else 3.0
+        embedding = CovariateEmbedding(images.shape[-1], stddev, name="covariate_embedding")
+        images = keras.layers.Add(name="images_and_covariates")([images, embedding(inputs["covariates"])])
     return images
+
+
+def covariate_logits(inputs: dict[str, Any], settings: ForecasterSettings) -> Any:
+    """The covariates' own term of the log-odds (batch, visits, 1), or None if the settings have none."""
+    if not (settings.covariates and settings.covariate_shortcut):
+        return None
+    shortcut = CovariateShortcut(name="covariate_shortcut")
+    return shortcut(inputs["covariates"], inputs["months"], inputs["mask"])
 
 
 def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -> keras.layers.Layer:
@@ -83,12 +100,23 @@ def hidden_head(states: Any, settings: ForecasterSettings) -> Any:
     return keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
 
 
-def risks_from(hidden: Any, logit: keras.layers.Layer | None = None) -> Any:
-    """(batch, visits, features) -> probabilities (batch, visits), through the layer "logit"."""
+def logits_from(hidden: Any, logit: keras.layers.Layer | None = None, shortcut: Any = None) -> Any:
+    """(batch, visits, features) -> (batch, visits, 1), through the layer "logit", plus any `shortcut`."""
     logits = (logit or keras.layers.Dense(1, name="logit"))(hidden)
+    return logits if shortcut is None else keras.layers.Add(name="logit_and_shortcut")([logits, shortcut])
+
+
+def risks_from(hidden: Any, logit: keras.layers.Layer | None = None, shortcut: Any = None) -> Any:
+    """`logits_from` as probabilities (batch, visits)."""
+    logits = logits_from(hidden, logit, shortcut)
     return keras.layers.Activation("sigmoid", name="risk")(
         keras.layers.Reshape((-1,), name="per_visit")(logits)
     )
+
+
+def risks_of_states(states: Any, inputs: dict[str, Any], settings: ForecasterSettings) -> Any:
+    """The head of a recurrent baseline."""
+    return risks_from(hidden_head(states, settings), shortcut=covariate_logits(inputs, settings))
 
 
 def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: Any) -> keras.Model:
@@ -100,4 +128,4 @@ def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *
 
 def near_zero() -> keras.initializers.Initializer:
     """For weights that a small cohort would leave mostly as they start, and so mostly noise."""
-    return keras.initializers.RandomNormal(stddev=0.002)
+    return keras.initializers.RandomNormal(stddev=_NEAR_ZERO)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from retinacast.commands.demo import demo
     from retinacast.commands.evaluate import evaluate
     from retinacast.commands.prepare import prepare
+    from retinacast.commands.recalibrate import recalibrate
     from retinacast.commands.summary import summary
     from retinacast.commands.train import train
     from retinacast.data.simulation import simulate
@@ -50,6 +51,7 @@ __all__ = [
     "model_inputs",
     "models",
     "prepare",
+    "recalibrate",
     "save_run",
     "simulate",
     "summary",
@@ -71,6 +73,7 @@ _HOMES = {
     "measure": "measuring.command",
     "model_inputs": "forecasting.exporting.inputs",
     "prepare": "commands.prepare",
+    "recalibrate": "commands.recalibrate",
     "save_run": "commands.datasets",
     "simulate": "data.simulation",
     "summary": "commands.summary",

@@ -1,4 +1,4 @@
-"""The papers' losses, for `model.compile`."""
+"""The models' losses, for `model.compile`."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,7 +9,7 @@ import retinacast.backend  # noqa: F401
 import keras
 from keras import ops
 
-__all__ = ["CaptionCrossentropy", "ForecastCrossentropy", "PerTarget"]
+__all__ = ["CaptionCrossentropy", "ForecastCrossentropy", "PerTarget", "SurvivalLikelihood"]
 
 _register = keras.saving.register_keras_serializable(package="retinacast")
 
@@ -43,6 +43,28 @@ class ForecastCrossentropy(WeightedSum):
 
     def call(self, labels: Any, risks: Any) -> Any:
         return ops.binary_crossentropy(labels, risks)
+
+
+@_register
+class SurvivalLikelihood(WeightedSum):
+    """The negative log-likelihood of a conversion that is known only to lie between two visits.
+
+    `risks` (batch, visits, 2) are those of converting by the last negative visit and by the first positive
+    one. The first term is for staying negative that long, and the second for converting in between. A
+    censored eye's second term has the sample weight 0.
+
+    Args:
+        name, reduction, dtype: as for any Keras loss.
+
+    >>> round(float(SurvivalLikelihood()([[[0.0, 1.0]]], [[[0.2, 0.7]]], sample_weight=[[[1.0, 1.0]]])), 3)
+    0.693
+    """
+
+    def call(self, labels: Any, risks: Any) -> Any:
+        before, after = risks[:, :, 0], risks[:, :, 1]
+        stays = -ops.log(1 - before + keras.config.epsilon())
+        converts = -ops.log(ops.relu(after - before) + keras.config.epsilon()) - stays
+        return ops.stack([stays, converts], axis=2)
 
 
 @_register

@@ -1,6 +1,7 @@
 """Who is in the simulated cohort, when they come, and how their cups grow. Nothing here draws or writes."""
 
 import datetime
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -42,17 +43,22 @@ def require_whole(name: str, value: int, least: int, most: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
 
 
-def simulate_truth(*, eyes: int = 405, conversion_rate: float = 37 / 405, seed: int = 0) -> CohortTruth:
+def simulate_truth(
+    *, eyes: int = 405, conversion_rate: float = 37 / 405, seed: int = 0, lost_share: float = 0.0
+) -> CohortTruth:
     """The cohort that `simulate` draws for these arguments, without its photographs or files.
 
-    Exactly round(eyes * conversion_rate) eyes convert, and every eye starts negative.
+    Exactly round(eyes * conversion_rate) eyes convert, and every eye starts negative. Then `lost_share`
+    of the eyes are lost to follow-up, which hides some of those conversions.
     """
     require_whole("eyes", eyes, 1, 100_000)
     require_whole("seed", seed, 0, 2**32 - 1)
     if not 0 <= conversion_rate <= 1:
         raise InputError(f"conversion_rate must be from 0 to 1, not {conversion_rate!r}.")
+    if not 0 <= lost_share <= 1:
+        raise InputError(f"lost_share must be from 0 to 1, not {lost_share!r}.")
     # Apart from each other, so that the conversion rate can't change a date, a camera or a lesion.
-    clinic, disease = np.random.default_rng(seed).spawn(2)
+    clinic, disease, losses = np.random.default_rng(seed).spawn(3)
 
     owners, sides = _pair_eyes(eyes, clinic)
     counts = _visit_counts(owners, clinic)
@@ -96,6 +102,9 @@ def simulate_truth(*, eyes: int = 405, conversion_rate: float = 37 / 405, seed: 
                 visits=visits,
             )
         )
+    for index in losses.permutation(eyes)[: round(eyes * lost_share)]:
+        visits = records[index].visits
+        records[index] = replace(records[index], visits=visits[: losses.integers(2, len(visits))])
     return CohortTruth(tuple(records))
 
 

@@ -20,7 +20,7 @@ from retinacast.data.simulation.descriptions import describe
 from retinacast.data.simulation.truth import CohortTruth, SimulatedEye
 from retinacast.outputs import Outputs, containing, csv_with, is_ours, never, starting
 
-Row = dict[str, object]
+_Cells = dict[str, object]
 
 MARKER = "simulation.json"
 _COLUMNS = {
@@ -61,15 +61,17 @@ def simulate(
     conversion_rate: float = 37 / 405,
     seed: int = 0,
     image_size: int = 256,
+    lost_share: float = 0.0,
     overwrite: bool = False,
 ) -> SimulatedCohort:
     """Write a simulated cohort to `out`: visits.csv, captions.csv, truth.csv and images/.
 
     The defaults give SIGF's published shape. `out` must be new, empty, or hold only an earlier simulated
     cohort, which is replaced once the new one is whole. `overwrite` lets it write among other files.
+    `lost_share` of the eyes stop coming after a random visit, the second at the earliest.
     """
     require_whole("image_size", image_size, 32, 2048)
-    truth = simulate_truth(eyes=eyes, conversion_rate=conversion_rate, seed=seed)
+    truth = simulate_truth(eyes=eyes, conversion_rate=conversion_rate, seed=seed, lost_share=lost_share)
     folder = Path(out)
     outputs = _outputs(folder, truth, overwrite)
     arguments = {"eyes": int(eyes), "seed": int(seed), "image_size": int(image_size)}
@@ -77,7 +79,12 @@ def simulate(
     with outputs.writing(last="visits.csv") as staging:
         files.write_json(
             staging / MARKER,
-            {"simulated_by": "retinacast", "conversion_rate": float(conversion_rate), **arguments},
+            {
+                "simulated_by": "retinacast",
+                "conversion_rate": float(conversion_rate),
+                "lost_share": float(lost_share),
+                **arguments,
+            },
         )
         with _drawing_threads() as pool:
             drawn = pool.map(partial(_draw_eye, staging, image_size), truth.eyes, rngs)
@@ -130,7 +137,7 @@ def _image_name(eye: SimulatedEye, index: int) -> str:
     return f"images/{eye.patient_id}_{eye.eye}_{index + 1:02d}.jpg"
 
 
-def _draw_eye(folder: Path, image_size: int, eye: SimulatedEye, rng: np.random.Generator) -> list[Row]:
+def _draw_eye(folder: Path, image_size: int, eye: SimulatedEye, rng: np.random.Generator) -> list[_Cells]:
     """Write an eye's photographs, and return a row for each with the columns of every table."""
     retina = Retina(eye.finding, eye.many_lesions, image_size, rng)
     rows = []
@@ -143,7 +150,7 @@ def _draw_eye(folder: Path, image_size: int, eye: SimulatedEye, rng: np.random.G
         with files.replacing(folder / image, durable=False) as temporary:
             temporary.write_bytes(jpeg.tobytes())
         disc_x, disc_y = shot.to_pixels @ (retina.disc.real, retina.disc.imag, 1)
-        row: Row = {
+        row: _Cells = {
             "patient_id": eye.patient_id,
             "eye": eye.eye,
             "date": visit.date.isoformat(),

@@ -63,6 +63,9 @@ _OTHER_SUBJECT = re.compile(
     r"|\bdob\b|death|export|doctor|physician|\bsite\b|\bever\b|家族"
     r"|diabet|retinopath|\bamd\b|catarac|hypertens|quality|gradab"
 )
+MEASUREMENTS_ALONE = (
+    "To forecast from measurements alone, train with --set image_encoder=none --set covariates=COLUMN."
+)
 
 
 def plain_header(header: str) -> str:
@@ -149,6 +152,8 @@ def match_columns(
     for choices in required:
         if not (found.keys() | mentioned) & set(choices):
             faults.append(f"No {' or '.join(choices)} column. Name it with --column {choices[0]}=HEADER.")
+            if choices == ("image",) and "label" in names:
+                faults.append(MEASUREMENTS_ALONE)
     if faults and (numbered := _numbered_columns(table.header, found)):
         faults.append(
             f"If {some(map(quoted, numbered))} are one for each visit, give each visit a row instead."

@@ -17,7 +17,7 @@ from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import RowReader
 from retinacast.data.tables.table import Table, counted, places, quoted, some
 
-_REQUIRED = (("patient_id",), ("eye",), ("date", "months"), ("image",))
+_REQUIRED = (("patient_id",), ("eye",), ("date", "months"))
 
 
 @dataclass(kw_only=True)
@@ -39,9 +39,11 @@ class _VisitEntry(Entry):
         return (self.eye_key(), self.time) if self.eye_key() and self.time is not None else None
 
 
-def visits_from(table: Table, options: TableOptions, covariates: Sequence[str] = ()) -> Reading[EyeHistory]:
+def visits_from(
+    table: Table, options: TableOptions, covariates: Sequence[str] = (), need_images: bool = True
+) -> Reading[EyeHistory]:
     """Eyes in order of patient id and side, from the rows that have no problem."""
-    reader = RowReader(table, VISIT_COLUMNS, _REQUIRED, options)
+    reader = RowReader(table, VISIT_COLUMNS, (*_REQUIRED, *[("image",)] * need_images), options)
     spread_patient_rows(reader)
     labels = Labels(reader.columns.get("label", ""), options)
     entries = _entries(reader, labels, options)

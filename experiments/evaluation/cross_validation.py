@@ -7,6 +7,7 @@ import typer
 
 from retinacast.console import run_script
 from retinacast.forecasting.evaluation.cross_validation import cross_validate
+from retinacast.forecasting.months import parse_months
 from retinacast.settings import combine, parse_assignments
 
 
@@ -19,11 +20,21 @@ def main(
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE")] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN")] = None,
+    months: Annotated[str | None, typer.Option(metavar="12,24,60", help="The horizons to score.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Also replace others' files.")] = False,
 ) -> None:
     """Cross-validate a preset by patient. `retinacast evaluate RUN --folds 5` does so for a run."""
     settings = combine(model, preset, config, parse_assignments(assignments or ()))
-    cross_validate(table, settings, folds, out, by=by or (), overwrite=overwrite, config=config)
+    cross_validate(
+        table,
+        settings,
+        folds,
+        out,
+        by=by or (),
+        overwrite=overwrite,
+        config=config,
+        months=parse_months(months),
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ FORECAST_METRICS = {
     "specificity": "SP",
     "auc": "AUC",
     "auc_negative_now": "AUC, negative now",
+    **{f"auc_{months}": f"AUC, within {months} months" for months in (12, 24, 60)},
     "average_precision": "Average precision",
 }
 CAPTION_METRICS = {

@@ -115,8 +115,10 @@ def _scoring(experiment: Experiment, settings: Settings, given: Mapping[str, Any
         return Scoring("captions", int(count))
     if int(count) > 1 and experiment.protocol != "fourth-visit":
         raise InputError('visits_ahead needs protocol = "fourth-visit".')
-    if (int(count) > 1 or experiment.figure == "horizons") and settings.model != "c-glim":
-        raise InputError(f"Only c-glim forecasts beyond the next visit, and the model is {settings.model}.")
+    if (int(count) > 1 or experiment.figure == "horizons") and not getattr(settings, "conditional", False):
+        raise InputError(
+            f"Only c-glim and glim-survival forecast beyond the next visit, unlike {settings.model}."
+        )
     return Scoring(experiment.protocol, int(count), experiment.figure or "")
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from retinacast.captioning import Captioner
-from retinacast.data.clips import Clip, cut
+from retinacast.data.clips import Clip, cut, is_scored
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.jobs import Scoring
+from retinacast.forecasting.evaluation.horizons import horizon_forecasts, horizon_results
 from retinacast.forecasting.evaluation.metrics import score_forecasts
 from retinacast.forecasting.forecaster import PAPER_CLIP_VISITS, Forecaster, from_latest
+from retinacast.forecasting.months import CLINICS_MONTHS
 from retinacast.forecasting.results import Outcome
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record
@@ -57,7 +59,10 @@ def _forecast_scores(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring
     negative = [outcome for outcome in outcomes if outcome.current_label == 0]
     now = {"auc_negative_now": scores(negative)["auc"]} if negative else {}
     counts = {"scored": len(outcomes), "positive": sum(outcome.label for outcome in outcomes)}
-    return {"scores": scores(outcomes) | now, **counts}
+    months = CLINICS_MONTHS if forecaster.settings.conditional else ()
+    horizons = horizon_results(horizon_forecasts(forecaster, eyes, months), months)
+    by_date = {f"auc_{name}": its["auc"] for name, its in horizons.items()}
+    return {"scores": scores(outcomes) | now | by_date, **counts}
 
 
 def _outcomes(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring: Scoring) -> list[Outcome]:
@@ -81,7 +86,7 @@ def _first_four(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> list[Clip
         replace(cut(eye, forecaster.settings, start, start + _SHOWN_VISITS), end=start + PAPER_CLIP_VISITS)
         for eye in eyes
         for start in range(len(eye.visits) - PAPER_CLIP_VISITS + 1)
-        if eye.visits[start + _SHOWN_VISITS - 1].photograph
+        if is_scored(eye.visits[start + _SHOWN_VISITS - 1], forecaster.settings)
         and all(v.label is not None for v in eye.visits[start + _SHOWN_VISITS : start + PAPER_CLIP_VISITS])
     ]
 

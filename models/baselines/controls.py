@@ -32,9 +32,8 @@ def photograph_regression(settings: ForecasterSettings, pretrained: bool = True)
     inputs = visits.visit_inputs(settings)
     tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, latest=True)
     logit = keras.layers.Dense(1, kernel_initializer=visits.near_zero(), name="logit")
-    return visits.baseline(
-        inputs, visits.risks_from(tokens, logit), settings, inputs["months"], inputs["labels"]
-    )
+    risks = visits.risks_from(tokens, logit, visits.covariate_logits(inputs, settings))
+    return visits.baseline(inputs, risks, settings, inputs["months"], inputs["labels"])
 
 
 def _blind(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: str) -> keras.Model:

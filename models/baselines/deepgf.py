@@ -20,7 +20,7 @@ def build(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
     lstm = OverVisits("variable-interval", settings.d_model, settings.time_unit_months, name="lstm")
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
     return visits.baseline(
-        inputs, visits.risks_from(visits.hidden_head(states, settings)), settings, inputs["labels"]
+        inputs, visits.risks_of_states(states, inputs, settings), settings, inputs["labels"]
     )
 
 

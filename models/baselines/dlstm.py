@@ -19,5 +19,5 @@ def build(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
     tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, encoder)
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
     return visits.baseline(
-        inputs, visits.risks_from(visits.hidden_head(states, settings)), settings, inputs["labels"]
+        inputs, visits.risks_of_states(states, inputs, settings), settings, inputs["labels"]
     )

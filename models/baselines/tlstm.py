@@ -16,4 +16,4 @@ def build(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
     tokens = keras.layers.Concatenate(name="images_and_labels")([images, labels])
     lstm = OverVisits("time-modulated", settings.d_model, settings.time_unit_months, name="lstm")
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
-    return visits.baseline(inputs, visits.risks_from(visits.hidden_head(states, settings)), settings)
+    return visits.baseline(inputs, visits.risks_of_states(states, inputs, settings), settings)

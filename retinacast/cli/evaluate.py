@@ -26,6 +26,14 @@ def evaluate(
         int | None,
         typer.Option(min=2, help="For a forecaster: cross-validate its settings by patient, training anew."),
     ] = None,
+    months: Annotated[
+        str | None,
+        typer.Option(
+            metavar="24,60",
+            help="For glim-survival and c-glim: the horizons to score.",
+            show_default="12,24,60",
+        ),
+    ] = None,
     beams: Annotated[int, typer.Option(min=1, help="For a captioner: the width of the beam search.")] = 3,
     measure: Annotated[
         bool,
@@ -36,6 +44,7 @@ def evaluate(
 ) -> None:
     """Score a run beside simple controls, with 95% intervals, and write a report."""
     from retinacast.commands import evaluate as evaluation
+    from retinacast.forecasting.months import parse_months
 
     evaluation.evaluate(
         run,
@@ -43,6 +52,7 @@ def evaluate(
         out=out,
         by=by or (),
         folds=folds,
+        months=parse_months(months),
         beams=beams,
         measure=measure,
         options=options,

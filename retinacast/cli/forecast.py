@@ -9,7 +9,6 @@ from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import say
 from retinacast.data.tables.options import TableOptions
-from retinacast.errors import InputError
 
 _ROWS_SHOWN = 10
 
@@ -23,7 +22,11 @@ def forecast(
     ] = None,
     months: Annotated[
         str | None,
-        typer.Option(metavar="12,24", help="For c-glim: months after the latest visit.", show_default="12"),
+        typer.Option(
+            metavar="12,24",
+            help="For glim-survival and c-glim: months after the latest visit.",
+            show_default="12,24,60; for c-glim, 12",
+        ),
     ] = None,
     report: Annotated[
         Path | None, typer.Option(help="A folder for a page on each eye, with an index.")
@@ -36,17 +39,18 @@ def forecast(
     options: TableOptions,
 ) -> None:
     """Give each eye a risk, from all its visits."""
-    try:
-        horizons = None if months is None else [float(number) for number in months.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--months takes numbers with commas between, such as 12,24, but got '{months}'."
-        ) from None
-
     from retinacast.forecasting import forecasts
+    from retinacast.forecasting.months import parse_months
 
     rows = forecasts.forecast(
-        run, table, out, months=horizons, report=report, measure=measure, options=options, overwrite=overwrite
+        run,
+        table,
+        out,
+        months=parse_months(months),
+        report=report,
+        measure=measure,
+        options=options,
+        overwrite=overwrite,
     )
     ranked = sorted(rows, key=lambda row: -(row.risk or 0))
     if out is None:

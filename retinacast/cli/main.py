@@ -13,6 +13,7 @@ from retinacast.cli.export import export
 from retinacast.cli.forecast import forecast
 from retinacast.cli.measure import measure
 from retinacast.cli.prepare import prepare
+from retinacast.cli.recalibrate import recalibrate
 from retinacast.cli.summary import summary
 from retinacast.cli.sweep import sweep
 from retinacast.cli.train import train
@@ -30,6 +31,7 @@ for _command in (
     forecast,
     caption,
     evaluate,
+    recalibrate,
     summary,
     sweep,
     export,

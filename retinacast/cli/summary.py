@@ -8,7 +8,9 @@ from retinacast.cli.setting_options import Assignments, Config, Preset
 
 
 def summary(
-    model: Annotated[str, typer.Argument(help="glim, c-glim, captioner or a baseline, such as deepgf.")],
+    model: Annotated[
+        str, typer.Argument(help="glim, c-glim, glim-survival, captioner or a baseline, such as deepgf.")
+    ],
     preset: Preset = None,
     config: Config = None,
     assignments: Assignments = None,

@@ -17,7 +17,8 @@ def train(
     table: Annotated[Path, typer.Argument(help="A visit or caption table, or a published data set.")],
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/TABLE-MODEL")] = None,
     model: Annotated[
-        str | None, typer.Option(help="glim, c-glim, captioner or a baseline.", show_default="glim")
+        str | None,
+        typer.Option(help="glim, c-glim, glim-survival, captioner or a baseline.", show_default="glim"),
     ] = None,
     preset: Preset = None,
     config: Config = None,

@@ -4,20 +4,22 @@ import itertools
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from retinacast.data.follow_up import follow_up_months
 from retinacast.data.records import SPLITS, CaptionExample, EyeHistory
 from retinacast.data.sources import Kind, Source, kind_of_table, open_source, path_of
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
-from retinacast.data.tables.columns import names_in
+from retinacast.data.tables.columns import MEASUREMENTS_ALONE, names_in
 from retinacast.data.tables.doubts import reverts
 from retinacast.data.tables.opening import open_table
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.table import counted
 from retinacast.data.tables.visits import visits_from
 from retinacast.data.tables.writing import write_captions, write_visits
 from retinacast.data.text.words import split_characters
@@ -63,7 +65,10 @@ def check(
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
     if kind == "visits":
-        reading = visits_from(opened, options)
+        reading = visits_from(opened, options, need_images=False)
+        if "image" not in reading.columns:
+            note = "There is no image column. If there is one, name it with --column image=HEADER."
+            reading = replace(reading, notes=(*reading.notes, f"{note} {MEASUREMENTS_ALONE}"))
         summary = _visit_summary(reading.records)
     else:
         if names_in(opened.header, options) & {"date", "months"}:
@@ -142,6 +147,15 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
         summary["shortest_gap_months"] = min(gaps)
         summary["median_gap_months"] = statistics.median(gaps)
         summary["longest_gap_months"] = max(gaps)
+    if spans := [follow_up_months(eye.visits) for eye in eyes]:
+        summary["median_follow_up_months"], summary["longest_follow_up_months"] = (
+            statistics.median(spans),
+            max(spans),
+        )
+        for years in (1, 2, 5):
+            summary[f"eyes_followed_for_{counted(years, 'year').replace(' ', '_')}"] = sum(
+                s >= 12 * years for s in spans
+            )
     return summary | _split_sizes(eyes, "eyes")
 
 

@@ -120,8 +120,15 @@ def _with_earlier_splits(records: Sequence[Record], as_read: Sequence[Record], r
     if not (run.folder / SPLIT).exists():
         remark(f"Warning: {run.folder} has no {SPLIT}, so patients that it trained on may be held out here.")
         return list(records)
+
+    def split_of(record: Record) -> str:
+        earlier = run.splits.get(split_key(record), record.split)
+        if run.recalibrated and earlier == "validation":  # It had no training split.
+            return "validation" if record.split == "validation" else "train"
+        return earlier
+
     records = [
-        record if given.split else replace(record, split=run.splits.get(split_key(record), record.split))
+        record if given.split else replace(record, split=split_of(record))
         for record, given in zip(records, as_read, strict=True)
     ]
     if met := {split_key(r) for r in records if r.split == "test" != run.splits.get(split_key(r), "test")}:

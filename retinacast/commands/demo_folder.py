@@ -7,8 +7,10 @@ from PIL import Image
 
 from retinacast.data.simulation.folder import holds_simulation
 from retinacast.errors import InputError
+from retinacast.forecasting.evaluation.folder import declare_files
 from retinacast.forecasting.eye_pages.folder import INDEX, declare_pages
 from retinacast.forecasting.forecasts import IS_FORECASTS
+from retinacast.forecasting.months import CLINICS_MONTHS
 from retinacast.outputs import IsOurs, Outputs, containing, never, starting
 from retinacast.reporting.outputs import REPORT, results_folder
 from retinacast.runs import Run
@@ -38,7 +40,7 @@ def demo_folder(out: Path, pages_at_most: int, overwrite: bool) -> DemoFolder:
     files.add("risk.png", after_a_demo(_is_picture))
     for page in (f"evaluation/{REPORT}", f"eyes/{INDEX}"):
         files.add(page, after_a_demo(containing("<b>Simulated data.</b>")))
-    results_folder(out / "evaluation", overwrite=overwrite)
+    declare_files(results_folder(out / "evaluation", overwrite=overwrite), CLINICS_MONTHS)
     declare_pages(pages := Outputs(out / "eyes", overwrite=overwrite), pages_at_most)
     replaces = {name: _check_run(out / name, overwrite) for name in ("forecaster", "captioner")}
     return DemoFolder(files, pages, replaces)

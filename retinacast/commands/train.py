@@ -16,6 +16,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record
+from retinacast.runs.repeating import as_begun
 from retinacast.runs.run import MODEL
 from retinacast.runs.workspace import Workspace, claim
 from retinacast.settings import Settings, combine
@@ -82,6 +83,8 @@ def train_from(
     start_from = out if more_epochs else start_from
     earlier = None if start_from is None else Run.open(start_from)
     if earlier and more_epochs:
+        if earlier.recalibrated:
+            raise InputError(f"{out} was recalibrated. To go on from it, use --start-from and another --out.")
         if not any(entry["best"] for entry in earlier.history):
             raise InputError(f"A script trained {out}. To go on from it, use --start-from and another --out.")
         settings["epochs"] = len(earlier.history) + more_epochs
@@ -104,6 +107,7 @@ def train_and_keep(
     """The run, its records with their splits, and its Keras model if that was trained just now."""
     if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("The setting tensorboard needs that package: pip install tensorboard")
+    settings = settings if overwrite else as_begun(settings, folder)
     table = TrainingTable.read(source, settings, options, extras.start_from)
     if worker_index() is not None:
         strategy_for(settings)

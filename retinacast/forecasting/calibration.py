@@ -1,35 +1,50 @@
 """Calibrating risks, and choosing a threshold, on validation data."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit
 
-from retinacast.runs.facts import Calibration, Platt, Thresholds
+from retinacast.forecasting.likelihood import log_likelihood, log_odds
+from retinacast.runs.facts import Calibration, ForecasterFacts, Platt, Thresholds
 
 # The scale of Cauchy priors on the log of the slope and on the intercept. A clinic's validation set may
 # hold a handful of events: its noise is then ignored, while a real distortion is still corrected in full.
 _PRIOR_SCALE = 0.15
-NEAREST_TO_CERTAIN = 1e-7
 
 
 def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> Platt | None:
     """Platt's scaling with a positive slope, or None if the labels are all alike."""
-    if len(set(labels.tolist())) < 2:
-        return None
-    logits, signs = _logits(risks), 2.0 * labels - 1
+    return fit_to_intervals(*as_intervals(log_odds(risks), labels), np.ones(len(labels)))
+
+
+def as_intervals(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A label of 1 is a conversion before the date that was asked about, and 0 one after it."""
+    return np.where(labels == 1, -np.inf, logits), np.where(labels == 1, logits, np.inf)
+
+
+def fit_to_intervals(
+    low: np.ndarray, high: np.ndarray, weights: np.ndarray, usual: Platt | None = None
+) -> Platt | None:
+    """Platt's scaling by `log_likelihood`. Weak evidence leaves it near `usual`, or near no change."""
+    low, high, weights = (values[weights > 0] for values in (low, high, weights))
+    if not (np.isfinite(low).any() and np.isfinite(high).any()):
+        return usual
+    centre = np.array([np.log(usual[0]), usual[1]] if usual else [0.0, 0.0])
 
     def cost(values: np.ndarray, scale: float) -> float:
-        log_slope, intercept = values
-        prior = np.log1p((values / scale) ** 2).sum()
-        return prior - log_expit(signs * (np.exp(log_slope) * logits + intercept)).sum()
+        slope, intercept = np.exp(values[0]), values[1]
+        prior = np.log1p(((values - centre) / scale) ** 2).sum()
+        return prior - weights @ log_likelihood(slope * low + intercept, slope * high + intercept)
 
     def fit(start: np.ndarray, scale: float) -> Any:
         return minimize(cost, start, args=(scale,), bounds=[(-5, 5), (-50, 50)])
 
     # The cost can have a minimum near no correction, and another near the full one.
-    starts = np.zeros(2), fit(np.zeros(2), 10 * _PRIOR_SCALE).x
+    starts = centre, fit(centre, 10 * _PRIOR_SCALE).x
     log_slope, intercept = min((fit(start, _PRIOR_SCALE) for start in starts), key=lambda each: each.fun).x
     return float(np.exp(log_slope)), float(intercept)
 
@@ -38,13 +53,35 @@ def calibrated(risks: np.ndarray, calibration: Platt | None) -> np.ndarray:
     if calibration is None:
         return risks.astype("float64")
     slope, intercept = calibration
-    return expit(slope * _logits(risks) + intercept)
+    return expit(slope * log_odds(risks) + intercept)
 
 
 def calibrated_by_label(risks: np.ndarray, labels: np.ndarray, fits: Calibration | None) -> np.ndarray:
     """Apply the fit for each forecast's current label (0, 1 or -1)."""
     *chosen, ungraded = (calibrated(risks, fit) for fit in (fits or Calibration()).by_label())
     return np.select([labels == 0, labels == 1], chosen, ungraded)
+
+
+def pooled(members: np.ndarray) -> np.ndarray:
+    """(..., members) -> (...): the risk at the mean of their log-odds."""
+    return members[..., 0] if members.shape[-1] == 1 else expit(log_odds(members).mean(axis=-1))
+
+
+def interval(
+    members: np.ndarray, labels: np.ndarray, facts: ForecasterFacts
+) -> tuple[np.ndarray, np.ndarray]:
+    """A 95% interval round an ensemble's calibrated risk, from its members' raw risks (..., members).
+
+    Each member stands for the training and calibration repeated on other patients. Their standard deviation
+    rests on few values, so the interval is Student's.
+    """
+    count = members.shape[-1]
+    fits: Sequence[Calibration | None] = facts.member_calibrations or [None] * count
+    own = [log_odds(calibrated_by_label(members[..., n], labels, fit)) for n, fit in enumerate(fits)]
+    half = stats.t.ppf(0.975, count - 1) * np.std(own, axis=0, ddof=1) * np.sqrt(1 + 1 / count)
+    risks = calibrated_by_label(pooled(members), labels, facts.calibration)
+    centre = log_odds(risks)
+    return np.minimum(expit(centre - half), risks), np.maximum(expit(centre + half), risks)
 
 
 def choose_thresholds(risks: np.ndarray, labels: np.ndarray, negative_now: np.ndarray) -> Thresholds:
@@ -64,7 +101,3 @@ def choose_threshold(risks: np.ndarray, labels: np.ndarray) -> float | None:
     cuts = (values[1:] + values[:-1]) / 2
     youden = np.searchsorted(negative, cuts) / len(negative) - np.searchsorted(positive, cuts) / len(positive)
     return float(cuts[youden.argmax()])
-
-
-def _logits(risks: np.ndarray) -> np.ndarray:
-    return logit(np.clip(risks.astype("float64"), NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))

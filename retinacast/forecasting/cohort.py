@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from retinacast.data.clips import Clip, clips_with_targets
+from retinacast.data.clips import Clip, clips_with_targets, targets_of
 from retinacast.data.covariates import absent_covariates, covariate_values, numeric_columns
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
@@ -20,7 +20,7 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
             f"Setting covariates: no training visit has a number for {', '.join(absent)}. "
             f"The table's numeric columns are: {', '.join(numeric_columns(eyes)) or 'none'}."
         )
-    if not any(visit.photograph for eye in train for visit in eye.visits):
+    if settings.reads_photographs and not any(visit.photograph for eye in train for visit in eye.visits):
         raise InputError("No training visit has a photograph. Check the table's image column.")
     clips = (
         clips_with_targets(train, settings, settings.clip_visits, settings.target_visit),
@@ -28,10 +28,17 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
     )
     for name, some in zip(("training", "validation"), clips, strict=True):
         if not some:
+            visit = "negative visit" if settings.survival else "visit"
             raise InputError(
-                f"The {name} patients have nothing to forecast: no visit is followed by a labelled visit."
+                f"The {name} patients have nothing to forecast: no {visit} is followed by a labelled visit."
             )
-    labels = {target.label for clip in clips[0] for visit in clip.shown if (target := clip.target(visit))}
+    targets = [targets_of(clip, visit, settings) for clip in clips[0] for visit in clip.shown]
+    if settings.survival and not any(first_positive for _, first_positive in targets):
+        confirmed = " that the next graded visit confirms" * settings.confirm_conversion
+        raise InputError(
+            f"No training eye converts: none has a negative visit, then a positive one{confirmed}."
+        )
+    labels = {target.label for own in targets for target in own[: 1 + settings.survival] if target}
     if len(labels) < 2:
         kind = "positive" if labels == {1} else "negative"
         raise InputError(f"Every visit that training would forecast is {kind}. A model needs both kinds.")

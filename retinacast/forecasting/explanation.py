@@ -10,19 +10,25 @@ import tensorflow as tf
 from retinacast.data.clips import Clip
 from retinacast.forecasting.forecaster import Forecaster, from_latest
 from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.models.ensemble import members_of
 from retinacast.models.glim import from_features, image_encoder_of
 from retinacast.models.graph import at_least_two, graph_function, input_specs
 
 # Grad-CAM reads the deepest map that still has this many cells on a side.
 _FEWEST_CELLS = 6
+# The share of attention that would have to move for every visit to get the same.
+_LEAST_UNEVEN = 0.15
 
 
 class Explainer:
-    """Explains forecasts `months_ahead` of a clip's latest visit; None for GLIM-Net's next visit."""
+    """Explains forecasts `months_ahead` of a clip's latest visit; None for GLIM-Net's next visit.
+
+    Of an ensemble, it explains the first member.
+    """
 
     def __init__(self, forecaster: Forecaster, months_ahead: float | None) -> None:
         self.forecaster, self.months_ahead = forecaster, months_ahead
-        model, sequence = forecaster.model, forecaster.sequence_model
+        model, sequence = members_of(forecaster.model)[0], forecaster.sequence_model
         self._attention = self._maps_and_features = None
         if any(layer.name == "decoder_1" for layer in model.layers):
             decoder = model.get_layer(f"decoder_{forecaster.settings.decoder_layers}")
@@ -33,8 +39,8 @@ class Explainer:
             )
         has_logit = any(layer.name == "logit" for layer in model.layers)  # A user's own model may not.
         if has_logit and forecaster.settings.image_encoder not in ("change", "none"):
-            self._before_logit = from_features(model, until="logit")
-            self._maps_and_features = _tapped(image_encoder_of(model))
+            self._before_logit, self._logit = from_features(model, until="logit"), model.get_layer("logit")
+            self._maps_and_features = _tapped(image_encoder_of(forecaster.model))
         size = forecaster.settings.image_size
         signature = [
             input_specs(sequence.input),
@@ -46,11 +52,12 @@ class Explainer:
     def attention(self, clip: Clip) -> np.ndarray | None:
         """The last decoder block's attention to each shown visit, averaged over heads. It adds up to 1.
 
-        It is None for a model without a decoder.
+        It is None for a model without a decoder, and where it is so nearly even that it tells nothing.
         """
         if self._attention is None:
             return None
-        return self._attention(self._inputs(clip))[0, :, -1].mean(axis=0)
+        shares = self._attention(self._inputs(clip))[0, :, -1].mean(axis=0)
+        return shares if np.abs(shares - shares.mean()).sum() / 2 >= _LEAST_UNEVEN else None
 
     def grad_cam(self, clip: Clip) -> np.ndarray | None:
         """Selvaraju et al.'s map (rows, columns) of the latest photograph's view, scaled to at most 1.
@@ -77,7 +84,7 @@ class Explainer:
             visits = tf.tensor_scatter_nd_update(inputs["features"], [[0, place]], features[:1])
             (hidden,) = tf.nest.flatten(self._before_logit({**inputs, "features": visits}, training=False))
             # The logit, since the gradient of a risk near 0 or 1 vanishes.
-            logit = self.forecaster.model.get_layer("logit")(hidden)[0, -1, 0]
+            logit = self._logit(hidden)[0, -1, 0]
         channel_weights = tf.reduce_mean(tape.gradient(logit, maps)[0], axis=(0, 1))
         return tf.reduce_sum(maps[0] * channel_weights, axis=-1)
 

@@ -45,7 +45,11 @@ def with_flags(
         if visits := [eye.visits[index] for index in cut(eye, settings).shown]:
             for name in settings.covariates:
                 flags += covariate_flags(name, visits, covariates.get(name), kept=ranges is not None)
-            flags += [*date_flags(visits), *old_photograph_flags(visits), *training]
+            flags += [
+                *date_flags(visits),
+                *old_photograph_flags(visits) * settings.reads_photographs,
+                *training,
+            ]
             flags += [SIMULATED] * run.simulated
 
     def flagged(row: Forecast) -> Forecast:

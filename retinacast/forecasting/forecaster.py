@@ -1,16 +1,17 @@
 """A trained forecaster, applied to eye histories. Each photograph is embedded once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from retinacast.data.clips import Clip, clips_with_targets, cut
-from retinacast.data.forecast_examples import padded_inputs
+from retinacast.data.clips import Clip, clips_with_targets, cut, next_label
+from retinacast.data.follow_up import latest_label
+from retinacast.data.forecast_examples import UNKNOWN, padded_inputs
 from retinacast.data.photographs.preparation import Prepared
-from retinacast.data.records import EyeHistory, Photograph
-from retinacast.forecasting.calibration import calibrated_by_label
+from retinacast.data.records import EyeHistory, Photograph, Visit
+from retinacast.forecasting.calibration import calibrated_by_label, interval, pooled
 from retinacast.forecasting.results import Forecast, Outcome
 from retinacast.forecasting.visuals import Visuals, visuals_of
 from retinacast.measuring.covariate import as_in_training
@@ -21,7 +22,22 @@ from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 
 PAPER_CLIP_VISITS = 6
-_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH = 8192, 2**21
+CONVERTED = "no forecast: this eye is positive already"
+_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH, _PAIRS_OF_VISITS_IN_A_BATCH = 8192, 2**21, 2**20
+
+
+class AtVisit(NamedTuple):
+    """Forecasts made at `clip.eye.visits[index]`: raw `members` (horizons, members), and the `risks`."""
+
+    clip: Clip
+    index: int  # type: ignore[assignment]
+    months: Sequence[float]
+    members: np.ndarray
+    risks: np.ndarray
+
+    @property
+    def visit(self) -> Visit:
+        return self.clip.eye.visits[self.index]
 
 
 class Forecaster:
@@ -34,13 +50,17 @@ class Forecaster:
         self.sequence_model = from_features(model)
         self._last_visits_model = for_last_visits(self.sequence_model)
         self.visuals, self.objective = visuals or visuals_of(model, settings), objective_of(settings)
-        self.images = self.visuals.as_features(self.sequence_model.input["features"].shape[2:])
+        self.images = self.visuals.input_for(self.sequence_model)
 
     @classmethod
     def from_run(cls, run: Run) -> Self:
         if not isinstance(run.settings, ForecasterSettings):
             raise TypeError(f"{run.folder} holds a {run.settings.model}, not a forecaster.")
         return cls(run.model, run.settings, run.facts)
+
+    def as_read(self, eyes: Sequence[EyeHistory]) -> Sequence[EyeHistory]:
+        """The eyes with any covariate that the model measures for itself."""
+        return as_in_training(eyes, self.facts)
 
     def prepared(self, eyes: Iterable[EyeHistory]) -> dict[Photograph, Prepared]:
         return self.visuals.prepared(list(eyes))
@@ -59,67 +79,120 @@ class Forecaster:
     def risks(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Calibrated risks for each clip's (shown visits, k) months ahead, in the same shape.
 
-        A negative horizon is not asked for, and its risk means nothing. Only C-GLIM-Net reads more of a
-        horizon than its sign; the other models take k = 1.
+        A negative horizon is not asked for, and its risk means nothing. A model that is not told the date
+        reads only a horizon's sign, and takes k = 1.
         """
+        return [own[..., 0] for own in self.risks_with_intervals(clips, horizons)]
+
+    def risks_with_intervals(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """`risks` with a last axis, which has the risk and, for an ensemble, the two ends of its interval."""
+        return [self._calibrated(*pair) for pair in zip(clips, self._raw(clips, horizons), strict=True)]
+
+    def at_visits(
+        self, clips: Sequence[Clip], ask: Callable[[Clip, int], Sequence[float] | None], k: int = 1
+    ) -> list[AtVisit]:
+        """Forecasts at each shown visit for which `ask` gives months ahead. With k = 1, for the longest."""
+        asked = [[ask(clip, index) for index in clip.shown] for clip in clips]
+        wanted = [(clip, own) for clip, own in zip(clips, asked, strict=True) if any(own)]
+        horizons = [
+            np.array([([max(months)] if k == 1 else months) if months else [-1] * k for months in own], float)
+            for _, own in wanted
+        ]
+        return [
+            AtVisit(clip, index, months, members, risks[..., 0])
+            for (clip, own), raw in zip(
+                wanted, self._raw([clip for clip, _ in wanted], horizons), strict=True
+            )
+            for index, months, members, risks in zip(
+                clip.shown, own, raw, self._calibrated(clip, raw), strict=True
+            )
+            if months
+        ]
+
+    def backtest(
+        self, eyes: Iterable[EyeHistory], *, paper_protocol: bool = False, graded: bool = True
+    ) -> list[Outcome]:
+        """A forecast at each visit that has a `next_label`, beside that label.
+
+        `paper_protocol` pools them over overlapping clips of six; `graded=False` withholds the labels.
+        """
+        clips = clips_with_targets(
+            self.as_read(list(eyes)), self.settings, PAPER_CLIP_VISITS if paper_protocol else 0
+        )
+        clips = [replace(clip, graded=clip.graded and graded) for clip in clips]
+
+        def gap(clip: Clip, index: int) -> list[float] | None:
+            scored, visits = next_label(clip, index, self.settings) is not None, clip.eye.visits
+            return [visits[index + 1].months - visits[index].months] if scored else None
+
+        outcomes = []
+        for clip, index, (months,), _, (risk,) in self.at_visits(clips, gap):
+            labels = next_label(clip, index, self.settings) or 0, clip.eye.visits[index].label
+            flags = self.visuals.flags(clip.eye, index)
+            outcomes.append(Outcome(clip.eye, index, index + 1, months, *labels, float(risk), flags))
+        return outcomes
+
+    def forecast(self, eyes: Sequence[EyeHistory], months: Sequence[float] = ()) -> list[Forecast]:
+        """Each eye's risk from all its visits: at each of `months`, or else at the next visit."""
+        ahead: Sequence[float | None] = months if self.settings.conditional else [None]
+        clips = [cut(eye, self.settings) for eye in eyes]
+        usable = [clip for clip in clips if self._can_forecast(clip)]
+        risks = iter(self.risks_with_intervals(usable, [from_latest(clip, ahead) for clip in usable]))
+        forecasts = []
+        for clip in clips:
+            latest = next(risks)[-1].tolist() if self._can_forecast(clip) else [()] * len(ahead)
+            for horizon, risk in zip(ahead, latest, strict=True):
+                forecasts.append(Forecast.of(clip, horizon, risk, self._flags(clip, horizon)))
+        return forecasts
+
+    def _can_forecast(self, clip: Clip) -> bool:
+        return bool(clip.shown) and not (self.settings.survival and latest_label(clip.eye.visits) == 1)
+
+    def _raw(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each clip's (shown visits, k, members), before calibration."""
         self.visuals.embed(clips)
         results: dict[int, np.ndarray] = {}
         for batch in self._batches(clips, horizons):
             asked = [horizons[n] for n in batch]
             inputs = self._inputs([clips[n] for n in batch], asked)
             earlier = any((own[:-1] >= 0).any() for own in asked)
-            output = (self.sequence_model if earlier else self._last_visits_model)(inputs, training=False)
-            raw = self.objective.risks(output.numpy(), _padded(asked))
-            risks = calibrated_by_label(raw, inputs["labels"][..., None], self.facts.calibration)
-            results.update({n: risks[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
+            model = self.sequence_model if earlier else self._last_visits_model
+            output = np.sum([model(part, training=False) for part in self._few_passes_each(inputs)], axis=0)
+            members = np.moveaxis(output, -1, 0) if self.settings.members > 1 else [output]
+            raw = np.stack([self.objective.risks(each, _padded(asked)) for each in members], axis=-1)
+            results.update({n: raw[row, : len(clips[n].shown)] for row, n in enumerate(batch)})
         return [results[n] for n in range(len(clips))]
 
-    def backtest(
-        self, eyes: Iterable[EyeHistory], *, paper_protocol: bool = False, graded: bool = True
-    ) -> list[Outcome]:
-        """A forecast at each photographed visit whose next visit is labelled, beside that label.
+    def _few_passes_each(self, inputs: dict[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        """C-GLIM-Net makes a pass for each horizon and gives 0 for the rest, so its outputs add up."""
+        if not self.settings.embeds_horizon:
+            yield inputs
+            return
+        months = inputs["horizon_months"]
+        turn = np.cumsum(months >= 0).reshape(months.shape) - 1
+        turn //= max(1, _PAIRS_OF_VISITS_IN_A_BATCH // months.shape[1] ** 2)
+        for number in range(max(turn.max(), 0) + 1):
+            yield inputs | {"horizon_months": np.where(turn == number, months, -1)}
 
-        `paper_protocol` pools them over overlapping clips of six; `graded=False` withholds the labels.
-        """
-        eyes = as_in_training(list(eyes), self.facts)
-        clips = clips_with_targets(eyes, self.settings, PAPER_CLIP_VISITS if paper_protocol else 0)
-        clips = [replace(clip, graded=clip.graded and graded) for clip in clips]
-        horizons = [np.array([[_months_to_target(clip, visit)] for visit in clip.shown]) for clip in clips]
-        outcomes = []
-        for clip, gaps, risks in zip(clips, horizons, self.risks(clips, horizons), strict=True):
-            for index, (gap,), (risk,) in zip(clip.shown, gaps.tolist(), risks.tolist(), strict=True):
-                visit, target = clip.eye.visits[index], clip.target(index)
-                if visit.photograph and target and target.label is not None:
-                    flags = self.visuals.view(clip.eye, index).flags
-                    outcomes.append(
-                        Outcome(clip.eye, index, index + 1, gap, target.label, visit.label, risk, flags)
-                    )
-        return outcomes
-
-    def forecast(self, eyes: Sequence[EyeHistory], months: Sequence[float] = ()) -> list[Forecast]:
-        """Each eye's risk from all its visits: at the next one, or for C-GLIM-Net at each of `months`."""
-        ahead: Sequence[float | None] = months if self.settings.conditional else [None]
-        clips = [cut(eye, self.settings) for eye in eyes]
-        usable = [clip for clip in clips if clip.shown]
-        risks = iter(self.risks(usable, [from_latest(clip, ahead) for clip in usable]))
-        forecasts = []
-        for clip in clips:
-            latest = next(risks)[-1].tolist() if clip.shown else [None] * len(ahead)
-            for horizon, risk in zip(ahead, latest, strict=True):
-                forecasts.append(Forecast.of(clip, horizon, risk, self._flags(clip, horizon)))
-        return forecasts
+    def _calibrated(self, clip: Clip, raw: np.ndarray) -> np.ndarray:
+        graded = [clip.eye.visits[index].label if clip.graded else None for index in clip.shown]
+        labels = np.array([[UNKNOWN if label is None else label] for label in graded])
+        risks = calibrated_by_label(pooled(raw), labels, self.facts.calibration)
+        return np.stack([risks, *(interval(raw, labels, self.facts) if raw.shape[-1] > 1 else ())], axis=-1)
 
     def _flags(self, clip: Clip, horizon: float | None) -> tuple[str, ...]:
         settings, visits = self.settings, [clip.eye.visits[index] for index in clip.shown]
         if not visits:
             return ("no forecast: this eye has no photograph or other input",)
+        if not self._can_forecast(clip):
+            return (CONVERTED,)
         flags = [
             f"{visit.photograph.path.name}: {flag}"
             for index, visit in zip(clip.shown, visits, strict=True)
             if visit.photograph
-            for flag in self.visuals.view(clip.eye, index).flags
+            for flag in self.visuals.flags(clip.eye, index)
         ]
-        if not any(visit.photograph for visit in visits):
+        if settings.reads_photographs and not any(visit.photograph for visit in visits):
             flags.append("this eye has no photograph")
         if horizon is not None:
             shortest, longest = self.facts.horizon_months
@@ -129,6 +202,8 @@ class Forecaster:
                 flags.append(f"{horizon:g} months is below the shortest horizon trained on ({shortest:.1f})")
         if settings.use_labels and not settings.hide_labels and visits[-1].label is None:
             flags.append("the latest visit is ungraded, and this model was trained with its labels shown")
+        if settings.survival and visits[-1].label is None:
+            flags.append("the latest visit is ungraded, and the risk takes it to be negative")
         if settings.sees_future:
             flags.append("this model sees the future: it was trained on the photographs that it forecast")
         return tuple(flags)
@@ -136,10 +211,14 @@ class Forecaster:
     def _batches(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> Iterator[list[int]]:
         """Indices of clips, shortest first, in batches of bounded memory."""
         batch: list[int] = []
-        passes, most = 0, min(_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH // self.images.shape[0])
+        passes, most = (
+            0,
+            min(_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH // (self.images.shape[0] if self.images else 1)),
+        )
         for n in sorted(range(len(clips)), key=lambda n: len(clips[n].shown)):
-            own = int((horizons[n] >= 0).sum()) if self.settings.conditional else 1
-            if batch and (passes + own) * len(clips[n].shown) > most:
+            own = int((horizons[n] >= 0).sum()) if self.settings.embeds_horizon else 1
+            visits = len(clips[n].shown)
+            if batch and (passes + own) * visits > min(most, _PAIRS_OF_VISITS_IN_A_BATCH // visits):
                 yield batch
                 batch, passes = [], 0
             batch.append(n)
@@ -160,8 +239,3 @@ def _padded(horizons: Sequence[np.ndarray]) -> np.ndarray:
     for row, own in zip(padded, horizons, strict=True):
         row[: len(own)] = own
     return padded
-
-
-def _months_to_target(clip: Clip, visit: int) -> float:
-    target = clip.target(visit)
-    return target.months - clip.eye.visits[visit].months if target else -1.0

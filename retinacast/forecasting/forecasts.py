@@ -1,12 +1,9 @@
 """From a saved run and a visit table to a table of forecasts."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from retinacast.console import print_table, remark
 from retinacast.data.clips import cut
@@ -19,8 +16,10 @@ from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.flags import with_flags
+from retinacast.forecasting.months import CLINICS_MONTHS, Months, checked_months
 from retinacast.measuring.covariate import as_in_training
 from retinacast.outputs import Outputs, csv_starting
+from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
 from retinacast.settings import ForecasterSettings
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from retinacast.forecasting.results import Forecast
 
 DEFAULT_MONTHS = (12.0,)
-MAX_MONTHS, MAX_HORIZONS = 1200, 240
 IS_FORECASTS = csv_starting("patient_id", "eye", "months_ahead", "risk")
 
 
@@ -38,7 +36,7 @@ def forecast(
     table: Source,
     out: Path | str | None = None,
     *,
-    months: Sequence[float] | float | None = None,
+    months: Months = None,
     report: Path | str | None = None,
     measure: bool = True,
     options: TableOptions | None = None,
@@ -47,9 +45,10 @@ def forecast(
     """A calibrated risk for each eye of a visit table, from all its visits, written to `out` if given.
 
     GLIM-Net forecasts the next visit. C-GLIM-Net forecasts each of `months` after the latest visit (12 by
-    default). `report` names a folder for a page on each eye, which shows its measured discs unless
-    `measure` is False. `overwrite` lets the pages and the list of
-    skipped rows replace files that `forecast` did not write.
+    default), and glim-survival a conversion within each of them (12, 24 and 60).
+
+    `report` names a folder for a page on each eye, which shows its measured discs unless `measure` is False.
+    `overwrite` lets the pages and the list of skipped rows replace files that `forecast` did not write.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     settings = run.settings
@@ -59,7 +58,9 @@ def forecast(
     inputs, out = files_read(table, run), None if out is None else Path(out)
     risks = None if out is None else Outputs.for_table(out, IS_FORECASTS, inputs, overwrite)
     pages = None if report is None else Outputs(Path(report), inputs, overwrite)
-    reading = read_visits(table, options, covariates=settings.covariates)
+    reading = read_visits(
+        table, options, covariates=settings.covariates, need_images=settings.reads_photographs
+    )
     eyes: Sequence[EyeHistory] = reading.records
     if pages:
         declare_pages(pages, sum(bool(cut(eye, settings).shown) for eye in eyes))
@@ -90,13 +91,24 @@ def forecast(
 
 def write_forecasts(path: Path, forecasts: "Sequence[Forecast]") -> None:
     rows = [dataclasses.asdict(row) for row in forecasts]
+    interval = ["risk_low", "risk_high"] * any(row.risk_low is not None for row in forecasts)
     for row in rows:
         row["flags"] = "; ".join(row["flags"])
-        if row["risk"] is not None:
-            row["risk"] = float(f"{row['risk']:.6g}")
+        row |= {name: float(f"{row[name]:.6g}") for name in ("risk", *interval) if row[name] is not None}
         if row["months_ahead"] is not None and row["months_ahead"].is_integer():
             row["months_ahead"] = int(row["months_ahead"])
-    write_csv(path, list(rows[0]), rows)
+    columns = [
+        "patient_id",
+        "eye",
+        "months_ahead",
+        "risk",
+        *interval,
+        "visits",
+        "last_visit",
+        "last_label",
+        "flags",
+    ]
+    write_csv(path, columns, rows)
 
 
 def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
@@ -110,7 +122,7 @@ def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
                 row.visits,
                 row.last_label,
                 "next visit" if row.months_ahead is None else f"{row.months_ahead:g}",
-                None if row.risk is None else f"{row.risk:.3f}",
+                None if row.risk is None else Estimate(row.risk, row.risk_low, row.risk_high),
                 "; ".join(row.flags),
             )
             for row in forecasts
@@ -118,24 +130,10 @@ def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
     )
 
 
-def _horizons(run: Run, settings: ForecasterSettings, months: Sequence[float] | float | None) -> list[float]:
-    if not settings.conditional:
-        if months is not None:
-            name = "GLIM-Net" if settings.model == "glim" else settings.model
-            raise InputError(
-                f"{run.folder} holds {name}, which forecasts the next visit whenever that is. "
-                "For --months, train with --model c-glim."
-            )
-        return []
-    asked = np.ravel(DEFAULT_MONTHS if months is None else months)
-    if asked.dtype.kind not in "iuf":
-        raise InputError(f"--months takes numbers, but got {months!r}.")
-    horizons = list(dict.fromkeys(map(float, asked)))
-    if not 0 < len(horizons) <= MAX_HORIZONS:
-        raise InputError(f"--months takes 1 to {MAX_HORIZONS} numbers, but got {len(horizons)}.")
-    for horizon in horizons:
-        if not (math.isfinite(horizon) and 0 < horizon <= MAX_MONTHS):
-            raise InputError(f"--months must be above 0 and at most {MAX_MONTHS}, but got {horizon:g}.")
+def _horizons(run: Run, settings: ForecasterSettings, months: Months) -> list[float]:
+    horizons = checked_months(
+        months, settings, run.folder, CLINICS_MONTHS if settings.survival else DEFAULT_MONTHS
+    )
     longest = run.facts.horizon_months[1]
     if beyond := [f"{horizon:g}" for horizon in horizons if horizon > longest]:
         remark(f"Training saw horizons up to {longest:.1f} months, so {', '.join(beyond)} will be flagged.")

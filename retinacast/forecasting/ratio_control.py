@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from retinacast.data.records import Photograph
-from retinacast.forecasting.controls import MEASURED_RATIO, Answers, Question
+from retinacast.forecasting.control_inputs import Question
+from retinacast.forecasting.controls import MEASURED_RATIO, Answers
 from retinacast.measuring.covariate import measured_ratios
 
 _LARGE_CUP = 0.6

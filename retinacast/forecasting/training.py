@@ -12,25 +12,28 @@ import keras
 import numpy as np
 
 from retinacast.data.batches import Batches
-from retinacast.data.clips import Clip, clips_with_targets
+from retinacast.data.clips import Clip, clips_with_targets, targets_of
 from retinacast.data.covariates import absent_covariates, covariate_values
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
 from retinacast.data.records import EyeHistory, Split
+from retinacast.data.splits import resampled_patients
 from retinacast.data.training_ranges import training_ranges
 from retinacast.errors import InputError
 from retinacast.features import embedded, encoder_digest
-from retinacast.forecasting.calibration import choose_thresholds, fit_calibration
 from retinacast.forecasting.controls import fit_controls
-from retinacast.forecasting.evaluation.metrics import score_forecasts
+from retinacast.forecasting.evaluation.verdicts import record_test_results
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.results import Outcome
+from retinacast.forecasting.shortcut import start_shortcuts
+from retinacast.forecasting.survival_controls import fit_survival_controls
+from retinacast.forecasting.validation import calibrate, set_thresholds, split_scores
 from retinacast.forecasting.visuals import visuals_of
 from retinacast.measuring.covariate import with_measured_ratio
+from retinacast.models.ensemble import layers_named
 from retinacast.models.glim import for_last_visits, from_features, image_encoder_of
 from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from, objective_of
 from retinacast.runs import Run, Trained
-from retinacast.runs.facts import Calibration, ForecasterFacts, SplitScore
+from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 from retinacast.training.datasets import Datasets
 from retinacast.training.fit import Training
@@ -42,7 +45,10 @@ _EYES_FOR_CONTROLS = 5000
 class ForecastDatasets(Datasets):
     """Clips of eye histories."""
 
-    SHARED = ("view", "image_size", "covariates", "conditional", "use_labels", "aligned", "sees_future")
+    SHARED = (
+        *("view", "image_size", "covariates", "conditional", "use_labels", "aligned", "sees_future"),
+        *("survival", "confirm_conversion", "reads_photographs", "members"),
+    )
 
     def __init__(
         self, eyes: Sequence[EyeHistory], settings: ForecasterSettings, start_from: Run | None = None
@@ -67,34 +73,35 @@ class ForecastDatasets(Datasets):
         return clips
 
     def examples(self, split: Split, model: keras.Model | None = None) -> ForecastExamples:
+        settings, images = self.settings, None
         if model is not None and self._is_frozen(model):
             visuals = self._visuals(model, self.settings)
             visuals.features(self.part(split))
             images = visuals.as_features(model.get_layer("image_embedding").output.shape[2:])
-        else:
+        elif settings.reads_photographs:
             self.views.prepared(self.part(split))
             images = self.views.as_pixels()
-        return ForecastExamples(self.clips(split), images, self.settings, objective_of(self.settings))
+        draws = self._draws() if split == "train" else None
+        return ForecastExamples(self.clips(split), images, settings, objective_of(settings), draws)
 
     def adapted_model(self, settings: ForecasterSettings) -> keras.Model:
         model, eyes = build_from(settings), self.part("train")
-        if settings.covariates:
-            model.get_layer("covariate_embedding").adapt(covariate_values(eyes, settings.covariates))
-        if settings.pretrained_encoder:
-            features = self._visuals(model, settings).features(eyes)
-            model.get_layer("feature_components").adapt(np.stack(list(features.values())))
+        for layer in layers_named(model, "covariate_embedding", "covariate_shortcut"):
+            layer.adapt(covariate_values(eyes, settings.covariates))
+        start_shortcuts(model, eyes, settings, self._draws())
+        for layer in layers_named(model, "feature_components"):
+            layer.adapt(np.stack(list(self._visuals(model, settings).features(eyes).values())))
         return model
 
     def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
         return from_features(model) if self._is_frozen(model) else model
 
     def pretrained_encoder(self, model: keras.Model) -> keras.Model | None:
-        is_pretrained = any(layer.name == "feature_components" for layer in model.layers)
-        return image_encoder_of(model) if is_pretrained else None
+        return image_encoder_of(model) if layers_named(model, "feature_components") else None
 
     def training(self, model: keras.Model) -> Training:
         plan = super().training(model)
-        if not (self._is_frozen(model) or self.settings.embeds_change):
+        if "images" in plan.trained.input and not self.settings.embeds_change:
             plan = replace(
                 plan, validation=_EmbeddedOnce(plan.validation, model), twins=[from_features(model)]
             )
@@ -106,7 +113,7 @@ class ForecastDatasets(Datasets):
 
     def require_fitting(self, model: keras.Model) -> None:
         super().require_fitting(model)
-        if not any(layer.name == "image_embedding" for layer in model.layers):
+        if "images" in model.input and not any(layer.name == "image_embedding" for layer in model.layers):
             raise InputError(
                 "A forecaster must embed its photographs in a layer named image_embedding: "
                 "retinacast.layers.EachPhotograph(encoder, name='image_embedding')(images, mask)."
@@ -124,22 +131,19 @@ class ForecastDatasets(Datasets):
         facts.training_ranges = training_ranges(train, settings)
         forecaster = Forecaster(model, settings, facts, self._visuals(model, settings))
         if settings.calibrate:
-            facts.calibration = _calibration(forecaster, validation)
-        outcomes = {
-            "validation": forecaster.backtest(validation),
-            "test": forecaster.backtest(self.part("test")),
-        }
-        negative_now = np.array([outcome.current_label == 0 for outcome in outcomes["validation"]], bool)
-        thresholds = choose_thresholds(*_columns(outcomes["validation"]), negative_now)
-        facts.threshold, facts.threshold_negative_now = (
-            thresholds.threshold,
-            thresholds.threshold_negative_now,
-        )
+            calibrate(forecaster, validation)
+        set_thresholds(forecaster, outcomes := forecaster.backtest(validation))
         seen = [*train[:: math.ceil(len(train) / _EYES_FOR_CONTROLS)], *validation]
         features = {} if settings.image_encoder == "none" else forecaster.features(seen)
-        facts.controls = fit_controls(seen, features, settings.covariates or None)
-        facts.scores = [score for split, some in outcomes.items() if some for score in _scores(split, some)]
+        facts.controls = controls = fit_controls(seen, features, settings.covariates or None, settings)
+        if settings.conditional:
+            controls.survival = fit_survival_controls(seen, features, controls.covariates, settings)
+        facts.scores = split_scores("validation", outcomes, settings)
+        record_test_results(forecaster, self.part("test"))
         return Trained(model, history, facts)
+
+    def _draws(self) -> dict[str, np.ndarray]:
+        return resampled_patients(self.part("train"), self.settings.members, self.settings.seed)
 
     def _is_frozen(self, model: keras.Model) -> bool:
         encoder = self.pretrained_encoder(model)
@@ -158,7 +162,7 @@ class _EmbeddedOnce(Batches):
 
     def __init__(self, pixels: Batches, model: keras.Model) -> None:
         plain = pixels.examples
-        assert isinstance(plain, ForecastExamples)
+        assert isinstance(plain, ForecastExamples) and plain.images
         shown = (clip.eye.visits[visit].photograph for clip in plain.clips for visit in clip.shown)
         shape = model.get_layer("image_embedding").output.shape[2:]
         self.features = dict.fromkeys(filter(None, shown), np.zeros(shape, "float32"))
@@ -178,36 +182,7 @@ def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> tuple
         target.months - clip.eye.visits[visit].months
         for clip in clips
         for visit in clip.shown
-        for ahead in settings.visits_ahead
-        if (target := clip.target(visit, ahead))
+        for target in targets_of(clip, visit, settings)
+        if target
     ]
     return min(gaps), max(gaps)
-
-
-def _calibration(forecaster: Forecaster, validation: Sequence[EyeHistory]) -> Calibration | None:
-    outcomes = forecaster.backtest(validation)
-    graded = [outcome for outcome in outcomes if outcome.current_label is not None]
-    withheld = forecaster.backtest(validation, graded=False) if forecaster.settings.use_labels else outcomes
-    calibration = Calibration(
-        graded=fit_calibration(*_columns(graded)),
-        negative=fit_calibration(*_columns(_negative_now(graded))),
-        ungraded=fit_calibration(*_columns(withheld)),
-    )
-    return calibration if any(calibration.by_label()) else None
-
-
-def _scores(split: str, outcomes: Sequence[Outcome]) -> list[SplitScore]:
-    scores = []
-    for name, some in (("negative now", _negative_now(outcomes)), ("all", outcomes)):
-        (risks, labels), patients = _columns(some), [outcome.eye.patient_id for outcome in some]
-        auc = score_forecasts(labels, risks, patients, resamples=0)["auc"].value if some else None
-        scores.append(SplitScore(split=split, eyes=name, forecasts=len(some), positive=labels.sum(), auc=auc))
-    return scores
-
-
-def _negative_now(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    return [outcome for outcome in outcomes if outcome.current_label == 0]
-
-
-def _columns(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([outcome.risk for outcome in outcomes]), np.array([o.label for o in outcomes], int)

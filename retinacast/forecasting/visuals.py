@@ -53,6 +53,16 @@ class Visuals:
         """The view of a visit whose eye has been prepared."""
         return self._view_of(self._view_key(eye, index))
 
+    def flags(self, eye: EyeHistory, index: int) -> tuple[str, ...]:
+        """Doubts about the photograph, if any, of a visit whose eye has been prepared."""
+        return self.view(eye, index).flags if eye.visits[index].photograph else ()
+
+    def input_for(self, model: Any) -> ImageInput | None:
+        """Pixels or features, whichever the model takes."""
+        if "features" in model.input:
+            return self.as_features(model.input["features"].shape[2:])
+        return self.as_pixels() if "images" in model.input else None
+
     def as_pixels(self) -> ImageInput:
         size = self.settings.image_size
         load = lru_cache(_BYTES_OF_PIXELS_KEPT // (size * size * 3))(lambda key: self._view_of(key).pixels())
@@ -147,8 +157,26 @@ class ChangeVisuals(Visuals):
         return self.aligned[key] if self.settings.align_visits else self.encoded.views[key]
 
 
+class NoVisuals(Visuals):
+    """For a model of measurements alone, which opens no photograph even where the table names some."""
+
+    def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
+        return {}
+
+    def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
+        return {}
+
+    def embed(self, clips: Sequence[Clip]) -> None:
+        return None
+
+    def flags(self, eye: EyeHistory, index: int) -> tuple[str, ...]:
+        return ()
+
+
 def visuals_of(model: Any, settings: ForecasterSettings) -> Visuals:
     """Only features need the model, so it may be None where views are enough."""
+    if not settings.reads_photographs:
+        return NoVisuals(model, settings)
     return (ChangeVisuals if settings.embeds_change else Visuals)(model, settings)
 
 

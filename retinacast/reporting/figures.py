@@ -1,6 +1,7 @@
-"""The learning curves that every report has, and the style of its small charts."""
+"""The learning curves that every report has, the style of its small charts, and those as files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -9,16 +10,51 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from retinacast.reporting.pages import (
     BLUE,
     MUTED,
     ORANGE,
+    ResultSource,
     chart,
     embed_figure,
 )
 
 GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
+FILE_MARK = "retinacast evaluate"
+Finish = Callable[[Figure], str]
+
+
+class FigureFiles:
+    """Keeps a page's figures as SVG files too, each with a legend and a line that names its data."""
+
+    def __init__(self, source: ResultSource) -> None:
+        self.contents: dict[str, str] = {}
+        marks = (
+            " (simulated)" * source.simulated + ", trained on simulated data" * source.trained_on_simulated
+        )
+        self.source = (
+            f"{source.data}{marks}\n{source.model}{' (sees the future)' * source.sees_future}, "
+            f"{source.preset} preset, image encoder {source.encoder}"
+        )
+
+    def named(self, name: str) -> Finish:
+        """A function that keeps a figure under this name, and returns its address for the page."""
+
+        def finish(figure: Figure) -> str:
+            address, (axes,), file = embed_figure(figure), figure.axes, io.StringIO()
+            handles, labels = ([], []) if axes.get_legend() else axes.get_legend_handles_labels()
+            if labels:
+                figure.legend(handles, labels, loc="upper left", bbox_to_anchor=(0.13, 0), borderaxespad=0)
+            figure.text(0.15, 1, self.source, va="bottom", fontsize=7, color=MUTED)
+            (width, height), below = figure.get_size_inches(), 0.17 * len(labels) + 0.05
+            box = Bbox.from_extents(0, -below, width, height + 0.3)
+            figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None, "Creator": FILE_MARK})
+            self.contents[name] = file.getvalue()
+            return address
+
+        return finish
 
 
 def learning_curves(

@@ -12,7 +12,7 @@ from retinacast.outputs import Outputs, csv_header, json_with, page_titled
 from retinacast.reporting.held_out import HeldOut
 
 METRICS, PREDICTIONS, REPORT, SKIPPED = "metrics.json", "predictions.csv", "report.html", "skipped.csv"
-_MARKS = ("simulated", "trained_on_simulated", "sees_future")
+MARKS = ("simulated", "trained_on_simulated", "sees_future")
 _TELLING_COLUMNS = (
     {"patient_id", "eye", "months_ahead", "current_label", "risk", "threshold_negative_now", "flags"},
     {"image", "reference", "caption", "confidence", "unsupported_findings", "flags"},
@@ -32,7 +32,7 @@ def _is_predictions(path: Path) -> bool:
     """Not if its owner has added a column at the end."""
     header = csv_header(path)
     return any(columns <= set(header) for columns in _TELLING_COLUMNS) and (
-        header[-1] in ("flags", *_MARKS) or header[-1].startswith("by_")
+        header[-1] in ("flags", *MARKS) or header[-1].startswith("by_")
     )
 
 
@@ -48,13 +48,20 @@ def write_results(
     metrics: Mapping[str, Any],
     rows: Sequence[Mapping[str, object]],
     page: str,
+    tables: Mapping[str, Sequence[Mapping[str, object]]] = {},
+    texts: Mapping[str, str] = {},
 ) -> None:
-    """metrics.json goes first and comes back last, so a folder that has one holds a single evaluation."""
-    marks = {name: 1 for name in _MARKS if getattr(held_out.provenance, name)}
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    """metrics.json goes first and comes back last, so a folder that has one holds a single evaluation.
+
+    `tables` and `texts` are further files by name. A table without rows is left out.
+    """
+    marks = {name: 1 for name in MARKS if getattr(held_out.provenance, name)}
     with out.writing(last=METRICS) as staging:
-        write_csv(staging / PREDICTIONS, [*columns, *marks], ({**row, **marks} for row in rows))
-        write_text(staging / REPORT, page)
+        for name, lines in {PREDICTIONS: rows, **{name: own for name, own in tables.items() if own}}.items():
+            columns = dict.fromkeys(column for line in lines for column in line)
+            write_csv(staging / name, [*columns, *marks], ({**line, **marks} for line in lines))
+        for name, text in {REPORT: page, **texts}.items():
+            write_text(staging / name, text)
         write_json(staging / METRICS, metrics)
 
 

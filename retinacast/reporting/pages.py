@@ -68,10 +68,13 @@ class ResultSource:
     @classmethod
     def of_run(cls, run: "Run", data: str | None = None, simulated: bool = False) -> "ResultSource":
         """For a run on its own table, or else on the table named `data`, which may be `simulated`."""
-        if data is None:
+        if data is None and not run.recalibrated:
             return cls.of(run.settings, run.data_name, run.simulated)
+        if data is None:
+            data, simulated = run.data_name, run.manifest.data.simulated
+        trained_on = run.trained_on + f", and recalibrated on {run.data_name}" * run.recalibrated
         return cls.of(
-            run.settings, data, simulated, trained_on=run.data_name, trained_on_simulated=run.simulated
+            run.settings, data, simulated, trained_on=trained_on, trained_on_simulated=run.simulated
         )
 
 

@@ -37,13 +37,31 @@ class Thresholds(BaseModel):
         return self.threshold_negative_now or self.for_all
 
 
-class Regression(BaseModel):
-    """A logistic regression on inputs less their `centre`, where a missing input counts as the centre."""
+class Linear(BaseModel):
+    """Weights on inputs less their `centre`, where a missing input counts as the centre."""
 
     centre: list[float]
     weights: list[float]
+
+
+class Regression(Linear):
+    """A logistic regression."""
+
     intercept: float
     thresholds: Thresholds = Thresholds()
+
+
+class SurvivalRegression(Linear):
+    """Proportional odds. `odds` has what each period adds to the odds of having converted, at the centre."""
+
+    odds: list[float]
+
+
+class SurvivalControls(BaseModel):
+    """`kaplan_meier` has the training eyes' risk of converting by month 0, 1, 2 and so on."""
+
+    kaplan_meier: list[float]
+    regressions: dict[str, SurvivalRegression] = {}
 
 
 class Controls(BaseModel):
@@ -52,6 +70,7 @@ class Controls(BaseModel):
     covariates: list[str]
     regressions: dict[str, Regression] = {}
     unavailable: dict[str, str] = {}
+    survival: SurvivalControls | None = None
 
 
 class SplitScore(BaseModel):
@@ -62,13 +81,37 @@ class SplitScore(BaseModel):
     auc: float | None
 
 
+class Verdict(BaseModel):
+    """How the model did against its controls on the test split, for one kind of forecast."""
+
+    forecasts: str
+    outcome: str
+    sentence: str
+
+
+class BeforeAndAfter(BaseModel):
+    """A score with its interval, as text, on patients that a recalibration was not fitted on."""
+
+    forecasts: str
+    score: str
+    before: str
+    after: str
+    goal: str = ""
+
+
 class ForecasterFacts(Thresholds):
-    """`horizon_months` has the shortest and the longest gap that training forecast over."""
+    """`horizon_months` has the shortest and the longest gap that training forecast over.
+
+    `member_calibrations` were fitted on resampled patients, and serve only an ensemble's intervals.
+    """
 
     horizon_months: tuple[float, float]
     calibration: Calibration | None
     controls: Controls | None = None
+    member_calibrations: list[Calibration] = []
     scores: list[SplitScore] = []
+    verdicts: list[Verdict] = []
+    recalibration: list[BeforeAndAfter] = []
     training_ranges: TrainingRanges | None = None
     # Whether the covariate vcdr was measured in the photographs, since the table had none.
     measures_ratio: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from retinacast.data.records import SPLITS, EyeHistory
-from retinacast.runs.facts import FACTS, ForecasterFacts, SplitScore
+from retinacast.runs.facts import FACTS, BeforeAndAfter, ForecasterFacts, SplitScore
 from retinacast.runs.provenance import Record
 from retinacast.runs.run import Manifest
 from retinacast.settings import MODELS
@@ -44,10 +44,19 @@ def score_table(scores: Sequence[SplitScore]) -> tuple[Sequence[str], list[list[
     ]
 
 
+def recalibration_table(facts: ForecasterFacts) -> tuple[Sequence[str], list[list[str]]]:
+    return list(BeforeAndAfter.model_fields), [list(row.model_dump().values()) for row in facts.recalibration]
+
+
 def code_span(text: str) -> str:
     """A user's text as a code span, in which nothing is markup."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def _plain(sentence: str) -> str:
+    """A control's title may hold a column's name."""
+    return re.sub("“(.*?)”", lambda title: code_span(title[1]), sentence, flags=re.DOTALL)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -85,8 +94,14 @@ def _scores(manifest: Manifest, history: Sequence[dict[str, Any]]) -> list[str]:
         for best in history
         if best["best"]
     ]
-    if scores := getattr(_facts(manifest), "scores", None):
-        parts.append(_table(*score_table(scores)))
+    if isinstance(facts := _facts(manifest), ForecasterFacts):
+        parts += ["For the next visit:", _table(*score_table(facts.scores))]
+        parts += [
+            f"{verdict.forecasts}, on the test split. {_plain(verdict.sentence)}"
+            for verdict in facts.verdicts
+        ]
+        if facts.recalibration:
+            parts += ["Recalibration, on the test split:", _table(*recalibration_table(facts))]
     return [*parts, "`retinacast evaluate` gives scores with intervals, beside controls."]
 
 
@@ -95,8 +110,13 @@ def limits_of(manifest: Manifest) -> list[str]:
     limits = [
         "It knows only the cameras, patients and grading of its table. Evaluate it on others before use."
     ]
-    if manifest.data.simulated:
-        limits.append("It has seen only simulated photographs, and says nothing about real eyes.")
+    if manifest.data.trained_on:
+        limits.append(
+            f"Its weights and controls are from {code_span(manifest.data.trained_on)}. Only its "
+            f"calibration and thresholds are from {code_span(manifest.data.name)}."
+        )
+    if manifest.data.simulated or manifest.data.trained_on_simulated:
+        limits.append("It was fitted on simulated data, and says nothing about real eyes.")
     if "trained by" in manifest.recipe:
         limits.append("Its owner's script trained it, so the settings of training need not have applied.")
     if not isinstance(facts, ForecasterFacts):

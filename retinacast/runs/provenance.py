@@ -27,7 +27,8 @@ _DATAFRAME = "a DataFrame"
 class Provenance(BaseModel):
     """`paths` has the table's place relative to the run and in full, since either may move.
 
-    A DataFrame has none.
+    A DataFrame has none. A recalibrated run's table is the one that it was recalibrated on, and `trained_on`
+    names the one that gave its weights.
     """
 
     name: str
@@ -35,6 +36,8 @@ class Provenance(BaseModel):
     options: dict[str, Any]
     fingerprint: str
     simulated: bool
+    trained_on: str = ""
+    trained_on_simulated: bool = False
 
     @field_validator("options")
     @classmethod
@@ -52,7 +55,9 @@ class Provenance(BaseModel):
 def read_for(settings: Settings, table: Source, options: TableOptions | None) -> Reading:
     """Read the kind of table that a model trains on."""
     if isinstance(settings, ForecasterSettings):
-        return read_visits(table, options, covariates=settings.covariates)
+        return read_visits(
+            table, options, covariates=settings.covariates, need_images=settings.reads_photographs
+        )
     return read_captions(table, options)
 
 

@@ -21,6 +21,9 @@ from retinacast.settings import Settings, validate
 FORMAT_VERSION = 1
 MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
 UNFINISHED, CSV_LOG, TENSORBOARD = "unfinished", "training-log.csv", "tensorboard"
+PLAN = "plan.json"
+# The settings that decide nothing about a model.
+LOGS = ("tensorboard", "csv_log")
 # A bare name, so that no run.json can have a file outside its folder read or deleted.
 _FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
 
@@ -57,7 +60,9 @@ class Run:
         self.folder, self.manifest = folder, manifest
         self.settings: Settings = validate(manifest.settings)
         self.facts: Any = FACTS[self.settings.task].model_validate(manifest.facts)
-        self.data_name, self.simulated = manifest.data.name, manifest.data.simulated
+        data = manifest.data
+        self.data_name, self.simulated = data.name, data.simulated or data.trained_on_simulated
+        self.trained_on, self.recalibrated = data.trained_on or data.name, bool(data.trained_on)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

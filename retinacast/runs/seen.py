@@ -14,9 +14,11 @@ DIGESTS = "photograph-digests.txt"
 _HEX_DIGITS = 16
 
 
-def digests_file(records: Sequence[EyeHistory | CaptionExample]) -> dict[str, bytes]:
-    """The run's file, by name, for the photographs of the training and validation records."""
-    seen = set().union(*_digests([record for record in records if record.split != "test"]))
+def digests_file(records: Sequence[EyeHistory | CaptionExample], earlier: bytes = b"") -> dict[str, bytes]:
+    """The run's file, by name: the photographs of training and validation, and the `earlier` ones."""
+    seen = set(earlier.decode().split()).union(
+        *_digests([record for record in records if record.split != "test"])
+    )
     return {DIGESTS: "".join(f"{digest}\n" for digest in sorted(seen)).encode()}
 
 

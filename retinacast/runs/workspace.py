@@ -25,8 +25,10 @@ from retinacast.runs.run import (
     CSV_LOG,
     FORMAT_VERSION,
     HISTORY,
+    LOGS,
     MANIFEST,
     MODEL,
+    PLAN,
     SPLIT,
     UNFINISHED,
     Manifest,
@@ -38,7 +40,7 @@ from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 from retinacast.version import __version__
 
-_LOCK, _PLAN, _CARD, _SKIPPED = ".lock", "plan.json", "model-card.md", "skipped-rows.csv"
+_LOCK, _CARD, _SKIPPED = ".lock", "model-card.md", "skipped-rows.csv"
 _CHECKPOINT, _STAGED = "checkpoint.npz", "staged"
 _ADVICE = "Choose another --out, or replace it with --overwrite."
 
@@ -109,7 +111,7 @@ class Workspace:
             self._refuse_if_different(saved, "an unfinished run")
         if saved != self._plan:
             self.checkpoint.unlink(missing_ok=True)
-            write_json(self._work / _PLAN, self._plan)
+            write_json(self._work / PLAN, self._plan)
         # What a kill left half written can be as large as the model.
         staged = (path for path in self._staged.glob("*") if path.name != MANIFEST)
         earlier_list = (
@@ -123,7 +125,9 @@ class Workspace:
         return self._saved_plan() == self._plan
 
     def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
-        trained = replace(trained, files=trained.files | digests_file(records))
+        trained = replace(
+            trained, files=trained.files | digests_file(records, trained.files.get(DIGESTS, b""))
+        )
         self._stage(trained, records)
         names = sorted([MODEL, HISTORY, SPLIT, *trained.files])
         manifest = Manifest(
@@ -176,7 +180,7 @@ class Workspace:
 
     def _saved_plan(self) -> dict[str, Any] | None:
         try:
-            plan = json.loads((self._work / _PLAN).read_bytes())
+            plan = json.loads((self._work / PLAN).read_bytes())
             # An earlier release's plan lacks the newer settings, whose defaults keep its behaviour.
             return _plan(validate(dict(plan["settings"])), plan["fingerprint"], plan.get("recipe", {}))
         except (OSError, ValueError, KeyError, TypeError):
@@ -217,7 +221,7 @@ def claim(
 
 def _plan(settings: Settings, fingerprint: str, recipe: Mapping[str, str]) -> dict[str, Any]:
     """All that decides a run's model. The logs do not."""
-    values = settings.model_dump(mode="json", exclude={"tensorboard", "csv_log"})
+    values = settings.model_dump(mode="json", exclude=set(LOGS))
     return {"settings": values, "fingerprint": fingerprint, "recipe": dict(recipe)}
 
 
@@ -234,13 +238,13 @@ def _versions() -> dict[str, str]:
 def _refuse_other_contents(folder: Path) -> None:
     """Other people have a run.json or an unfinished/ too, and ours would replace or delete theirs."""
     names, work = _names_in(folder), folder / UNFINISHED
-    if work.is_symlink() or _names_in(work) - {_PLAN, _CHECKPOINT, _STAGED, _SKIPPED}:
+    if work.is_symlink() or _names_in(work) - {PLAN, _CHECKPOINT, _STAGED, _SKIPPED}:
         raise InputError(f"{work} is a link or holds other files. Move it, or choose another --out.")
     finished = MANIFEST in names and b'"format_version"' in (folder / MANIFEST).read_bytes()
     if names and not (
         finished
         or {MODEL, HISTORY, _CARD} <= names
-        or (work / _PLAN).exists()
+        or (work / PLAN).exists()
         or names <= {UNFINISHED, _SKIPPED, MODEL, HISTORY, SPLIT, _CARD}
     ):
         raise InputError(

@@ -34,6 +34,11 @@ MODELS = {
         forecaster.PRESETS,
         "C-GLIM-Net. It gives the risk that an eye's label is positive at a chosen later date.",
     ),
+    "glim-survival": ModelSettings(
+        forecaster.SurvivalSettings,
+        forecaster.SURVIVAL_PRESETS,
+        "GLIM-Net with a hazard head. It gives the risk that a negative eye converts by a chosen date.",
+    ),
     "captioner": ModelSettings(
         CaptionerSettings,
         captioner.PRESETS,

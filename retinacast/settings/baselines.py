@@ -130,6 +130,10 @@ class BaselineSettings(forecaster.ForecasterSettings):
 
     time_unit_months: float = Field(12.0, gt=0)
 
+    @property
+    def is_blind(self) -> bool:
+        return not BASELINES[self.model].covariates
+
     def idle(self) -> dict[str, str]:
         unread = {*_SIZES, *_TRANSFORMER_ONLY, "time_unit_months"} - set(BASELINES[self.model].reads)
         return super().idle() | dict.fromkeys(unread, f"the model is {self.model}")
@@ -137,8 +141,9 @@ class BaselineSettings(forecaster.ForecasterSettings):
     @model_validator(mode="after")
     def _within_reach(self) -> Self:
         baseline = BASELINES[self.model]
-        if ("a pretrained one" if self.pretrained_encoder else self.image_encoder) not in baseline.encoders:
-            raise ValueError(f"{self.model} takes the image_encoder {' or '.join(baseline.encoders)}")
+        encoders = (*baseline.encoders, *["none"] * baseline.covariates)
+        if ("a pretrained one" if self.pretrained_encoder else self.image_encoder) not in encoders:
+            raise ValueError(f"{self.model} takes the image_encoder {' or '.join(encoders)}")
         if self.use_labels and not baseline.labels:
             raise ValueError(f"{self.model} reads no labels, so use_labels must be false")
         if self.covariates and (

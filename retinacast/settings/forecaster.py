@@ -6,6 +6,9 @@ from pydantic import Field, model_validator
 
 from retinacast.settings.common import Settings, Share
 
+# Hazards are constant within these periods. Saved runs hold their controls' odds for each.
+PERIOD_ENDS_MONTHS = (6, 12, 24, 36, 60, 96)
+
 
 class ForecasterSettings(Settings):
     """GLIM-Net's settings. A field's default is the paper's value, where it gives one."""
@@ -13,7 +16,9 @@ class ForecasterSettings(Settings):
     task = "forecasting"
     # Whether the model forecasts for a chosen horizon, rather than for the next visit.
     conditional: ClassVar[bool] = False
-    FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale", "linear", "change")
+    # Whether that risk is of converting by then, rather than of a positive label on that day.
+    survival: ClassVar[bool] = False
+    FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale", "linear", "change", "none")
     TRAINING_ONLY = (
         *Settings.TRAINING_ONLY,
         *(
@@ -33,6 +38,8 @@ class ForecasterSettings(Settings):
     feature_components: int = Field(32, ge=1)
     feature_dropout: Share = 0.0
     covariates: tuple[str, ...] = ()
+    covariate_shortcut: bool = False
+    members: int = Field(1, ge=1, le=32)
 
     d_model: int = Field(512, ge=2)
     heads: int = Field(8, ge=1)
@@ -57,6 +64,7 @@ class ForecasterSettings(Settings):
     clip_visits: int = Field(6, ge=0)
     target_visit: int = Field(0, ge=0)
     horizon_visits: int = Field(2, ge=1)
+    confirm_conversion: bool = False
     use_labels: bool = True
     hide_labels: Share = 0.0
     augment: bool = False
@@ -67,6 +75,16 @@ class ForecasterSettings(Settings):
     def visits_ahead(self) -> range:
         """How many visits ahead the targets lie: 1 in Eq. 9; 1 and 2 in Eq. 10."""
         return range(1, (self.horizon_visits if self.conditional else 1) + 1)
+
+    @property
+    def reads_photographs(self) -> bool:
+        """False for a model of measurements alone, which has no `images` input and needs no such column."""
+        return not (self.image_encoder == "none" and self.covariates)
+
+    @property
+    def embeds_horizon(self) -> bool:
+        """Whether each horizon is its own pass through the transformer."""
+        return self.conditional and not self.survival
 
     @property
     def embeds_change(self) -> bool:
@@ -83,9 +101,12 @@ class ForecasterSettings(Settings):
         unread += ["augment", "mixed_precision"] * (self.pretrained_encoder and not self.fine_tune_blocks)
         unread += ["cnn_width"] * (self.pretrained_encoder or self.image_encoder == "linear")
         unread += ["mixed_precision"] if self.embeds_change else ["change_places", "align_visits"]
+        unread += ["cnn_width", "augment", "view", "image_size"] * (not self.reads_photographs)
         idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
-        if not self.conditional:
-            idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim is given a horizon")
+        if not self.embeds_horizon:
+            idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim embeds a horizon")
+        if not self.covariates:
+            idle["covariate_shortcut"] = "there are no covariates"
         if not self.time_attention:
             idle |= dict.fromkeys(("initial_a", "initial_b", "delta_months"), "time_attention is false")
         if not self.augment:
@@ -105,14 +126,31 @@ class ForecasterSettings(Settings):
         if not (self.cnn_width or self.embeds_change):
             raise ValueError("cnn_width can be 0 only where the image encoder is change")
         if self.sees_future and self.conditional:
-            raise ValueError("sees_future copies GLIM-Net's released code, which has no C-GLIM-Net")
+            raise ValueError(f"sees_future copies GLIM-Net's released code, which has no {self.model}")
+        if self.confirm_conversion and not self.survival:
+            raise ValueError("confirm_conversion is for the model glim-survival")
+        if self.survival and (self.target_visit or self.monitor != "val_loss"):
+            raise ValueError("glim-survival has no next visit's AUC to monitor, and no target_visit")
+        if self.image_encoder == "none" and not (self.covariates or self.is_blind):
+            raise ValueError("with the image_encoder none, covariates must name the columns to forecast from")
         return self
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the model is a control that reads neither photographs nor measurements."""
+        return False
 
 
 class ConditionalSettings(ForecasterSettings):
     """C-GLIM-Net's, which are the same."""
 
     conditional = True
+
+
+class SurvivalSettings(ConditionalSettings):
+    """Those of GLIM-Net with a hazard head, which are the same."""
+
+    survival = True
 
 
 _SMALL_TRANSFORMER = {
@@ -139,6 +177,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "view": "disc",
         "label_embedding": "learned",
         "visit_shortcut": True,
+        "covariate_shortcut": True,
         "feature_dropout": 0.2,
         "dropout": 0.5,
         "learning_rate": 5e-4,
@@ -159,6 +198,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         **_SMALL_TRANSFORMER,
         "image_size": 48,
         "cnn_width": 8,
+        "covariate_shortcut": True,
         "augment": True,
         "batch_size": 8,
         "d_model": 32,
@@ -192,3 +232,4 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epochs": 14,
     },
 }
+SURVIVAL_PRESETS = {name: {**PRESETS[name], "monitor": "val_loss"} for name in ("default", "paper", "small")}

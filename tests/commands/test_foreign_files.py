@@ -92,7 +92,7 @@ class Commands:
 QUICK_COMMANDS = ["check", "prepare", "simulate", "tumor_cifar"]
 SLOW_COMMANDS = ["measure", "forecast", "caption", "evaluate", "export", "export_onnx"]
 SLOW_COMMANDS += ["train", "train_captioner", "save_run"]
-TRIED_IN_THEIR_OWN_TESTS = ["demo", "sweep"]
+TRIED_IN_THEIR_OWN_TESTS = ["demo", "recalibrate", "sweep"]
 
 
 def test_every_public_function_that_writes_is_tried():

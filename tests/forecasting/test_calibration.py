@@ -13,8 +13,8 @@ def test_a_known_distortion_is_undone(slope, intercept):
     rng = np.random.default_rng(0)
     true_logits = rng.normal(-2, 1.5, 20_000)
     labels, distorted = rng.random(20_000) < expit(true_logits), expit((true_logits - intercept) / slope)
-    mended = calibrated(distorted, fit_calibration(distorted, labels))
-    assert np.abs(mended - expit(true_logits)).mean() < 0.01
+    corrected = calibrated(distorted, fit_calibration(distorted, labels))
+    assert np.abs(corrected - expit(true_logits)).mean() < 0.01
 
 
 def test_the_noise_of_a_small_validation_set_is_mostly_ignored():
@@ -33,9 +33,9 @@ outcomes = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=2, max_s
 @given(outcomes)
 def test_calibration_never_reverses_a_ranking(pairs):
     risks, labels = map(np.array, zip(*sorted(pairs), strict=True))
-    mended = calibrated(risks, fit_calibration(risks, labels))
-    assert (np.diff(mended) >= 0).all()
-    assert ((mended >= 0) & (mended <= 1)).all()
+    corrected = calibrated(risks, fit_calibration(risks, labels))
+    assert (np.diff(corrected) >= 0).all()
+    assert ((corrected >= 0) & (corrected <= 1)).all()
 
 
 @given(outcomes)

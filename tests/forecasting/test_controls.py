@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from retinacast.data.records import SPLITS, EyeHistory, Photograph, Visit
-from retinacast.forecasting.controls import Question, apply_controls, fit_controls
+from retinacast.forecasting.control_inputs import Question
+from retinacast.forecasting.controls import apply_controls, fit_controls
 
 
 def cohort(patients=150):
@@ -90,5 +91,5 @@ def test_a_table_without_the_covariates_loses_only_that_control():
     eyes, features = cohort()
     bare = replace(eyes[0], visits=(replace(eyes[0].visits[0], covariates={}),))
     answers, unavailable = apply_controls(fit_controls(eyes, features), [Question(bare, 0, 12)], features)
-    assert unavailable == {"covariates": "the table has no value of iop"}
+    assert unavailable == dict.fromkeys(("covariates", "decayed_means"), "the table has no value of iop")
     assert len(answers) == 5

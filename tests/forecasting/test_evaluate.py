@@ -111,13 +111,20 @@ def test_each_test_forecast_counts_once_and_every_visit_is_accounted_for(scored,
 def test_a_model_that_learns_from_history_beats_its_controls(scored):
     verdict = scored.metrics["negative_now"]["verdict"]
     assert verdict["outcome"] == "better" and verdict["sentence"] in scored.printed
-    assert "miscalibration" not in scored.metrics["negative_now"]
+    section = scored.metrics["negative_now"]
+    excess = section["scores"]["excess_risk"]
+    assert abs(excess["value"]) < 0.1
+    assert ("miscalibration" in section) != (excess["low"] <= 0 <= excess["high"])
     assert scored.printed.rstrip().endswith(str(scored.out / "report.html"))
 
 
 def test_controls_that_know_more_are_marked_and_the_papers_protocol_has_no_verdict(scored):
     controls = scored.metrics["all"]["controls"]
-    assert {name for name, its in controls.items() if its["knows_more_than_model"]} == {"times", "covariates"}
+    assert {name for name, its in controls.items() if its["knows_more_than_model"]} == {
+        "times",
+        "covariates",
+        "decayed_means",
+    }
     assert "verdict" not in scored.metrics["paper_protocol"]
 
 
@@ -136,7 +143,7 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
     page = browser.open_sound(scored.out / "report.html")
     assert page.images == 10
     headings = (
-        "Eyes that are negative now",
+        "eyes that are negative now",
         "already positive",
         "The paper’s protocol",
         "By camera",
@@ -151,7 +158,11 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
 def test_another_table_is_scored_whole_with_a_warning_about_patients_seen(run, clinic, tmp_path):
     seen = next(patient for patient, split in run.patients.items() if split == "train")
     rows = read_rows(clinic)
-    others = [row | {"patient_id": f"new {row['patient_id']}"} for row in rows if row["patient_id"] != seen]
+    others = [
+        row | {"patient_id": f"new {row['patient_id']}"}
+        for row in rows
+        if run.patients[row["patient_id"]] == "test"
+    ]
     table = write_rows(
         clinic.with_name("other.csv"), others[:30] + [r for r in rows if r["patient_id"] == seen]
     )

@@ -52,6 +52,11 @@ def test_grad_cam_weighs_each_channel_by_its_effect_on_the_logit(small_cohort, e
         np.testing.assert_allclose(explainer.grad_cam(clip), expected / (expected.max() or 1), atol=0.05)
         logit.kernel.assign(-logit.kernel)
     assert effects.any()
+    cross_attention = forecaster.model.get_layer("decoder_1").cross_attention
+    queries = cross_attention.w_q.numpy()
+    cross_attention.w_q.assign(0 * queries)
+    assert explainer.attention(clip) is None
+    cross_attention.w_q.assign(1e4 * queries)
     attention = explainer.attention(clip)
     assert attention.shape == (3,)
     assert attention.sum() == pytest.approx(1)

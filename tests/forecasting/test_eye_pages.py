@@ -94,7 +94,9 @@ def test_the_inner_columns_of_a_polar_map_colour_the_true_disc(small_cohort):
 def test_two_visits_a_day_apart_are_not_drawn_among_negative_years():
     clip = Clip(EyeHistory("1", "OD", (Visit(0), Visit(1 / 30))), (0, 1), 2)
     halves, nothing = np.full(2, 0.5), np.zeros(0)
-    axes = timeline(Course(clip, None, halves, nothing, nothing, 12), {}, halves).axes[-1]
+    axes = timeline(
+        Course(clip, None, halves, nothing, nothing, 12, False, nothing, nothing), {}, halves
+    ).axes[-1]
     assert min(tick for tick in axes.get_xticks() if tick >= axes.get_xlim()[0]) == 0
 
 

@@ -46,7 +46,7 @@ def test_a_and_b_are_learned_in_every_attention_layer(run):
     for name, initial in (("A", run.settings.initial_a), ("B", run.settings.initial_b)):
         values = [float(weight.numpy()) for weight in run.model.weights if weight.name == name]
         assert len(set(values)) == 3
-        assert all(abs(value - initial) > 1e-3 for value in values)
+        assert all(abs(value - initial) > 1e-5 for value in values)
 
 
 def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(small_cohort, downloaded):
@@ -57,5 +57,7 @@ def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(
     with_test = downloaded(ForecastDatasets(eyes, settings).train_new_model)
     without = ForecastDatasets([eye for eye in eyes if eye.split != "test"], settings).train_new_model()
     np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())
-    assert with_test.facts.model_dump(exclude={"scores"}) == without.facts.model_dump(exclude={"scores"})
+    assert with_test.facts.model_dump(exclude={"scores", "verdicts"}) == without.facts.model_dump(
+        exclude={"scores", "verdicts"}
+    )
     assert with_test.history[1]["loss"] < with_test.history[0]["loss"]

@@ -19,13 +19,15 @@ TOKENS, MONTHS = RNG.normal(size=(1, 4, 3)).astype("float32"), np.array([[0, 5, 
 ONES, YEARS = np.ones((1, 4), "float32"), MONTHS[0] / 12
 
 
-def lstm(cell, inputs, forget_inside=ONES[0], admitted=ONES[0], kept=ONES[0]):
+def lstm(cell, inputs, forget_inside=ONES[0], input_gate=ONES[0], forget_gate=ONES[0]):
     """The hidden state after each of `inputs`, with a factor for each step at three places in the cell."""
     hidden, memory, states = np.zeros(2), np.zeros(2), []
     for step, values in enumerate(inputs):
         gates = values @ cell.kernel.numpy() + hidden @ cell.recurrent.numpy() + cell.bias.numpy()
         i, f, g, o = np.split(gates, 4)
-        memory = kept[step] * expit(f * forget_inside[step]) * memory + admitted[step] * expit(i) * np.tanh(g)
+        memory = forget_gate[step] * expit(f * forget_inside[step]) * memory + input_gate[step] * expit(
+            i
+        ) * np.tanh(g)
         states.append(hidden := expit(o) * np.tanh(memory))
     return np.array(states)
 
@@ -48,7 +50,7 @@ def test_dlstm_weighs_both_gates_by_the_distance_to_each_prefixs_latest_visit():
     layer.c.assign(0.5)
     for latest, state in enumerate(layer(TOKENS, MONTHS, ONES)[0]):
         weights = 0.8 * np.exp(-0.5 * (YEARS[latest] - YEARS))
-        expected = lstm(layer, TOKENS[0, : latest + 1], admitted=weights, kept=np.roll(weights, 1))
+        expected = lstm(layer, TOKENS[0, : latest + 1], input_gate=weights, forget_gate=np.roll(weights, 1))
         np.testing.assert_allclose(state, expected[-1], atol=1e-6)
 
 

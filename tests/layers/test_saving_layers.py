@@ -11,9 +11,11 @@ from retinacast.layers import (
     TimePositionalEncoding,
     TimeSensitiveAttention,
 )
+from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
 from retinacast.layers.each_photograph import EachPhotograph
-from retinacast.layers.time_condition import TimeCondition
-from retinacast.layers.visit_embedding import CovariateEmbedding, LabelEmbedding, PrincipalComponents
+from retinacast.layers.hazard import CumulativeRisk
+from retinacast.layers.time_condition import EachPass, TimeCondition
+from retinacast.layers.visit_embedding import LabelEmbedding, PrincipalComponents
 
 STATES, EACH = (None, 8), (None,)
 ATTENTION = {"initial_a": 0.3, "initial_b": 0.1, "delta_months": 0.5, "causal": False, "score_scale": "head"}
@@ -25,6 +27,9 @@ CASES = {
     "images": (lambda: EachPhotograph(MultiScaleEmbedding(2, 5)), [(None, 32, 32, 3), EACH]),
     "labels": (lambda: LabelEmbedding(4, learned=True), [EACH, EACH]),
     "covariates": (lambda: CovariateEmbedding(4), [STATES]),
+    "shortcut": (CovariateShortcut, [STATES, EACH, EACH]),
+    "hazard": (lambda: CumulativeRisk([0.5, 2]), [(None, 1), (None, 2), (None, 3)]),
+    "passes": (EachPass, [STATES, EACH, (None, 2)]),
     "components": (lambda: PrincipalComponents(3), [STATES]),
     "condition": (lambda: TimeCondition("log"), [STATES, STATES, EACH, EACH, (None, 2)]),
 }

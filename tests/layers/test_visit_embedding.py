@@ -2,7 +2,8 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
-from retinacast.layers.visit_embedding import CovariateEmbedding, LabelEmbedding, PrincipalComponents
+from retinacast.layers.covariates import CovariateEmbedding
+from retinacast.layers.visit_embedding import LabelEmbedding, PrincipalComponents
 
 
 def test_the_papers_label_embedding_repeats_the_label():

@@ -61,7 +61,11 @@ def visits(eyes, count):
 
 
 def test_every_model_is_among_the_variants():
-    assert {name for name, _, _ in VARIANTS.values()} == set(REGISTRY) - {"c-glim", "captioner"}
+    assert {name for name, _, _ in VARIANTS.values()} == set(REGISTRY) - {
+        "c-glim",
+        "glim-survival",
+        "captioner",
+    }
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -39,3 +39,12 @@ def test_format_1_runs_of_the_baselines_and_of_the_embedding_of_change_forecast_
         risks = [row.risk for row in retinacast.forecast(tmp_path / name, SAVED / "simulated" / "visits.csv")]
         # These tiny models tell the eyes apart only slightly, so the tolerance follows their range.
         assert risks == pytest.approx(then, abs=0.05 * (max(then) - min(then)) + 2e-6), name
+
+
+def test_the_command_of_a_format_1_run_still_finds_it_though_its_preset_has_changed(tmp_path, capsys):
+    folder, table = shutil.copytree(SAVED / "c-glim", tmp_path / "run"), SAVED / "simulated" / "visits.csv"
+    settings = json.loads((folder / "run.json").read_text())["settings"]
+    assert not retinacast.train(table, folder, **settings).settings.covariate_shortcut
+    assert "already holds this run" in capsys.readouterr().err
+    with pytest.raises(retinacast.InputError, match="members was 1 and is now 2"):
+        retinacast.train(table, folder, **settings, members=2)

@@ -153,7 +153,9 @@ def test_a_model_takes_its_statistics_from_the_training_rows_or_says_that_it_has
     unadapted = keras.saving.load_model(tmp_path / "unadapted.keras")
     with pytest.warns(UserWarning, match="covariate_embedding has not been adapted"):
         risks(unadapted)
-    with pytest.raises(InputError, match="covariate_embedding never saw the training data"):
+    with pytest.raises(
+        InputError, match="covariate_embedding and covariate_shortcut never saw the training data"
+    ):
         retinacast.save_run(unadapted, data, tmp_path / "run")
 
 

@@ -5,16 +5,18 @@ from typing import Any
 
 from retinacast.data.tables.table import counted
 from retinacast.forecasting.controls import USE_LABELS
+from retinacast.forecasting.evaluation.judging import judge_forecasts, miscalibration
 from retinacast.forecasting.evaluation.metrics import (
+    MODEL,
     TITLES,
     WITHIN_FOLDS,
     ForecastScores,
     calibration_slope,
     score_forecasts,
 )
-from retinacast.forecasting.evaluation.rows import MODEL, ScoredForecast
+from retinacast.forecasting.evaluation.rows import ScoredForecast
 from retinacast.reporting.bootstrap import Estimate, Resampling, summarise
-from retinacast.reporting.verdict import FEWEST_PATIENTS, ControlScore, judge
+from retinacast.reporting.verdict import FEWEST_PATIENTS, judge
 
 # Thresholds are chosen with the labels shown, so they don't suit the risks given without them.
 _NEED_NO_THRESHOLD = ("auc", WITHIN_FOLDS, "average_precision", "brier", "mean_risk", "observed_rate")
@@ -66,7 +68,7 @@ def compare(
         },
         "verdict": overall,
     }
-    if sentence := "" if _too_few(rows) else _miscalibration(model, excess):
+    if sentence := "" if _too_few(rows) else miscalibration(model, excess, "of outcomes were positive"):
         result["miscalibration"] = sentence
     if overall["best_control"] in better_informed and overall["outcome"] != "undefined":
         result["verdict_on_equal_inputs"] = verdict(model, better_informed)
@@ -80,26 +82,12 @@ def compare(
     return result
 
 
-def judge_forecasts(
-    model: ForecastScores, controls: Mapping[str, tuple[str, ForecastScores]], too_few: str = ""
-) -> dict[str, Any]:
-    """The verdict on AUC, given each control's title and scores.
-
-    Pooling folds can make a difference by itself, so a pooled one stands only if it holds within folds too.
-    """
-
-    def on(metric: str, title: str) -> dict[str, Any]:
-        compared = {
-            n: ControlScore(name, its[metric], model.minus(its, metric))
-            for n, (name, its) in controls.items()
-        }
-        return judge(title, model[metric], compared, too_few)
-
-    pooled = on("auc", "AUC")
-    if WITHIN_FOLDS not in model.estimates or pooled["outcome"] not in ("better", "worse"):
-        return pooled
-    within = on(WITHIN_FOLDS, "AUC within folds")
-    return pooled if within["outcome"] == pooled["outcome"] else within
+def verdict_on(rows: Sequence[ScoredForecast], titles: Mapping[str, str]) -> dict[str, Any]:
+    """The `verdict` of `compare`, without the rest."""
+    resampling = Resampling([row.outcome.eye.patient_id for row in rows])
+    scores = {name: score_rows(rows, name, "threshold", resampling) for name in rows[0].calls}
+    model = scores.pop(MODEL)
+    return judge_forecasts(model, {name: (titles[name], its) for name, its in scores.items()}, _too_few(rows))
 
 
 def score_rows(
@@ -119,16 +107,6 @@ def count_rows(rows: Sequence[ScoredForecast]) -> dict[str, int]:
         "forecasts": len(outcomes),
         "events": sum(outcome.label for outcome in outcomes),
     }
-
-
-def _miscalibration(model: ForecastScores, excess: Estimate) -> str:
-    """A sentence if the risks are clearly too high or too low on average, which no AUC shows."""
-    if excess.low is None or excess.high is None or excess.low <= 0 <= excess.high:
-        return ""
-    return (
-        f"The risks are too {'high' if excess.low > 0 else 'low'} here: they average "
-        f"{model['mean_risk'].value:.1%}, and {model['observed_rate'].value:.1%} of outcomes were positive."
-    )
 
 
 def _folds(rows: Sequence[ScoredForecast]) -> list[int] | None:

@@ -10,8 +10,10 @@ from retinacast.data.splits import cross_validation_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.forecasting.cohort import training_clips
+from retinacast.forecasting.evaluation.folder import declare_files
 from retinacast.forecasting.evaluation.report import report_forecasts
 from retinacast.forecasting.evaluation.rows import backtest, columns_of, require_forecasts
+from retinacast.forecasting.months import Months, checked_months
 from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import HeldOut, whole_table
 from retinacast.reporting.inputs import files_read
@@ -30,6 +32,7 @@ def cross_validate(
     options: TableOptions | None = None,
     overwrite: bool = False,
     config: Path | None = None,
+    months: Months = None,
 ) -> dict[str, Any]:
     """Train a forecaster for each fold, and report on their test forecasts pooled, as `evaluate` does.
 
@@ -38,7 +41,9 @@ def cross_validate(
     """
     forecaster_settings = only_forecasters(settings)
     outputs = results_folder(Path(out), [*files_read(table), *files_read(config)], overwrite)
-    return run_folds(whole_table(table, settings, folds, options), forecaster_settings, folds, by, outputs)
+    horizons = checked_months(months, forecaster_settings, "The cross-validation")
+    held_out = whole_table(table, settings, folds, options)
+    return run_folds(held_out, forecaster_settings, folds, by, outputs, horizons)
 
 
 def only_forecasters(settings: Settings) -> ForecasterSettings:
@@ -55,11 +60,13 @@ def run_folds(
     folds: int,
     by: Sequence[str],
     out: Outputs,
+    months: Sequence[float],
     measure: bool = False,
 ) -> dict[str, Any]:
+    declare_files(out, months)
     announce_records(held_out, out)
     by = match_columns(by, columns_of(held_out.records))
-    require_forecasts(held_out.records, held_out.provenance.data)
+    require_forecasts(held_out.records, held_out.provenance.data, settings)
     splits = cross_validation_splits(held_out.records, folds, settings.validation_share, settings.seed)
     for eyes in splits:  # A fold that can't be trained is refused before any other is.
         training_clips(eyes, settings)
@@ -74,6 +81,13 @@ def run_folds(
         trained = ForecastDatasets(eyes, settings).train_new_model()
         test = [eye for eye in eyes if eye.split == "test"]
         backtests.append(
-            backtest(Forecaster(trained.model, settings, trained.facts), test, trained.history, fold, measure)
+            backtest(
+                Forecaster(trained.model, settings, trained.facts),
+                test,
+                trained.history,
+                fold,
+                months,
+                measure,
+            )
         )
     return report_forecasts(held_out, backtests, settings, by, out)

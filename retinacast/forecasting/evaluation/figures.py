@@ -1,4 +1,4 @@
-"""The curves of a forecaster's report. Each function returns the address of an embedded image."""
+"""The curves of a forecaster's report. Each function returns what `finish` makes of its figure."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from retinacast.forecasting.evaluation.metrics import net_benefit
 from retinacast.reporting.bootstrap import Resampling, summarise_share
-from retinacast.reporting.figures import GUIDE, small_chart
+from retinacast.reporting.figures import GUIDE, Finish, small_chart
 from retinacast.reporting.pages import (
     BLUE,
     GOLD,
@@ -17,7 +17,6 @@ from retinacast.reporting.pages import (
     MUTED,
     ORANGE,
     PURPLE,
-    embed_figure,
 )
 
 # Dashes tell the lines apart on a printer without colour.
@@ -28,6 +27,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "photograph": {"label": "Latest photograph", "color": GREEN, "dashes": (4, 1.2, 1, 1.2)},
     "label_and_photograph": {"label": "Label and photograph", "color": PURPLE, "dashes": (2.5, 1.5)},
     "covariates": {"label": "Covariates", "color": ORANGE},
+    "decayed_means": {"label": "Covariates and their decayed means", "color": ORANGE, "dashes": (3, 1.5)},
     "measured_ratio": {"label": "Measured cup-to-disc ratio", "color": INK, "dashes": (6, 1.5, 2, 1.5)},
 }
 
@@ -45,16 +45,16 @@ def legend(risks: Risks) -> list[dict[str, Any]]:
     return [{"dashes": ()} | _line(name) for name in _varying(risks)]
 
 
-def roc(risks: Risks) -> str:
+def roc(risks: Risks, finish: Finish) -> str:
     with small_chart() as (figure, axes):
         axes.plot([0, 1], [0, 1], **GUIDE)
         for name, values in _varying(risks).items():
             axes.plot(*roc_curve(risks.labels, values)[:2], **_line(name))
         axes.set(xlabel="1 − specificity", ylabel="Sensitivity")
-        return embed_figure(figure)
+        return finish(figure)
 
 
-def precision_recall(risks: Risks) -> str:
+def precision_recall(risks: Risks, finish: Finish) -> str:
     with small_chart() as (figure, axes):
         axes.axhline(risks.labels.mean(), **GUIDE)
         for name, values in _varying(risks).items():
@@ -63,10 +63,10 @@ def precision_recall(risks: Risks) -> str:
             axes.step(recall, precision, where="post", **_line(name))
         axes.set_ylim(-0.03, 1.03)
         axes.set(xlabel="Sensitivity (recall)", ylabel="Positive predictive value")
-        return embed_figure(figure)
+        return finish(figure)
 
 
-def calibration(risks: Risks) -> str:
+def calibration(risks: Risks, finish: Finish) -> str:
     """Observed rate against mean risk, in groups that are smaller at high risks, where the events are."""
     risk, labels = risks.by_name["model"], risks.labels
     count = int(np.clip(min(len(risk) // 25, labels.sum() // 4), 2, 10))
@@ -86,10 +86,10 @@ def calibration(risks: Risks) -> str:
         top = min(1.0, max(0.05, 1.05 * top))
         axes.plot([0, top], [0, top], **GUIDE)
         axes.set(xlim=(0, top), ylim=(0, top), xlabel="Mean risk given", ylabel="Share that were positive")
-        return embed_figure(figure)
+        return finish(figure)
 
 
-def decision(risks: Risks) -> str:
+def decision(risks: Risks, finish: Finish) -> str:
     rate = float(risks.labels.mean())
     thresholds = np.linspace(0.005, min(0.9, max(0.3, 4 * rate)), 90)
     with small_chart() as (figure, axes):
@@ -100,7 +100,7 @@ def decision(risks: Risks) -> str:
             axes.plot(thresholds, net_benefit(risks.labels, values, thresholds), **_line(name))
         axes.set(xlim=(0, thresholds[-1]), ylim=(-0.25 * rate, 1.05 * rate))
         axes.set(xlabel="Risk at which one would act", ylabel="Net benefit")
-        return embed_figure(figure)
+        return finish(figure)
 
 
 def _line(name: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Each score is written for a whole matrix of row weights, so a thousand resamples
 operations. The tests hold them to scikit-learn's values.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,7 @@ TITLES = {
     "negative_predictive_value": "Negative predictive value",
     "brier": "Brier score",
 }
+MODEL = "model"
 WITHIN_FOLDS = "auc_within_folds"
 _UNDEFINED = {
     WITHIN_FOLDS: "no fold has both a positive and a negative outcome",
@@ -95,7 +96,7 @@ def score_forecasts(
     bottoms = np.array([rows for _, rows in means.values()], dtype=float).T
     columns = resampling.apply(
         lambda weights: np.column_stack(
-            [*_ranking(weights, positive, risk), weights @ tops / (weights @ bottoms)]
+            [*ranking(weights, positive, risk), weights @ tops / (weights @ bottoms)]
         )
     )
     draws = dict(zip(["auc", "average_precision", *means], columns.T, strict=True))
@@ -103,7 +104,7 @@ def score_forecasts(
     rests_on = {name: rows for name, (_, rows) in means.items()}
     rests_on |= {"auc": positive if positive.mean() < 0.5 else ~positive, "average_precision": positive}
     if folds is not None:
-        draws[WITHIN_FOLDS] = resampling.apply(lambda w: _auc_within(w, positive, risk, np.asarray(folds)))
+        draws[WITHIN_FOLDS] = resampling.apply(lambda w: auc_within(w, positive, risk, np.asarray(folds)))
         rests_on[WITHIN_FOLDS] = rests_on["auc"]
     # One risk for everybody fixes these scores whoever is sampled.
     fixed = ("auc", WITHIN_FOLDS, "sensitivity", "specificity", "mean_risk") if np.ptp(risk) == 0 else ()
@@ -116,7 +117,7 @@ def score_forecasts(
     return ForecastScores(estimates, draws)
 
 
-def _ranking(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ranking(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """AUC and average precision under each row of weights (resamples, rows)."""
     order = np.argsort(-risk)
     last_of_tie = np.flatnonzero(np.diff(risk[order], append=-1.0))
@@ -126,10 +127,10 @@ def _ranking(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray) -> tup
     newly_caught, newly_false = np.diff(caught, prepend=0), np.diff(called - caught, prepend=0)
     events, others = caught[:, -1], called[:, -1] - caught[:, -1]
     auc = (newly_false * (caught - newly_caught / 2)).sum(axis=1) / (events * others)
-    return auc, (newly_caught * caught / np.maximum(called, 1)).sum(axis=1) / events
+    return auc, (newly_caught * caught / np.maximum(called, 1e-12)).sum(axis=1) / events
 
 
-def _auc_within(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def auc_within(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """AUC over the pairs that share a fold.
 
     Each fold has its own model and calibration. The pooled AUC also ranks one fold's risks against
@@ -138,13 +139,21 @@ def _auc_within(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray, fol
     ranked_right, pairs = np.zeros((2, len(weights)))
     for rows in (folds == fold for fold in np.unique(folds)):
         own_pairs = (weights @ (rows & positive)) * (weights @ (rows & ~positive))
-        ranked_right += own_pairs * np.nan_to_num(_ranking(weights[:, rows], positive[rows], risk[rows])[0])
+        ranked_right += own_pairs * np.nan_to_num(ranking(weights[:, rows], positive[rows], risk[rows])[0])
         pairs += own_pairs
     return ranked_right / pairs
 
 
-def calibration_slope(labels: ArrayLike, risks: ArrayLike, resampling: Resampling) -> Estimate:
-    """The slope of a logistic regression of outcomes on log-odds: 1 is ideal, and less is overconfident."""
+def calibration_slope(
+    labels: ArrayLike,
+    risks: ArrayLike,
+    resampling: Resampling,
+    weigh: Callable[[np.ndarray], np.ndarray] = lambda weights: weights,
+) -> Estimate:
+    """The slope of a logistic regression of outcomes on log-odds: 1 is ideal, and less is overconfident.
+
+    `weigh` turns each resample's weights into those of the regression.
+    """
     outcome = np.asarray(labels, dtype=float)
     log_odds = logit(np.clip(np.asarray(risks, dtype=float), 1e-6, 1 - 1e-6))
     reason = "needs both outcomes, with risks that vary and overlap"
@@ -166,9 +175,9 @@ def calibration_slope(labels: ArrayLike, risks: ArrayLike, resampling: Resamplin
         return np.where(np.abs(step).max(axis=0) < 1e-2, [intercept, slope], np.nan)
 
     with np.errstate(all="ignore"):
-        whole = fit(np.ones((1, len(x))), np.array([logit(outcome.mean()), 0]), 100)[:, 0]
+        whole = fit(weigh(np.ones((1, len(x)))), np.array([logit(outcome.mean()), 0]), 100)[:, 0]
         return summarise(
-            resampling.apply(lambda weights: fit(weights, whole, 15)[1]) / log_odds.std(), reason
+            resampling.apply(lambda weights: fit(weigh(weights), whole, 15)[1]) / log_odds.std(), reason
         )
 
 

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from retinacast.console import say
-from retinacast.forecasting.evaluation import figures
-from retinacast.forecasting.evaluation.metrics import TITLES
+from retinacast.forecasting.evaluation import figures, horizon_figures
+from retinacast.forecasting.evaluation.cohort_table import cohort_table
+from retinacast.forecasting.evaluation.folder import COHORT, CURVES, HORIZONS, figure_name
+from retinacast.forecasting.evaluation.horizons import FEWEST_EYES, HorizonForecast
+from retinacast.forecasting.evaluation.metrics import MODEL, TITLES
 from retinacast.forecasting.evaluation.results import forecast_results, negative_now
-from retinacast.forecasting.evaluation.rows import MODEL, Backtest, ScoredForecast
+from retinacast.forecasting.evaluation.rows import Backtest, ScoredForecast
 from retinacast.forecasting.evaluation.summary import print_summary
 from retinacast.outputs import Outputs
-from retinacast.reporting.figures import learning_curves
+from retinacast.reporting.figures import FigureFiles, learning_curves
 from retinacast.reporting.held_out import HeldOut
 from retinacast.reporting.outputs import REPORT, write_results
 from retinacast.reporting.pages import render
@@ -26,37 +29,60 @@ def report_forecasts(
     by: Sequence[str],
     out: Outputs,
 ) -> dict[str, Any]:
-    """Score the backtests, write the three files, print a summary and return the metrics."""
-    metrics = forecast_results(held_out, backtests, settings, by)
+    """Score the backtests, write the files, print a summary and return the metrics."""
+    metrics, files = forecast_results(held_out, backtests, settings, by), FigureFiles(held_out.provenance)
     rows = [row for backtest in backtests for row in backtest.rows]
-    histories = [backtest.history for backtest in backtests]
+    at_horizons, months = [row for backtest in backtests for row in backtest.at_horizons], backtests[0].months
+    histories, cohort = [backtest.history for backtest in backtests], cohort_table(held_out)
+    sections = {"negative_now": negative_now(rows), "all": [] if settings.survival else rows}
     page = render(
         "forecaster.html",
         title="How well does the model forecast?",
         provenance=held_out.provenance,
         metrics=metrics,
         titles=TITLES,
-        use_labels=settings.use_labels,
-        curves={
-            "negative_now": _curves(negative_now(rows), metrics["negative_now"]),
-            "all": _curves(rows, metrics["all"]),
-        },
+        settings=settings,
+        fewest_eyes=FEWEST_EYES,
+        cohort_table=cohort,
+        curves={name: _curves(some, name, metrics[name], files) for name, some in sections.items()},
+        horizon_curves=_horizon_curves(at_horizons, months, metrics["horizons"], files),
         loss_curve=learning_curves(histories, {"loss": "Training", "val_loss": "Validation"}, "Loss"),
         auc_curve=learning_curves(histories, {"val_auc": "Validation"}, "AUC"),
     )
-    write_results(out, held_out, metrics, [row.for_csv(by, held_out.seen) for row in rows], page)
-    print_summary(metrics)
+    tables = {COHORT: cohort, HORIZONS: [line for row in at_horizons for line in row.for_csv(months)]}
+    predictions = [row.for_csv(by, held_out.seen) for row in rows]
+    write_results(out, held_out, metrics, predictions, page, tables, files.contents)
+    print_summary(metrics, settings)
     say(f"\nReport: {out.folder / REPORT}")
     return metrics
 
 
-def _curves(rows: Sequence[ScoredForecast], section: Mapping[str, Any]) -> dict[str, Any]:
+def _curves(
+    rows: Sequence[ScoredForecast], name: str, section: Mapping[str, Any], files: FigureFiles
+) -> dict[str, Any]:
     labels = np.array([row.outcome.label for row in rows])
     if len(set(labels)) < 2:
         return {}
     by_name = {
-        name: np.array([row.calls[name].risk for row in rows]) for name in (MODEL, *section["controls"])
+        system: np.array([row.calls[system].risk for row in rows]) for system in (MODEL, *section["controls"])
     }
     risks = figures.Risks(labels, by_name, [row.outcome.eye.patient_id for row in rows])
-    drawings = (figures.roc, figures.precision_recall, figures.calibration, figures.decision)
-    return {draw.__name__: draw(risks) for draw in drawings} | {"legend": figures.legend(risks)}
+    drawn = {curve: getattr(figures, curve)(risks, files.named(figure_name(curve, name))) for curve in CURVES}
+    return drawn | {"legend": figures.legend(risks)}
+
+
+def _horizon_curves(
+    rows: Sequence[HorizonForecast], months: Sequence[float], results: Mapping[str, Any], files: FigureFiles
+) -> dict[str, tuple[str, str]]:
+    return {
+        name: (
+            horizon_figures.calibration(
+                its["calibration"], ahead, files.named(figure_name("calibration", name, "months"))
+            ),
+            horizon_figures.kaplan_meier(
+                rows, place, ahead, files.named(figure_name("kaplan_meier", name, "months"))
+            ),
+        )
+        for place, (ahead, (name, its)) in enumerate(zip(months, results.items(), strict=True))
+        if its["scored"]
+    }

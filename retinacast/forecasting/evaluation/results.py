@@ -9,11 +9,14 @@ from retinacast.data.covariates import absent_covariates
 from retinacast.data.tables.table import counted
 from retinacast.forecasting import controls
 from retinacast.forecasting.evaluation.comparison import compare, count_rows, score_rows
-from retinacast.forecasting.evaluation.rows import MODEL, Backtest, ScoredForecast, exclusions
+from retinacast.forecasting.evaluation.horizons import horizon_results
+from retinacast.forecasting.evaluation.metrics import MODEL
+from retinacast.forecasting.evaluation.rows import Backtest, ScoredForecast, exclusions
 from retinacast.measuring.covariate import needs_measuring
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.reporting.held_out import HeldOut
+from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 
 _FEW_EVENTS = 10
@@ -25,19 +28,28 @@ def negative_now(rows: Sequence[ScoredForecast]) -> list[ScoredForecast]:
     return [row for row in rows if row.outcome.current_label == 0]
 
 
+def control_titles(facts: Sequence[ForecasterFacts]) -> dict[str, str]:
+    return controls.TITLES | {"covariates": f"Regression on {', '.join(_covariates_of_controls(facts))}"}
+
+
+def _covariates_of_controls(facts: Sequence[ForecasterFacts]) -> list[str]:
+    return sorted({name for each in facts if each.controls for name in each.controls.covariates})
+
+
 def forecast_results(
     held_out: HeldOut, backtests: Sequence[Backtest], settings: ForecasterSettings, by: Sequence[str]
 ) -> dict[str, Any]:
     """docs/evaluation.md describes each key. There is one backtest, or one for each fold."""
     rows = [row for backtest in backtests for row in backtest.rows]
     unavailable = {name: reason for backtest in backtests for name, reason in backtest.unavailable.items()}
-    covariates = sorted({name for b in backtests if b.facts.controls for name in b.facts.controls.covariates})
-    titles = controls.TITLES | {"covariates": f"Regression on {', '.join(covariates)}"}
-    sees_discs = settings.image_encoder != "none" or backtests[0].facts.measures_ratio
+    facts = [backtest.facts for backtest in backtests]
+    covariates, titles = _covariates_of_controls(facts), control_titles(facts)
+    sees_discs = settings.image_encoder != "none" or facts[0].measures_ratio
+    on_covariates = ("covariates", "decayed_means", "covariates_and_photograph")
     better_informed = {
         *(() if settings.conditional else ("times",)),  # GLIM-Net is not told when the next visit falls.
         *(() if settings.use_labels else controls.USE_LABELS),
-        *(() if set(covariates) <= set(settings.covariates) else ("covariates",)),
+        *(() if set(covariates) <= set(settings.covariates) else on_covariates),
         *(() if sees_discs else (controls.MEASURED_RATIO,)),
     }
 
@@ -54,13 +66,16 @@ def forecast_results(
         **everyone["scores"],
         "negative_now": section(negative_now(rows), "threshold_negative_now"),
         "all": everyone,
+        "horizons": horizon_results(
+            [row for b in backtests for row in b.at_horizons], backtests[0].months, better_informed
+        ),
         "paper_protocol": {key: paper[key] for key in _WITHOUT_JUDGEMENT},
         "unavailable_controls": unavailable,
         "cohort": {
             "patients": len({eye.patient_id for eye in held_out.records}),
             "eyes": len(held_out.records),
             "visits": sum(len(eye.visits) for eye in held_out.records),
-            "excluded_visits": exclusions(held_out.records),
+            "excluded_visits": exclusions(held_out.records, settings),
             "skipped_rows": held_out.skipped_rows,
             "current_label_unknown": sum(row.outcome.current_label is None for row in rows),
             "flagged_forecasts": sum(bool(row.outcome.flags) for row in rows),
@@ -116,6 +131,8 @@ def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: Foreca
         warnings.append(
             f"The model uses {', '.join(absent)}, which no visit here has. They count as missing."
         )
+    if backtests[0].months and not all(b.facts.controls and b.facts.controls.survival for b in backtests):
+        warnings.append("The run holds no controls for conversion by a date. `--folds` fits some.")
     if any(backtest.facts.threshold is None for backtest in backtests):
         warnings.append(f"The validation data could not set a threshold{where}, so it is 0.5.")
     elif any(b.facts.threshold_negative_now is None and negative_now(b.rows) for b in backtests):

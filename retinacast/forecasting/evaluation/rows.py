@@ -4,18 +4,21 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from retinacast.data.clips import cut, is_scored, next_label
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
-from retinacast.forecasting.controls import Question, apply_controls
+from retinacast.forecasting.control_inputs import Question
+from retinacast.forecasting.controls import apply_controls
+from retinacast.forecasting.evaluation.horizons import HorizonForecast, horizon_forecasts
+from retinacast.forecasting.evaluation.metrics import MODEL
 from retinacast.forecasting.ratio_control import ratio_control
-from retinacast.measuring.covariate import as_in_training
-from retinacast.runs.facts import ForecasterFacts
+from retinacast.runs.facts import Controls, ForecasterFacts
+from retinacast.settings import ForecasterSettings
 
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
     from retinacast.forecasting.results import Outcome
 
-MODEL = "model"
 _OWN_COLUMNS = ("eye", "patient_id")
 
 
@@ -77,13 +80,15 @@ class ScoredForecast:
 
 @dataclass(frozen=True)
 class Backtest:
-    """One model's rows: each forecast once, and pooled over clips as in the paper."""
+    """One model's rows: each next visit once, pooled over clips as in the paper, and for `months`."""
 
     rows: Sequence[ScoredForecast]
     paper_rows: Sequence[ScoredForecast]
     unavailable: Mapping[str, str]
     facts: ForecasterFacts
     history: Sequence[Mapping[str, Any]]
+    months: Sequence[float] = ()
+    at_horizons: Sequence[HorizonForecast] = ()
 
 
 def backtest(
@@ -91,49 +96,67 @@ def backtest(
     eyes: Sequence[EyeHistory],
     history: Sequence[Mapping[str, Any]],
     fold: int | None = None,
+    months: Sequence[float] = (),
     measure: bool = False,
 ) -> Backtest:
     """The measured ratio is a control with `measure`, and wherever it is a covariate."""
-    eyes = as_in_training(eyes, forecaster.facts)
-
-    def rows_of(outcomes: "Sequence[Outcome]", controls: Any) -> tuple[list[ScoredForecast], dict[str, str]]:
-        questions = [Question(outcome.eye, outcome.visit, outcome.months_ahead) for outcome in outcomes]
-        answers, unavailable = apply_controls(
-            controls, questions, forecaster.features(eyes) if controls else {}
-        )
-        if controls and (measure or forecaster.facts.measures_ratio):
-            more, reasons = ratio_control(questions)
-            answers, unavailable = answers | more, unavailable | reasons
-        rows = []
-        for index, outcome in enumerate(outcomes):
-            calls = {MODEL: Call(outcome.risk, forecaster.facts.for_all, forecaster.facts.for_negative_now)}
-            calls |= {name: Call(float(risks[index]), *cuts) for name, (risks, *cuts) in answers.items()}
-            rows.append(ScoredForecast(outcome, calls, fold))
-        return rows, unavailable
-
-    outcomes = forecaster.backtest(eyes)
-    rows, unavailable = rows_of(outcomes, forecaster.facts.controls) if outcomes else ([], {})
+    eyes = forecaster.as_read(eyes)
+    rows, unavailable = scored_rows(
+        forecaster, forecaster.backtest(eyes), forecaster.facts.controls, fold, measure
+    )
     if forecaster.settings.use_labels and forecaster.settings.hide_labels:
         withheld = forecaster.backtest(eyes, graded=False)
         rows = [replace(row, risk_labels_withheld=o.risk) for row, o in zip(rows, withheld, strict=True)]
-    paper_rows, _ = rows_of(forecaster.backtest(eyes, paper_protocol=True), None)
-    return Backtest(rows, paper_rows, unavailable, forecaster.facts, history)
+    paper_rows, _ = scored_rows(forecaster, forecaster.backtest(eyes, paper_protocol=True), None, fold)
+    at_horizons = horizon_forecasts(forecaster, eyes, months, fold)
+    return Backtest(rows, paper_rows, unavailable, forecaster.facts, history, months, at_horizons)
 
 
-def exclusions(eyes: Sequence[EyeHistory]) -> dict[str, int]:
+def scored_rows(
+    forecaster: "Forecaster",
+    outcomes: "Sequence[Outcome]",
+    controls: Controls | None,
+    fold: int | None = None,
+    measure: bool = False,
+) -> tuple[list[ScoredForecast], dict[str, str]]:
+    """The rows, and the reason for each control that can't answer."""
+    if not outcomes:
+        return [], {}
+    questions = [Question(outcome.eye, outcome.visit, outcome.months_ahead) for outcome in outcomes]
+    eyes = {id(outcome.eye): outcome.eye for outcome in outcomes}.values()
+    answers, unavailable = apply_controls(controls, questions, forecaster.features(eyes) if controls else {})
+    if controls and (measure or forecaster.facts.measures_ratio):
+        more, reasons = ratio_control(questions)
+        answers, unavailable = answers | more, unavailable | reasons
+    rows = []
+    for index, outcome in enumerate(outcomes):
+        calls = {MODEL: Call(outcome.risk, forecaster.facts.for_all, forecaster.facts.for_negative_now)}
+        calls |= {name: Call(float(risks[index]), *cuts) for name, (risks, *cuts) in answers.items()}
+        rows.append(ScoredForecast(outcome, calls, fold))
+    return rows, unavailable
+
+
+def exclusions(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> dict[str, int]:
     """Why visits gave no scored forecast. With the forecasts, these add up to all visits."""
-    pairs = [pair for eye in eyes for pair in zip(eye.visits, eye.visits[1:], strict=False)]
-    return {
-        "last_visit": len(eyes),
-        "no_photograph": sum(visit.photograph is None for visit, _ in pairs),
-        "next_visit_ungraded": sum(bool(visit.photograph) and after.label is None for visit, after in pairs),
-    }
+    lacks = "no_photograph" if settings.reads_photographs else "no_measurement"
+    counts = {"last_visit": len(eyes), lacks: 0, "next_visit_ungraded": 0}
+    counts |= {"not_at_risk": 0} if settings.survival else {}
+    for clip in (cut(eye, settings) for eye in eyes):
+        for index, visit in enumerate(clip.eye.visits[:-1]):
+            if not is_scored(visit, settings):
+                counts[lacks] += 1
+            elif next_label(clip, index, settings) is None:
+                counts["not_at_risk" if clip.target(index) else "next_visit_ungraded"] += 1
+    return counts
 
 
-def require_forecasts(eyes: Sequence[EyeHistory], name: str) -> None:
-    if sum(exclusions(eyes).values()) == sum(len(eye.visits) for eye in eyes):
+def require_forecasts(eyes: Sequence[EyeHistory], name: str, settings: ForecasterSettings) -> None:
+    if sum(exclusions(eyes, settings).values()) == sum(len(eye.visits) for eye in eyes):
+        kind = "negative, " * settings.survival + (
+            "photographed" if settings.reads_photographs else "measured"
+        )
         raise InputError(
-            f"{name} has nothing to score: no photographed visit is followed by a labelled one. "
+            f"{name} has nothing to score: no {kind} visit is followed by a labelled one. "
             "For risks without scores, use `retinacast forecast`."
         )
 

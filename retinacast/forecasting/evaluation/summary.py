@@ -8,12 +8,45 @@ from retinacast.data.tables.table import counted
 from retinacast.forecasting.evaluation.metrics import WITHIN_FOLDS
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.outputs import print_heading
+from retinacast.settings import ForecasterSettings
 
 _SECTIONS = {"negative_now": "Eyes negative now", "all": "All eyes"}
 
 
-def print_summary(metrics: Mapping[str, Any]) -> None:
+def print_summary(metrics: Mapping[str, Any], settings: ForecasterSettings) -> None:
     print_heading(metrics)
+    if not settings.survival:
+        _print_next_visits(metrics)
+    if metrics["horizons"]:
+        _print_horizons(metrics["horizons"])
+
+
+def _print_horizons(horizons: Mapping[str, Any]) -> None:
+    scored = {f"Within {months} months": its for months, its in horizons.items() if its["scored"]}
+    if scored:
+        sections = {title: {**its, "scores": its} for title, its in scored.items()}
+        _print_scores(
+            "Conversion of eyes negative now: AUC (95% interval), weighted for censoring", "auc", sections
+        )
+        rows = {
+            "Mean risk": "mean_risk",
+            "Kaplan-Meier's risk": "observed_rate",
+            "Slope": "calibration_slope",
+        }
+        cells = ((title, *(Estimate(**its[name]) for its in scored.values())) for title, name in rows.items())
+        print_table("The model's calibration", ("", *scored), cells)
+        if any(
+            control["knows_more_than_model"]
+            for its in scored.values()
+            for control in its["controls"].values()
+        ):
+            say("† Has inputs that the model lacks.")
+    for months, its in horizons.items():
+        sentence = its["verdict"]["sentence"] if its["scored"] else f"Not scored: {its['note']}."
+        say(f"\nWithin {months} months. {sentence} {its.get('miscalibration', '')}".rstrip())
+
+
+def _print_next_visits(metrics: Mapping[str, Any]) -> None:
     sections = {
         title: metrics[key] for key, title in _SECTIONS.items() if metrics[key]["counts"]["forecasts"]
     }

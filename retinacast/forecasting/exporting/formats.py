@@ -13,7 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from retinacast.errors import InputError
-from retinacast.forecasting.calibration import NEAREST_TO_CERTAIN, calibrated_by_label
+from retinacast.forecasting.calibration import calibrated_by_label, pooled
+from retinacast.forecasting.likelihood import NEAREST_TO_CERTAIN
 from retinacast.runs import Run
 from retinacast.runs.facts import Calibration
 from retinacast.settings import ForecasterSettings
@@ -68,6 +69,10 @@ def _as_trained(run: Run, inputs: dict[str, Any]) -> dict[str, Any]:
     return inputs if run.settings.use_labels else {**inputs, "labels": 0 * inputs["labels"] - 1}
 
 
+def _is_ensemble(run: Run) -> bool:
+    return getattr(run.settings, "members", 1) > 1
+
+
 def _graph(run: Run) -> Callable[[dict[str, Any]], Any]:
     def risks(inputs: dict[str, Any]) -> Any:
         inputs = _as_trained(run, inputs)
@@ -75,6 +80,9 @@ def _graph(run: Run) -> Callable[[dict[str, Any]], Any]:
         if "horizon_months" in inputs:
             labels, wanted = labels[..., None], wanted[..., None] & (inputs["horizon_months"] >= 0)
         low, high = (tf.math.log(tf.maximum(share, NEAREST_TO_CERTAIN)) for share in (raw, 1 - raw))
+        if _is_ensemble(run):
+            low, high = tf.reduce_mean(low, axis=-1), tf.reduce_mean(high, axis=-1)
+            raw = tf.sigmoid(low - high)
         negative, positive, ungraded = (
             raw if fit is None else tf.sigmoid(fit[0] * (low - high) + fit[1])
             for fit in (run.facts.calibration or Calibration()).by_label()
@@ -91,7 +99,7 @@ def _compare(run: Run, exported: Callable[[Inputs], np.ndarray]) -> None:
     for eyes, visits in ((1, 1), (2, 3), (1, 7)):
         shape = (eyes, visits)
         values = {
-            "images": rng.integers(0, 256, (*shape, *run.model.input["images"].shape[2:])),
+            "images": rng.integers(0, 256, (*shape, *[run.settings.image_size] * 2, 3)),
             "months": rng.uniform(1, 24, shape).cumsum(axis=1),
             "labels": rng.integers(-1, 2, shape),
             "mask": np.ones(shape),
@@ -100,7 +108,8 @@ def _compare(run: Run, exported: Callable[[Inputs], np.ndarray]) -> None:
         }
         inputs = {name: values[name].astype("float32") for name in run.model.input}
         own = _as_trained(run, inputs)
-        raw = np.atleast_3d(run.model(own, training=False).numpy())
+        raw = run.model(own, training=False).numpy()
+        raw = np.atleast_3d(pooled(raw) if _is_ensemble(run) else raw)
         expected = calibrated_by_label(raw, own["labels"][..., None], run.facts.calibration)
         if not (gap := np.abs(np.atleast_3d(exported(inputs)) - expected).max()) <= TOLERANCE:
             raise InputError(f"The export's risks differ from the run's by {gap:.1e}, so it was not written.")

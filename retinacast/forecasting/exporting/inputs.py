@@ -20,13 +20,15 @@ def model_inputs(
 ) -> Iterator[tuple[str, str, dict[str, np.ndarray]]]:
     """(patient id, eye, inputs) for each eye that gives the model anything, as `forecast` prepares them.
 
-    The inputs are float32, with a batch of one. For C-GLIM-Net, add `horizon_months`.
+    The inputs are float32, with a batch of one. For c-glim and glim-survival, add `horizon_months`.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     settings = run.settings
     if not isinstance(settings, ForecasterSettings):
         raise InputError("model_inputs is for forecasters, and this run holds a captioner.")
-    reading = read_visits(table, options, covariates=settings.covariates)
+    reading = read_visits(
+        table, options, covariates=settings.covariates, need_images=settings.reads_photographs
+    )
     reading.announce()
     eyes = as_in_training(reading.records, run.facts)
 
@@ -34,7 +36,7 @@ def model_inputs(
 
     visuals = visuals_of(None, settings)
     visuals.prepared(eyes)
-    pixels = visuals.as_pixels()
+    pixels = visuals.as_pixels() if settings.reads_photographs else None
     clips = (clip for eye in eyes if (clip := cut(eye, settings)).shown)
     batches = ((clip.eye, forecast_examples.padded_inputs([clip], pixels, settings)) for clip in clips)
     return (

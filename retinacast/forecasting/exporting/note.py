@@ -38,6 +38,7 @@ def note_for(run: Run, name: str, onnx: bool) -> str:
         ("labels", "(batch, visits)", labels),
         ("mask", "(batch, visits)", "1, or 0 for padding"),
     ]
+    rows = rows[not settings.reads_photographs :]
     if settings.covariates:
         names = ", ".join(code_span(name).replace("|", "\\|") for name in settings.covariates)
         rows.append(
@@ -50,30 +51,41 @@ def note_for(run: Run, name: str, onnx: bool) -> str:
     if settings.conditional:
         rows.append(("horizon_months", shape, "Months ahead of each visit, or negative for no forecast"))
     when = "each horizon after visit i" if settings.conditional else "the visit after visit i"
+    meaning = f"the risk that the label is positive at {when}"
+    if settings.survival:
+        meaning = "the risk of converting within each horizon of visit i, if the eye is negative then"
     aligned = " Each view is then registered to the eye's first and lit like it." * settings.aligned
     thresholds = [run.facts.threshold, run.facts.threshold_negative_now]
+    view = (
+        f"Turn the photograph upright by its EXIF tag. The `{settings.view}` view is "
+        f"{_VIEWS[settings.view]}. It is averaged down to {size} x {size} pixels, and is black beyond the "
+        f"picture.{aligned} Don't mirror or normalise it: another way of drawing the view gives other "
+        "risks. "
+    )
+    given = ["photograph"] * settings.reads_photographs + ["label"] * settings.use_labels
     sections = [
         HEADING,
         f"{settings.model}, {settings.preset} preset, image encoder {settings.image_encoder}, trained on "
-        f"{code_span(run.data_name)}{' (simulated)' * run.simulated}.",
+        f"{code_span(run.trained_on)}{' (simulated)' * run.simulated}.",
         "Research software, not a medical device.",
         "## Inputs",
         "All are float32, with any number of eyes and visits. Feed them by name. Leave out a visit that "
-        f"has no photograph{', label' * settings.use_labels} or covariate.",
+        f"has no {', no '.join([*given, 'covariate'])}.",
         "\n".join(
             ["| name | shape | values |", "|---|---|---|", *(f"| `{a}` | {b} | {c} |" for a, b, c in rows)]
         ),
         "## Preprocessing",
-        f"Turn the photograph upright by its EXIF tag. The `{settings.view}` view is "
-        f"{_VIEWS[settings.view]}. It is averaged down to {size} x {size} pixels, and is black beyond the "
-        f"picture.{aligned} Don't mirror or normalise it. Another way of drawing the view gives other "
-        "risks, so check yours against `retinacast.model_inputs`, which needs the run folder:",
+        view * settings.reads_photographs
+        + "Check your inputs against `retinacast.model_inputs`, which needs the run folder:",
         f"```python\n{_example(name, onnx, settings.conditional)}\n```",
         "## Output",
-        f"`risk` {shape}: at i, the risk that the label is positive at {when}, from visits up to i. It "
+        f"`risk` {shape}: at i, {meaning}, from visits up to i. It "
         "includes the run's calibration, if it has one, and is 0 at padding and where no forecast was asked "
         f"for. The run's thresholds are {thresholds[0] or 0.5:.4g} for all eyes, and "
-        f"{thresholds[1] or thresholds[0] or 0.5:.4g} for eyes that are negative now.",
+        f"{thresholds[1] or thresholds[0] or 0.5:.4g} for eyes that are negative now. Both are for the next "
+        "visit."
+        + " It pools the members, and has no interval: `retinacast forecast` gives that."
+        * (settings.members > 1),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits_of(run.manifest)),
     ]

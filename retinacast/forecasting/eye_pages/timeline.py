@@ -21,12 +21,12 @@ _LABELS = {0: ("Negative", "white", BLUE), 1: ("Positive", ORANGE, ORANGE), None
 
 def timeline(course: Course, pictures: Pictures, attention: np.ndarray | None, title: str = "") -> Figure:
     """Call it inside `page_style`. Of a long history it shows MOST_PHOTOGRAPHS, the first and last too."""
-    shown = [visit for visit in course.visits if visit.photograph]
+    shown = [visit for visit in course.visits if visit.photograph in pictures]
     if len(shown) > MOST_PHOTOGRAPHS:
         shown = [shown[round(place)] for place in np.linspace(0, len(shown) - 1, MOST_PHOTOGRAPHS)]
     rows = (1 + any(picture.has_close_up for picture in pictures.values())) if shown else 0
     risk_bottom = 0.75 if attention is None else 0.75 + _ATTENTION + 0.2
-    photographs_bottom = risk_bottom + _RISK + 0.35
+    photographs_bottom = risk_bottom + _RISK + 0.35 * bool(rows)
     height = photographs_bottom + rows * _THUMBNAIL + (0.55 if title else 0.2)
     figure = Figure(figsize=(_WIDTH, height))
 
@@ -41,7 +41,7 @@ def timeline(course: Course, pictures: Pictures, attention: np.ndarray | None, t
         risk_axes.set_xlabel(_TIME_AXIS)
     else:
         _draw_attention(axes_at(_LEFT, 0.75, span, _ATTENTION), course, attention, risk_axes.get_xlim())
-    figure.legend(*risk_axes.get_legend_handles_labels(), loc="lower center", ncols=6, borderaxespad=0.1)
+    figure.legend(*risk_axes.get_legend_handles_labels(), loc="lower center", ncols=7, borderaxespad=0.1)
     if title:
         figure.suptitle(title, x=_LEFT / _WIDTH, y=1 - 0.08 / height, ha="left", fontweight="bold")
 
@@ -74,24 +74,39 @@ def spread(wanted: list[float], width: float, low: float, high: float) -> list[f
 def _draw_risks(axes: Axes, course: Course) -> None:
     years = np.array([visit.months for visit in course.visits]) / 12
     axes.vlines(years, 0, 1.04, color=RULE, lw=0.6)
-    axes.plot(
-        years, course.risks, color=BLUE, lw=1.5, label=f"Risk {course.question}, forecast at each visit"
-    )
+    axes.plot(years, course.risks, color=BLUE, lw=1.5, label=f"Risk {course.question}, at each visit")
+    if course.bands.size:
+        axes.vlines(years, *course.bands.T, color=BLUE, lw=5, alpha=0.2)
+    heights = np.nan_to_num(course.risks, nan=1.0)  # A visit without a risk is marked at the top.
     for label, (name, face, edge) in _LABELS.items():
         chosen = np.array([visit.label == label for visit in course.visits])
         if chosen.any():
-            axes.plot(years[chosen], course.risks[chosen], "o", mfc=face, mec=edge, label=name, clip_on=False)
+            axes.plot(years[chosen], heights[chosen], "o", mfc=face, mec=edge, label=name, clip_on=False)
     end = max(years[-1], years[0] + 1)  # On a shorter axis, the margin would show negative years.
     if len(course.future_months):
         future = years[-1] + course.future_months / 12
         end, trained_until = future[-1], years[-1] + course.longest_trained_months / 12
         axes.axvspan(years[-1], end, color=GREEN, alpha=0.07, lw=0)
-        axes.plot(future, course.future_risks, color=GREEN, lw=2, label="Risk on later dates")
+        axes.plot(
+            future,
+            course.future_risks,
+            color=GREEN,
+            lw=2,
+            label=f"Risk {'by' if course.survival else 'on'} later dates",
+        )
+        if course.future_bands.size:
+            axes.fill_between(
+                future, *course.future_bands.T, color=GREEN, alpha=0.22, lw=0, label="95% interval"
+            )
         if trained_until < end:
             hatching = {"facecolor": "none", "edgecolor": MUTED, "hatch": "//", "lw": 0, "alpha": 0.5}
             axes.axvspan(trained_until, end, label="Beyond training", **hatching)  # type: ignore[arg-type]
     margin = max(0.02 * (end - years[0]), 0.05)
-    axes.set(xlim=(years[0] - margin, end + margin), ylim=(0, 1.04), ylabel="Risk of a positive label")
+    axes.set(
+        xlim=(years[0] - margin, end + margin),
+        ylim=(0, 1.04),
+        ylabel=f"Risk of {'converting' if course.survival else 'a positive label'}",
+    )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.tick_params(labelbottom=False)
 

@@ -1,5 +1,6 @@
 """Filling in the page of each eye, and their index."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -16,7 +17,7 @@ from retinacast.forecasting.eye_pages.folder import INDEX, page_name, write_page
 from retinacast.forecasting.eye_pages.pictures import pictures_of
 from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline
 from retinacast.forecasting.flags import SIMULATED
-from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.forecaster import CONVERTED, Forecaster
 from retinacast.forecasting.results import Forecast
 from retinacast.measuring.photographs import Measured, measure_photographs
 from retinacast.measuring.section import section_of, when
@@ -39,7 +40,7 @@ def write_eye_pages(
     outputs: Outputs,
     measure: bool = True,
 ) -> None:
-    """Write index.html, which lists the eyes by risk, and a page for each eye that has a risk."""
+    """Write index.html, which lists the eyes by risk, and a page for each eye that the model can read."""
     rows: dict[tuple[str, str], list[Forecast]] = defaultdict(list)
     for row in forecasts:
         rows[row.patient_id, row.eye].append(row)
@@ -49,8 +50,11 @@ def write_eye_pages(
     measured, not_measured = _measured([clip.eye for clip in clips]) if measure else ({}, "")
     shared = {
         "provenance": ResultSource.of_run(run, table_name(table), is_simulated(eyes)),
-        "questions": [question(months) for months in horizons],
+        "questions": [question(months, forecaster.settings.survival) for months in horizons],
         "calibrated": bool(run.facts.calibration),
+        "verdicts": run.facts.verdicts,
+        "survival": forecaster.settings.survival,
+        "members": forecaster.settings.members,
         "percent": percent,
         "flags_of": _flags_of,
         "index": INDEX,
@@ -84,12 +88,16 @@ def _measured(eyes: Sequence[EyeHistory]) -> tuple[dict[Photograph, Measured], s
 
 def percent(risk: float) -> str:
     """A risk in whole percent, and never as a certainty."""
+    if math.isnan(risk):
+        return "positive already"
     return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
 
 
 def _flags_of(forecasts: Sequence[Forecast]) -> list[str]:
-    """An eye's flags, without the one that heads every page."""
-    return list(dict.fromkeys(flag for row in forecasts for flag in row.flags if flag != SIMULATED))
+    """An eye's flags, without those that its page says in other words."""
+    return list(
+        dict.fromkeys(flag for row in forecasts for flag in row.flags if flag not in (SIMULATED, CONVERTED))
+    )
 
 
 def _contents(course: Course, explainer: Explainer) -> dict[str, Any]:
@@ -102,6 +110,7 @@ def _contents(course: Course, explainer: Explainer) -> dict[str, Any]:
         "timeline": figure,
         "photographs_left_out": max(len(pictures) - MOST_PHOTOGRAPHS, 0),
         "visits": list(zip_longest(course.visits, course.risks, () if attention is None else attention)),
+        "photographs": settings.reads_photographs,
         "attends": attention is not None,
         "covariates": settings.covariates,
         "uses_labels": settings.use_labels,

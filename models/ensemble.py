@@ -1,0 +1,47 @@
+"""Several forecasters in one model, which share its image encoder."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from retinacast.layers.configured import register
+from retinacast.models.glim import from_features
+from retinacast.models.penalty import functional_model
+
+
+@register
+class StackMembers(keras.layers.Layer):
+    """The members' outputs along a new last axis."""
+
+    def call(self, outputs: list[Any]) -> Any:
+        return ops.stack(outputs, axis=-1)
+
+
+def ensemble(first: keras.Model, members: int) -> keras.Model:
+    """`first` and copies with other first weights, named member_1 and so on. The output gains an axis."""
+    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in first.input.items()}
+    shared, rest = dict(inputs), from_features(first)
+    if "images" in inputs:
+        embedding = first.get_layer("image_embedding")
+        shared["features"] = embedding(*(inputs[tensor.name] for tensor in embedding.input))
+        del shared["images"]
+    outputs = []
+    for number in range(1, members + 1):
+        member = rest if number == 1 else keras.models.clone_model(rest)
+        member.name = f"member_{number}"
+        for own, firsts in zip(layers_named(member, "logit"), layers_named(rest, "logit"), strict=True):
+            own.set_weights(firsts.get_weights())  # A builder may have set some by hand.
+        outputs.append(member(shared))
+    stacked = StackMembers(name="risk_by_member")(outputs)
+    return functional_model(inputs, stacked, first.name, getattr(first, "l2", 0.0) / members)
+
+
+def members_of(model: keras.Model) -> list[keras.Model]:
+    """An ensemble's members, which take `features` in place of `images`. Any other model is its only one."""
+    return [layer for layer in model.layers if layer.name.startswith("member_")] or [model]
+
+
+def layers_named(model: keras.Model, *names: str) -> list[keras.layers.Layer]:
+    """Those of the model, or of each of its members."""
+    return [layer for member in members_of(model) for layer in member.layers if layer.name in names]

@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+from sksurv import metrics
+from sksurv.nonparametric import kaplan_meier_estimator
+from sksurv.util import Surv
+
+from retinacast.data.follow_up import follow_up
+from retinacast.data.records import EyeHistory, Visit
+from retinacast.forecasting.censoring import Times
+from retinacast.forecasting.control_inputs import Question
+from retinacast.forecasting.evaluation.horizons import HorizonForecast, horizon_results
+from retinacast.forecasting.evaluation.survival_metrics import score_at_horizon
+from retinacast.forecasting.survival_controls import apply_survival_controls, fit_survival_controls
+from retinacast.reporting.bootstrap import Resampling
+from retinacast.runs.facts import Controls
+from retinacast.settings import resolve
+
+
+def censored(rows, seed):
+    rng = np.random.default_rng(seed)
+    rate = np.exp(rng.normal(-4, 1, rows))
+    converting, leaving = rng.exponential(1 / rate), rng.uniform(1, 80, rows)
+    return Times(np.minimum(converting, leaving), converting < leaving), 1 - np.exp(-24 * rate)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_scores_are_scikit_survivals(seed):
+    times, risk = censored(150, seed)
+    risk, outcomes = risk.round(1), Surv.from_arrays(times.converted, times.months)
+    (ours,) = score_at_horizon(times, {"": risk}, 24, Resampling(range(150), 0)).values()
+    months, surviving = kaplan_meier_estimator(times.converted, times.months)
+    assert {
+        name: ours[name].value for name in ("auc", "brier", "concordance", "observed_rate")
+    } == pytest.approx(
+        {
+            "auc": metrics.cumulative_dynamic_auc(outcomes, outcomes, risk, [24])[0][0],
+            "brier": metrics.brier_score(outcomes, outcomes, 1 - risk, [24])[1][0],
+            "concordance": metrics.concordance_index_ipcw(outcomes, outcomes, risk, tau=24)[0],
+            "observed_rate": 1 - surviving[months <= 24][-1],
+        }
+    )
+
+
+def test_a_resample_scores_as_its_rows_repeated_would():
+    times, risk = censored(60, 0)
+    times, resampling = (
+        Times(np.ceil(times.months / 6) * 6, times.converted),
+        Resampling(np.arange(60) // 2, 1),
+    )
+    rows = np.repeat(np.arange(60), resampling.apply(lambda weights: weights)[1].astype(int))
+    (weighted,) = score_at_horizon(times, {"": risk}, 24, resampling).values()
+    (repeated,) = score_at_horizon(times.part(rows), {"": risk[rows]}, 24, Resampling(rows, 0)).values()
+    for name, draws in weighted.draws.items():
+        assert draws[1] == pytest.approx(repeated[name].value)
+
+
+def test_with_tied_times_the_weighted_cases_are_kaplan_meiers_estimate():
+    times, _ = censored(200, 0)
+    times, ones = Times(np.ceil(times.months / 6) * 6, times.converted), np.ones((1, 200))
+    weights, (expected,) = times.censoring_weights(ones, 24)[0], times.kaplan_meier(ones, np.array([24]))[0]
+    assert (weights[times.cases(24)].mean() * times.cases(24).mean(), weights.mean()) == pytest.approx(
+        (expected, 1)
+    )
+
+
+def followed(count, seed):
+    """Eyes seen every six months until they leave, whose odds of having converted are exp(x) a year."""
+    rng, eyes = np.random.default_rng(seed), []
+    for number in range(count):
+        x = rng.normal(-2, 1)
+        converting = 12 * np.exp(logit(rng.random()) - x)
+        later = (Visit(6.0 * n, label=int(6 * n > converting)) for n in range(1, rng.integers(2, 14)))
+        eyes.append(EyeHistory(str(number), "OD", (Visit(0, label=0, covariates={"x": x}), *later), "train"))
+    return eyes
+
+
+def true_risks(eyes, months):
+    return expit(
+        np.array([eye.visits[0].covariates["x"] for eye in eyes])[:, None] + np.log(np.array(months) / 12)
+    )
+
+
+def test_the_controls_allow_for_censoring_and_counting_the_lost_as_negative_would_not():
+    eyes, settings = followed(3000, 0), resolve("glim-survival", image_encoder="none", covariates=["x"])
+    true, questions = true_risks(eyes, [12, 60]), [Question(eye, 0, 0) for eye in eyes]
+
+    def errors(some):
+        controls = Controls(covariates=["x"], survival=fit_survival_controls(some, {}, ["x"], settings))
+        risks = apply_survival_controls(controls, questions, {}, [12, 60])
+        return risks["kaplan_meier"].mean(axis=0) - true.mean(axis=0), risks["covariates"] - true
+
+    overall, each = errors(eyes)
+    assert np.abs(overall).max() < 0.025
+    assert np.abs(each).mean() < 0.015
+    kept = [replace(eye, visits=(*eye.visits, Visit(100, label=eye.visits[-1].label))) for eye in eyes]
+    assert errors(kept)[1][:, 1].mean() < -0.08
+
+
+def test_true_risks_score_as_calibrated_and_a_horizon_that_few_reach_is_marked():
+    eyes = followed(700, 1)
+    risks = true_risks(eyes, [24, 73])
+    rows = [
+        HorizonForecast(eye, follow_up(eye.visits, 0), {"model": risk, "kaplan_meier": risks[0]})
+        for eye, risk in zip(eyes, risks, strict=True)
+    ]
+    near, far = horizon_results(rows, [24, 73]).values()
+    assert near["calibration_slope"]["low"] < 1 < near["calibration_slope"]["high"]
+    assert near["excess_risk"]["low"] < 0 < near["excess_risk"]["high"]
+    assert (near["verdict"]["outcome"], near["controls"]["kaplan_meier"]["scores"]["auc"]["value"]) == (
+        "better",
+        pytest.approx(0.5),
+    )
+    assert (far["scored"], far["auc"]["value"]) == (False, None)
+    assert "0 eyes stayed negative" in far["note"]
