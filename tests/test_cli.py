@@ -19,6 +19,7 @@ def test_help_and_mistakes_do_not_wait_for_tensorflow(arguments, tmp_path):
     assert "tensorflow" not in imports
 
 
+@pytest.mark.slow
 def test_forecast_prints_nothing_of_tensorflows(small_run, small_cohort, tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     result = run_program(

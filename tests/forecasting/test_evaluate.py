@@ -128,6 +128,7 @@ def test_controls_that_know_more_are_marked_and_the_papers_protocol_has_no_verdi
     assert "verdict" not in scored.metrics["paper_protocol"]
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_shuffled_labels_is_no_better_than_its_controls(clinic, tmp_path):
     rows = read_rows(clinic)
     for row, label in zip(rows[2::3], np.random.default_rng(0).permutation(100) % 2, strict=True):
@@ -219,6 +220,7 @@ def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_cross_validation_tests_each_patient_in_one_fold(clinic, tmp_path, capsys):
     settings = [f"{name}={value}" for name, value in (TINY | {"epochs": 1}).items()]
     cross_validation.main(clinic, tmp_path, folds=2, preset="small", assignments=settings)

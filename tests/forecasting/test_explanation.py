@@ -18,6 +18,7 @@ ENCODERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_grad_cam_weighs_each_channel_by_its_effect_on_the_logit(small_cohort, encoder):
     """Features are the mean of the last map, so a channel's weight can be found by finite differences."""

@@ -22,6 +22,7 @@ def run(small_run):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["saved", "model.onnx"])
 def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
     name, run, small_cohort, tmp_path, monkeypatch
@@ -48,6 +49,7 @@ def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
     assert len(set(np.round(risks, 3))) == 4
 
 
+@pytest.mark.slow
 def test_an_export_that_disagrees_with_the_run_is_not_written(run, tmp_path, monkeypatch):
     def wrong(run, path):
         (path / "saved_model.pb").touch()

@@ -1,6 +1,7 @@
 """The paper's model at its full size, with each stage cut to one epoch."""
 
 import numpy as np
+import pytest
 
 import retinacast
 from retinacast.forecasting.flags import with_flags
@@ -10,6 +11,7 @@ from retinacast.models.registry import build_from
 from tests.cohorts import read_rows, rows_from, run_program, write_rows
 
 
+@pytest.mark.slow
 def test_it_trains_through_six_stages_and_reloads_in_a_new_process(small_cohort, tmp_path, monkeypatch):
     visits = [row for row in rows_from(small_cohort) if row["image"].endswith(("_01.jpg", "_02.jpg"))][:10]
     for number, row in enumerate(visits):

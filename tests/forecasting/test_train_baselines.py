@@ -36,6 +36,7 @@ def table(small_cohort, tmp_path_factory):
     return write_rows(tmp_path_factory.mktemp("table") / "visits.csv", last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_it_trains_saves_reloads_and_forecasts(case, table, tmp_path, program, monkeypatch):
     built = []

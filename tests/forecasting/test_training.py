@@ -26,6 +26,7 @@ def held_out(run):
     return [eye for eye in run.training_records() if eye.split == "test"]
 
 
+@pytest.mark.slow
 def test_risk_rises_with_the_horizon_for_eyes_that_convert(run, held_out):
     converting = [eye for eye in held_out if eye.converts]
     before = [replace(eye, visits=tuple(v for v in eye.visits if not v.label)) for eye in converting]
@@ -36,12 +37,14 @@ def test_risk_rises_with_the_horizon_for_eyes_that_convert(run, held_out):
     assert (risks[:, -1] - risks[:, 0]).mean() > 0.1
 
 
+@pytest.mark.slow
 def test_one_model_serves_graded_and_ungraded_eyes(run, held_out):
     for graded, least in ((True, 0.9), (False, 0.8)):
         outcomes = Forecaster.from_run(run).backtest(held_out, graded=graded)
         assert roc_auc_score([o.label for o in outcomes], [o.risk for o in outcomes]) > least
 
 
+@pytest.mark.slow
 def test_a_and_b_are_learned_in_every_attention_layer(run):
     for name, initial in (("A", run.settings.initial_a), ("B", run.settings.initial_b)):
         values = [float(weight.numpy()) for weight in run.model.weights if weight.name == name]
@@ -49,6 +52,7 @@ def test_a_and_b_are_learned_in_every_attention_layer(run):
         assert all(abs(value - initial) > 1e-5 for value in values)
 
 
+@pytest.mark.slow
 def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(small_cohort, downloaded):
     eyes = assign_splits(read_visits(small_cohort).records, 0.3, 0.3, 0)
     settings = resolve(

@@ -31,6 +31,7 @@ def test_a_format_1_run_forecasts_and_evaluates_as_it_did(name, months, tmp_path
     assert_holds(tmp_path / "predictions.csv", SAVED / f"{name}-predictions.csv")
 
 
+@pytest.mark.slow
 def test_format_1_runs_of_the_baselines_and_of_the_embedding_of_change_forecast_as_they_did(tmp_path):
     shutil.unpack_archive(SAVED / "other-models.zip", tmp_path)
     expected = json.loads((tmp_path / "risks.json").read_text())

@@ -101,6 +101,7 @@ def test_a_second_process_is_turned_away(copy, small_cohort):
     assert "Another process is training" in second.stderr
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, monkeypatch):
     (copy / "skipped-rows.csv").write_text("row,reason,patient_id")
     (copy / "unfinished").mkdir()

@@ -53,6 +53,7 @@ def on_machines(commands):
             process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("machines", "cpus"), [(1, 2), (2, 1)], ids=["two devices", "two machines"])
 def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path):
     command = ["-m", on_devices.__name__, small_cohort, tmp_path, str(cpus), json.dumps(SETTINGS)]
@@ -72,6 +73,7 @@ def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path
     np.testing.assert_allclose(*risks, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_machines_that_were_given_different_commands_both_stop(small_cohort, tmp_path):
     command = ["-m", "retinacast", "train", small_cohort, "--out", tmp_path, "--preset", "small", "--set"]
     (_, first), (_, second) = on_machines([[*command, "epochs=1"], [*command, "epochs=2"]])

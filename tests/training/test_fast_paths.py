@@ -115,6 +115,7 @@ def trained(**settings):
     return model, np.array([entry["loss"] for entry in fitted(model, pictures(), pictures(), settings)])
 
 
+@pytest.mark.slow
 def test_xla_trains_to_the_same_losses():
     np.testing.assert_allclose(trained(xla=True)[1], trained()[1], rtol=1e-3)
 

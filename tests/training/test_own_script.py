@@ -107,6 +107,7 @@ def data(small_cohort):
     return retinacast.datasets(small_cohort, **QUICK, covariates=["iop"])
 
 
+@pytest.mark.slow
 def test_stock_callbacks_work_and_their_checkpoint_becomes_a_run(data, small_cohort, tmp_path):
     model = build("glim", "small", adapt_to=data.train, l2=1e-3)
     model.compile(keras.optimizers.Adam(1e-2), loss=ForecastCrossentropy())
