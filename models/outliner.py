@@ -1,4 +1,4 @@
-"""The outliner: two small heads on the first half of frozen DINOv2-small, which find and outline the disc."""
+"""The outliner: small heads on the first half of frozen DINOv2-small, which find and outline disc and cup."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ PATCHES_SHAPE = (_SIDE, _SIDE, 384 * len(_BLOCKS))
 def build_patch_encoder(weights: str | None = "") -> keras.Model:
     """(batch, VIEW_SIZE, VIEW_SIZE, 3) RGB in 0..255 -> (batch, *PATCHES_SHAPE).
 
-    The middle blocks tell a cup's size better than the last ones, at half the cost.
+    It stops after the sixth of the twelve blocks, which halves the cost.
     """
     encoder = build_image_encoder("dinov2-small", VIEW_SIZE, weights)
     tokens = [
@@ -69,14 +69,30 @@ def build_ratio_regression() -> keras.Model:
     return keras.Model(patches, keras.layers.Dense(1, name="ratio")(pooled), name="ratio_regression")
 
 
-def join_heads(finder: keras.Model, tracer: keras.Model, regression: keras.Model) -> keras.Model:
-    """The model that is saved: patches -> probabilities "map", "present" and "outlines", and "ratio"."""
+def build_novelty(mean: np.ndarray, variance: np.ndarray, components: int) -> keras.Model:
+    """The patches of a close view -> (batch, 1): its squared Mahalanobis distance from the training views.
+
+    Under probabilistic PCA, that is a squared length less the part of it that the components explain.
+    """
+    patches = keras.Input(PATCHES_SHAPE, name="patches")
+    pooled = keras.layers.GlobalAveragePooling2D()(patches)
+    scaled = keras.layers.Normalization(mean=mean.tolist(), variance=variance.tolist())(pooled)
+    explained = keras.layers.Dense(components, use_bias=False, name="explained")(scaled)
+    lengths = [keras.layers.Dot(axes=1)([each, each]) for each in (scaled, explained)]
+    return keras.Model(patches, keras.layers.Subtract()(lengths), name="novelty")
+
+
+def join_heads(
+    finder: keras.Model, tracer: keras.Model, regression: keras.Model, novelty: keras.Model
+) -> keras.Model:
+    """What is saved: patches -> probabilities "map", "present" and "outlines", then "ratio" and "novelty"."""
     patches = keras.Input(PATCHES_SHAPE, name="patches")
     # Fresh wrappers, so that no optimiser's state is saved.
     finder, tracer = (keras.Model(head.input, head.output, name=head.name) for head in (finder, tracer))
     logits = finder(patches) | {"outlines": tracer(patches)["map"]}
     outputs = {name: keras.layers.Activation("sigmoid", name=name)(each) for name, each in logits.items()}
-    return keras.Model(patches, outputs | {"ratio": regression(patches)}, name="outliner")
+    outputs |= {"ratio": regression(patches), "novelty": novelty(patches)}
+    return keras.Model(patches, outputs, name="outliner")
 
 
 def _trunk(patches: Any, mean: Any, variance: Any) -> Any:

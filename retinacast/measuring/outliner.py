@@ -15,7 +15,7 @@ import tensorflow as tf
 from retinacast.data.photographs.disc import find_disc
 from retinacast.data.photographs.field import Field, find_field
 from retinacast.data.photographs.inspection import PREVIEW_SIDE
-from retinacast.data.photographs.quality import STEREO_PAIR, quality_flags
+from retinacast.data.photographs.quality import NOT_A_FUNDUS, STEREO_PAIR, quality_flags
 from retinacast.data.photographs.reading import Decoded
 from retinacast.data.photographs.views import Window, draw_square
 from retinacast.data.records import Photograph
@@ -30,6 +30,8 @@ from retinacast.models.saving import load_model
 
 _FIRST_REACH_IN_DISC_RADII = 3.0
 _CLEAR_PROBABILITY = 0.9
+# A training view's novelty is about 1. Blurred discs pass the first limit, and other things the second.
+_UNCLEAR_NOVELTY, _MOST_NOVELTY = 2.0, 2.5
 _MOST_DISAGREEMENT = 0.12
 _FEWEST_PIXELS = 28
 _LEAST_SHARE_INSIDE = 0.97
@@ -73,19 +75,22 @@ class Outliner:
         if _share_inside(seen.disc, lit) < _LEAST_SHARE_INSIDE:
             return Measurement(photograph.path, None, None, (*flags, results.DISC_CUT_OFF))
 
-        disc, cup, disagreement = self._trace(pixels, seen.disc)
+        disc, cup, disagreement, novelty = self._trace(pixels, seen.disc)
+        # The flag alone is not enough, since a pale or tinted crop of a true disc can have it.
+        if novelty > (_UNCLEAR_NOVELTY if NOT_A_FUNDUS in flags else _MOST_NOVELTY):
+            return Measurement(photograph.path, None, None, (*flags, results.NO_DISC))
         across, down = picture.width / columns, picture.height / rows
         to_original = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
         disc, cup = disc.moved(to_original), cup.moved(to_original)
         doubts = {
-            results.UNCLEAR_DISC: seen.probability < _CLEAR_PROBABILITY,
+            results.UNCLEAR_DISC: seen.probability < _CLEAR_PROBABILITY or novelty > _UNCLEAR_NOVELTY,
             results.UNCLEAR_CUP: disagreement > _MOST_DISAGREEMENT,
             results.FEW_PIXELS: disc.height < _FEWEST_PIXELS,
         }
         return Measurement(photograph.path, disc, cup, (*flags, *filter(doubts.__getitem__, doubts)))
 
-    def _trace(self, pixels: np.ndarray, found: Ellipse) -> tuple[Ellipse, Ellipse, float]:
-        """Disc and cup from a close view and its mirror image, and the range of the four ratios read."""
+    def _trace(self, pixels: np.ndarray, found: Ellipse) -> tuple[Ellipse, Ellipse, float, float]:
+        """From a close view and its mirror image: disc, cup, the range of four ratios, and the novelty."""
         window = Window(found.x, found.y, CLOSE_REACH * found.diameter)
         view = draw_square(pixels, window, VIEW_SIZE)
         outputs = self.look(np.stack([view, view[:, ::-1]]))
@@ -96,7 +101,8 @@ class Outliner:
             ellipse_of(each).moved(from_view(window)) for each in np.moveaxis(maps.mean(axis=0), -1, 0)
         )
         disc = Ellipse(*np.mean([disc, found], axis=0).tolist())
-        return disc, _fitted_into(disc, cup, float(ratios.mean().clip(*_RATIO_RANGE))), float(np.ptp(ratios))
+        cup = _fitted_into(disc, cup, float(ratios.mean().clip(*_RATIO_RANGE)))
+        return disc, cup, float(np.ptp(ratios)), float(outputs["novelty"].mean())
 
 
 def _starts(preview: Decoded, field: Field, photograph: Photograph) -> Iterator[Window]:

@@ -26,7 +26,7 @@ SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "outliner.keras"
 CLOSE_UP_SIZE = 400
 
 # Raise this with any change to how a photograph is measured: it retires what was cached.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 # At this size, a whole photograph's disc has about as many pixels as the outliner's view gives it.
 _WORKING_SIDE = 1000
 _CLOSE_UP_REACH = 1.0

@@ -13,8 +13,8 @@ from retinacast.measuring.photographs import CLOSE_UP_SIZE, Measured
 from retinacast.measuring.results import Measurement
 from retinacast.reporting.pages import BLUE, MUTED, ORANGE, chart, embed_figure, embed_image
 
-# 95% of the differences between two photographs of one eye are smaller than this. See docs/measure.md.
-NOISE = 0.17
+# Over 95% of the differences between two photographs of one eye are smaller. See docs/measure.md.
+NOISE = 0.1
 
 
 @dataclass(frozen=True)

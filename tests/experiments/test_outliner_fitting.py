@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.decomposition import PCA
 
 from retinacast import InputError
-from retinacast.experiments.studies.outliner import augmentation, scoring
+from retinacast.experiments.studies.outliner import augmentation, fitting, scoring
 from retinacast.experiments.studies.outliner.__main__ import main
+from retinacast.experiments.studies.outliner.features import Features
 from retinacast.experiments.studies.outliner.outlines import Outlined, read_outlines, split_by_patient
 from retinacast.measuring.ellipses import Ellipse
 from retinacast.measuring.results import NO_DISC, Measurement
@@ -43,8 +45,8 @@ def test_an_augmented_views_ellipses_stay_on_what_they_outline(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(augmentation, "_through_a_camera", lambda view, _: view)
         view = augmentation.close_view(eye_of(), np.random.default_rng(seed))
-    assert scoring.dice(Ellipse.around(view.pixels[..., 0] > 64), view.disc) > 0.95
-    assert scoring.dice(Ellipse.around(view.pixels[..., 0] > 192), view.cup) > 0.92
+    assert scoring.dice(Ellipse.around(view.pixels[..., 1] > 64), view.disc) > 0.95
+    assert scoring.dice(Ellipse.around(view.pixels[..., 1] > 192), view.cup) > 0.92
 
 
 def test_no_patient_is_in_two_splits():
@@ -76,13 +78,23 @@ def test_masks_are_read_as_ellipses_and_a_wrong_one_is_named(folder):
         read_outlines(folder)
 
 
+def test_novelty_is_the_mahalanobis_distance_of_probabilistic_pca():
+    rng, width = np.random.default_rng(0), PATCHES_SHAPE[-1]
+    pooled = rng.normal(size=(900, 4)) @ rng.normal(size=(4, width)) + rng.normal(size=(900, width))
+    patches = np.broadcast_to(pooled[:, None, None], (900, *PATCHES_SHAPE))
+    novelty = fitting.fit_novelty(Features(patches, None, np.arange(900) % 2))
+    scaled = (pooled - pooled.mean(axis=0)) / pooled.std(axis=0)
+    expected = (scaled[:5] @ PCA(4, svd_solver="full").fit(scaled).get_precision() * scaled[:5]).mean(axis=1)
+    assert np.ravel(novelty(patches[:5])) == pytest.approx(expected, rel=1e-3)
+
+
 @pytest.mark.slow
 def test_a_folder_of_masks_gives_weights_and_scores_of_held_out_patients(folder, tmp_path, monkeypatch):
     encoder = keras.Sequential(
         [keras.Input((VIEW_SIZE, VIEW_SIZE, 3)), keras.layers.Conv2D(PATCHES_SHAPE[-1], 14, 14)]
     )
     monkeypatch.setattr("retinacast.models.outliner.build_patch_encoder", lambda: encoder)
-    main(folder, tmp_path / "out", rounds=1, epochs=1)
+    main(folder, tmp_path / "out", rounds=1, finder_epochs=1, tracer_epochs=1)
     scores = json.loads((tmp_path / "out" / "scores.json").read_text())
     assert scores["patients"] == [eye.patient for eye in split_by_patient(read_outlines(folder))["test"]]
     assert load_model(tmp_path / "out" / "outliner.keras").name == "outliner"

@@ -89,9 +89,9 @@ def test_a_file_of_the_users_is_not_replaced(tmp_path, program, draw, name):
 @pytest.mark.parametrize(
     ("latest", "verdict"),
     [
-        (with_ratio(0.57), "Within the noise"),
-        (with_ratio(0.25), "Within the noise"),
-        (with_ratio(0.7), "Beyond the noise"),
+        (with_ratio(0.5), "Within the noise"),
+        (with_ratio(0.33), "Within the noise"),
+        (with_ratio(0.51), "Beyond the noise"),
         (with_ratio(0.7, (FEW_PIXELS,)), "Unsure"),
         (Measurement(Path("b.png"), None, None, (NO_DISC,)), "Too few"),
     ],

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from retinacast.data.photographs.reading import read_photograph
 from retinacast.experiments.studies.outliner.scoring import CHANGES, dice, measure_pixels
 from retinacast.measuring.photographs import SHIPPED_WEIGHTS
 from retinacast.measuring.results import DISC_CUT_OFF, NO_DISC
@@ -33,6 +34,12 @@ def test_it_measures_whole_photographs_and_crops(outliner, eyes):
 def test_a_changed_photograph_keeps_its_ratio(outliner, eyes, change):
     before, after = (measure_pixels(outliner, p) for p in (eyes[0].pixels, CHANGES[change](eyes[0].pixels)))
     assert after.vcdr == pytest.approx(before.vcdr, abs=0.03)
+
+
+@pytest.mark.slow
+def test_scans_get_no_number(outliner, shared):
+    for path in sorted((shared / "medpix" / "images").iterdir())[:1200:70]:
+        assert measure_pixels(outliner, read_photograph(path)).vcdr is None, path.name
 
 
 @pytest.mark.slow

@@ -19,10 +19,11 @@ def main(
     out: Annotated[Path, typer.Option(metavar="DIR", help=f"The folder for {WEIGHTS} and {SCORES}.")],
     validate: Annotated[
         bool,
-        typer.Option("--validate", help="To compare settings: hold out and score the validation patients."),
+        typer.Option("--validate", help="To compare settings: score validation patients, not the test ones."),
     ] = False,
     rounds: Annotated[int, typer.Option(min=1, help="Each gives four augmented views of a photograph.")] = 4,
-    epochs: Annotated[int, typer.Option(min=1)] = 10,
+    finder_epochs: Annotated[int, typer.Option(min=1)] = 10,
+    tracer_epochs: Annotated[int, typer.Option(min=1)] = 8,
     cache: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Keep the encoded views here: 6 MB for each photograph."),
@@ -42,9 +43,7 @@ def main(
     from retinacast.models.outliner import build_patch_encoder
 
     encoder = build_patch_encoder()
-    heads = fitting.fit_outliner(
-        encoder, parts["train"], [] if validate else parts["validation"], rounds, epochs, cache
-    )
+    heads = fitting.fit_outliner(encoder, parts["train"], rounds, finder_epochs, tracer_epochs, cache)
     split, eyes = ("validation", parts["validation"]) if validate else ("test", parts["test"])
     scores = scoring.score(Outliner(encoder, heads), eyes)
     with outputs.writing(last=SCORES) as staging:

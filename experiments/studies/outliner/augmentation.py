@@ -47,8 +47,10 @@ def close_view(eye: Outlined, rng: np.random.Generator) -> View:
     if eye.whole and rng.random() < 0.35:
         eye = eye.whole
     view = _framed(eye, CLOSE_REACH * np.exp(rng.normal(0, 0.05)), rng.normal(0, 0.025, 2), rng)
-    if rng.random() < 0.4:
-        view = with_cup_scaled(view, np.exp(rng.uniform(-0.7, 0.45)))
+    if rng.random() < 0.5:
+        view = with_cup_scaled(view, np.exp(rng.uniform(-0.8, 0.55)))
+    if rng.random() < 0.3:
+        view = view._replace(pixels=_oranger(view.pixels, rng))
     return _through_a_camera(view, rng)
 
 
@@ -128,6 +130,14 @@ def _without_disc(eye: Outlined, rng: np.random.Generator) -> View:
                 pixels = (pixels + cover * (bright - pixels)).astype(np.uint8)
             return View(pixels)
     return View(_clutter(rng))
+
+
+def _oranger(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As from the many cameras that record little or no blue, and so much red that the disc is flat in it."""
+    red, green, blue = np.moveaxis(pixels.astype(np.float32), -1, 0)
+    red *= rng.uniform(190, 300) / (np.percentile(red, 85) + 1)
+    blue = rng.uniform(0.1, 0.8) * (blue - np.percentile(blue, rng.uniform(0, 100)))
+    return np.dstack([red, green, blue]).clip(0, 255).astype(np.uint8)
 
 
 def _clutter(rng: np.random.Generator) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Fitting the outliner's three heads to encoded views."""
+"""Fitting the outliner's heads to encoded views."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ import retinacast.backend  # noqa: F401
 import keras
 import numpy as np
 from keras import ops
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 
 from retinacast.console import remark
@@ -23,6 +24,7 @@ from retinacast.measuring.views import MAP_TO_VIEW
 from retinacast.models.outliner import (
     MAP_SIZE,
     build_finder,
+    build_novelty,
     build_ratio_regression,
     build_tracer,
     join_heads,
@@ -31,32 +33,35 @@ from retinacast.models.outliner import (
 
 _BATCH = 16
 _SIMULATED_SHARE = 0.1
-_RIDGE_PENALTY = 1.0
+_RIDGE_PENALTY = 3.0
+_MOST_COMPONENTS = 128
 
 
 def fit_outliner(
     encoder: keras.Model,
     train: Sequence[Outlined],
-    further: Sequence[Outlined],
     rounds: int,
-    epochs: int,
+    finder_epochs: int,
+    tracer_epochs: int,
     cache: Path | None = None,
 ) -> keras.Model:
-    """The joined heads. The `further` eyes teach the cup alone, which is where more outlines help."""
-    keras.utils.set_random_seed(0)
+    """The joined heads, fitted on `train` and on a tenth as many simulated eyes."""
     made_up = simulated(math.ceil(_SIMULATED_SHARE * len(train)), np.random.default_rng(0))
     remark("Fitting the finder")
     placed = [eye for eye in train if eye.placed]
-    finder = fit_finder(encode(encoder, [*placed, *made_up], search_view, rounds, cache), epochs)
+    finder = fit_finder(encode(encoder, [*placed, *made_up], search_view, rounds, cache), finder_epochs)
 
     remark("Fitting the tracer")
-    eyes = [*placed_by(finder, encoder, [*train, *further]), *made_up]
+    eyes = [*placed_by(finder, encoder, train), *made_up]
     features = encode(encoder, eyes, close_view, rounds, cache)
-    return join_heads(finder, fit_tracer(features, epochs), fit_regression(features))
+    return join_heads(
+        finder, fit_tracer(features, tracer_epochs), fit_regression(features), fit_novelty(features)
+    )
 
 
 def fit_finder(features: Features, epochs: int) -> keras.Model:
     maps = _target_maps(features.ellipses[:, :1])
+    keras.utils.set_random_seed(0)
     finder = build_finder(*_moments(features))
     targets = {"map": maps, "present": (maps.max(axis=(1, 2)) > 0.5).astype(np.float32)}
     losses = {"map": _map_loss, "present": keras.losses.BinaryCrossentropy(from_logits=True)}
@@ -65,25 +70,39 @@ def fit_finder(features: Features, epochs: int) -> keras.Model:
 
 
 def fit_tracer(features: Features, epochs: int) -> keras.Model:
+    keras.utils.set_random_seed(0)
     tracer = build_tracer(*_moments(features))
     _fit(tracer, features, {"map": _target_maps(features.ellipses)}, {"map": _map_loss}, {"map": 1}, epochs)
     return tracer
 
 
-def fit_regression(features: Features, penalty: float = _RIDGE_PENALTY) -> keras.Model:
-    """Ridge regression of the ratio on standardised features. `penalty` is per view."""
+def fit_regression(features: Features) -> keras.Model:
+    """Ridge regression of the ratio on standardised features."""
     zones = zone_weights()
     pooled = np.stack(
         [(np.float32(each.reshape(len(zones), -1)).T @ zones).ravel() for each in features.patches]
     )
     mean, deviation = pooled.mean(axis=0), pooled.std(axis=0) + 1e-6
     ratios = features.ellipses[:, 1, 3] / features.ellipses[:, 0, 3]
-    ridge = Ridge(penalty * len(pooled)).fit((pooled - mean) / deviation, ratios)
+    ridge = Ridge(_RIDGE_PENALTY * len(pooled)).fit((pooled - mean) / deviation, ratios)
     weights, regression = ridge.coef_ / deviation, build_ratio_regression()
     regression.get_layer("ratio").set_weights(
         [weights[:, None], np.array([ridge.intercept_ - mean @ weights])]
     )
     return regression
+
+
+def fit_novelty(features: Features) -> keras.Model:
+    """A distance that averages 1 over the training views."""
+    pooled = features.patches.mean(axis=(1, 2), dtype=np.float64)
+    mean, variance = pooled.mean(axis=0), pooled.var(axis=0) + 1e-9
+    # With many components for few patients, every new patient would seem novel.
+    components = min(_MOST_COMPONENTS, 2 * len(set(features.patients)))
+    pca = PCA(components, svd_solver="covariance_eigh").fit((pooled - mean) / np.sqrt(variance))
+    novelty = build_novelty(mean, variance * pca.noise_variance_ * len(mean), components)
+    shares = 1 - pca.noise_variance_ / pca.explained_variance_
+    novelty.get_layer("explained").set_weights([pca.components_.T * np.sqrt(shares)])
+    return novelty
 
 
 def _moments(features: Features) -> tuple[list[float], list[float]]:

@@ -27,7 +27,7 @@ def placed_by(finder: keras.Model, encoder: keras.Model, eyes: Sequence[Outlined
         if eye.placed:
             placed.append(eye)
         elif seen := search(look, eye.pixels, [Window(eye.disc.x, eye.disc.y, len(eye.pixels) / 2)]):
-            shift = np.array([[1, 0, seen.disc.x - eye.disc.x], [0, 1, seen.disc.y - eye.disc.y]])
+            shift = np.rint([[1, 0, seen.disc.x - eye.disc.x], [0, 1, seen.disc.y - eye.disc.y]])
             placed.append(replace(eye, disc=eye.disc.moved(shift), cup=eye.cup.moved(shift)))
         else:
             remark(f"Note: {eye.name} is left out, since its outlines have no place and no disc was found.")

@@ -1,5 +1,6 @@
 """How near the outliner comes to held-out outlines, and how far a changed photograph moves its ratio."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -23,6 +24,7 @@ CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "padded": lambda pixels: np.pad(pixels, ((len(pixels) // 9, 0), (0, len(pixels) // 2), (0, 0))),
     "tinted": lambda pixels: (pixels * (0.85, 1.1, 1.25)).clip(0, 255).astype(np.uint8),
 }
+_MOST_CHANGED = 45
 
 
 def measure_pixels(outliner: Outliner, pixels: np.ndarray) -> Measurement:
@@ -91,7 +93,8 @@ def score(outliner: Outliner, eyes: Sequence[Outlined]) -> dict[str, Any]:
         found = [measure_pixels(outliner, eye.pixels) for eye in track(some, "Measuring")]
         scores[name] = accuracy(some, found)
         if "changes" not in scores:
-            scores["changes"] = _changes(outliner, some, found)
+            step = math.ceil(len(some) / _MOST_CHANGED)
+            scores["changes"] = _changes(outliner, some[::step], found[::step])
     return scores
 
 

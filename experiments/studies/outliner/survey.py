@@ -3,12 +3,13 @@
 import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
 import typer
 
 from retinacast.console import print_table, run_script
+from retinacast.data.photographs.reading import is_picture
 from retinacast.experiments.studies.disc_accuracy import read_marked
 from retinacast.experiments.studies.outliner.outlines import read_outlines
 from retinacast.forecasting.evaluation.metrics import score_forecasts
@@ -19,6 +20,7 @@ from retinacast.reporting.bootstrap import Resampling
 
 _NORMAL = "normal fundus"
 Row = tuple[str, object]
+T = TypeVar("T")
 
 
 def main(
@@ -28,6 +30,9 @@ def main(
     weights: Annotated[
         Path, typer.Option(metavar="FILE", help="By default, those that ship.")
     ] = SHIPPED_WEIGHTS,
+    most: Annotated[
+        int, typer.Option(min=1, help="Without masks: take at most this many of each kind.")
+    ] = 100,
 ) -> None:
     """Score against masks/, the centres in discs.csv, or ODIR's captions.csv, and count the blanks."""
     for folder in folders:
@@ -39,16 +44,21 @@ def main(
             eyes = read_outlines(folder)
             scoring.print_scores(f"{name}, all patients", scoring.score(Outliner.load(weights), eyes))
             continue
-        if described := _glaucoma_and_normal(folder):
+        if described := _glaucoma_and_normal(folder, most):
             found = measure([folder / row["image"] for row in described], weights=weights)
             rows = separation(described, found)
         elif (folder / "discs.csv").is_file():
-            marked = read_marked(folder)
+            marked = _some(read_marked(folder), most)
             found = measure([each.path for each in marked], weights=weights)
             rows = _centres([each.disc for each in marked], found)
         else:
-            found, rows = measure(folder / "images", weights=weights), []
+            paths = [path for path in sorted(folder.glob("images/*")) if is_picture(path)]
+            found, rows = measure(_some(paths, most), weights=weights), []
         print_table(name, ("", "measured"), [*_counts(found), *rows])
+
+
+def _some(items: Sequence[T], most: int) -> list[T]:
+    return [items[index] for index in sorted(np.random.default_rng(0).permutation(len(items))[:most])]
 
 
 def _counts(found: Sequence[Measurement]) -> list[Row]:
@@ -70,14 +80,15 @@ def _centres(truth: Sequence[object], found: Sequence[Measurement]) -> list[Row]
     ]
 
 
-def _glaucoma_and_normal(folder: Path) -> list[dict[str, str]]:
-    """Every eye described as glaucoma, suspected or not, and the test split's that are only normal."""
+def _glaucoma_and_normal(folder: Path, most: int) -> list[dict[str, str]]:
+    """Eyes described as glaucoma, suspected or not, and the test split's that are only normal."""
     if not (folder / "captions.csv").is_file():
         return []
     with (folder / "captions.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if {"description", "split", "patient_id"} <= row.keys()]
     normal = [row for row in rows if (row["description"], row["split"]) == (_NORMAL, "test")]
-    return [*(row for row in rows if "glaucoma" in row["description"]), *normal] if normal else []
+    glaucoma = [row for row in rows if "glaucoma" in row["description"]]
+    return [*_some(glaucoma, most), *_some(normal, most)] if normal else []
 
 
 def separation(rows: Sequence[Mapping[str, str]], found: Sequence[Measurement]) -> list[Row]:
