@@ -101,7 +101,7 @@ def summarise_share(draws: np.ndarray, patients: int, undefined: str = "") -> Es
     if patients < 2:
         return Estimate(plain.value, note=_NO_INTERVAL)
     share, variance = min(max(plain.value, 0.0), 1.0), float(np.nanvar(draws[1:], ddof=1))
-    size = share * (1 - share) / variance if variance > 1e-18 else patients
+    size = share * (1 - share) / variance if min(variance, share, 1 - share) > 1e-12 else patients
     spread = 1.96**2 / size
     centre = (share + spread / 2) / (1 + spread)
     half = (spread * share * (1 - share) + spread**2 / 4) ** 0.5 / (1 + spread)

@@ -1,7 +1,10 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sksurv import metrics
 from sksurv.nonparametric import kaplan_meier_estimator
@@ -84,11 +87,11 @@ def true_risks(eyes, months):
 
 
 def test_the_controls_allow_for_censoring_and_counting_the_lost_as_negative_would_not():
-    eyes, settings = followed(3000, 0), resolve("glim-survival", image_encoder="none", covariates=["x"])
+    eyes, chosen = followed(3000, 0), resolve("glim-survival", image_encoder="none", covariates=["x"])
     true, questions = true_risks(eyes, [12, 60]), [Question(eye, 0, 0) for eye in eyes]
 
     def errors(some):
-        controls = Controls(covariates=["x"], survival=fit_survival_controls(some, {}, ["x"], settings))
+        controls = Controls(covariates=["x"], survival=fit_survival_controls(some, {}, ["x"], chosen))
         risks = apply_survival_controls(controls, questions, {}, [12, 60])
         return risks["kaplan_meier"].mean(axis=0) - true.mean(axis=0), risks["covariates"] - true
 
@@ -115,3 +118,15 @@ def test_true_risks_score_as_calibrated_and_a_horizon_that_few_reach_is_marked()
     )
     assert (far["scored"], far["auc"]["value"]) == (False, None)
     assert "0 eyes stayed negative" in far["note"]
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 40), st.integers(0, 1000), st.sampled_from([0.0, 1.0, None]))
+def test_any_small_cohort_gives_results_that_can_be_saved(count, seed, fixed):
+    rows = [
+        HorizonForecast(eye, later, {"model": np.full(2, later.converted * 0.9 if fixed is None else fixed)})
+        for eye in followed(count, seed)
+        if (later := follow_up(eye.visits, 0))
+    ]
+    for section in json.loads(json.dumps(horizon_results(rows, [2, 24]), allow_nan=False)).values():
+        assert section["scored"] == (section["counts"]["eyes_reaching"] >= 10)
