@@ -13,8 +13,8 @@ class Rules(NamedTuple):
 
     Each phrase in `required` must be written whole, and not within a negation. A word in `denied` may stand
     only within one. A negation reaches from a word in `negations` to the next in `negation_ends`.
-    A required phrase that opens with a negation is a clause of its own: it stands first or after a word in
-    `clause_openers`, and its negation ends with it.
+    A required phrase stands first or after a word in `phrase_openers`, if there are any. One that opens with
+    a negation is a clause of its own: it needs a word in `clause_openers`, and its negation ends with it.
     """
 
     required: Sequence[Sequence[int]] = ()
@@ -22,16 +22,18 @@ class Rules(NamedTuple):
     negations: Collection[int] = ()
     negation_ends: Collection[int] = ()
     clause_openers: Collection[int] = ()
+    phrase_openers: Collection[int] = ()
 
 
 class Progress(NamedTuple):
     """For each beam: the words matched of each phrase (beams, phrases), and whether a negation is open, may
-    open, and has to end."""
+    open, and has to end, and whether any phrase may begin."""
 
     matched: np.ndarray
     negated: np.ndarray
     may_negate: np.ndarray
     must_close: np.ndarray
+    may_begin: np.ndarray
 
     def of(self, rows: np.ndarray) -> "Progress":
         return Progress(*(part[rows] for part in self))
@@ -44,7 +46,9 @@ class Constraints:
         most = max(1, *(len(its.required) for its in rules))
         longest = max((len(phrase) for its in rules for phrase in its.required), default=0)
         self._phrases = np.full((len(rules), most, longest + 1), _NO_WORD)
-        self._denied, self._opens, self._ends, self._leads = np.zeros((4, len(rules), words), bool)
+        self._denied, self._opens, self._ends, self._leads, self._precedes = np.zeros(
+            (5, len(rules), words), bool
+        )
         for row, its in enumerate(rules):
             for number, phrase in enumerate(its.required):
                 self._phrases[row, number, : len(phrase)] = phrase
@@ -52,12 +56,13 @@ class Constraints:
             self._opens[row, list(its.negations)] = True
             self._ends[row, [end, *its.negation_ends]] = True
             self._leads[row, list(its.clause_openers)] = True
+            self._precedes[row, list(its.phrase_openers) or slice(None)] = True
         self._lengths = (self._phrases != _NO_WORD).sum(axis=2)
         self._denies = np.take_along_axis(self._opens, self._phrases[..., 0], axis=1) & (self._lengths > 0)
 
     def start(self) -> Progress:
         never = np.zeros(len(self._lengths), bool)
-        return Progress(np.zeros_like(self._lengths), never, ~never, never)
+        return Progress(np.zeros_like(self._lengths), never, ~never, never, ~never)
 
     def next_words(self, owner: np.ndarray, progress: Progress) -> np.ndarray:
         """The word that would take each phrase further, or -1: (beams, phrases)."""
@@ -91,7 +96,9 @@ class Constraints:
             (progress.negated & ~self._ends[owner, word]) | self._opens[owner, word],
             self._leads[owner, word],
             (just_done & self._denies[owner]).any(axis=1) & ~under_way,
+            self._precedes[owner, word],
         )
 
     def _may_open(self, owner: np.ndarray, progress: Progress) -> np.ndarray:
-        return ~progress.negated[:, None] & (progress.may_negate[:, None] | ~self._denies[owner])
+        has_a_place = np.where(self._denies[owner], progress.may_negate[:, None], progress.may_begin[:, None])
+        return has_a_place & ~progress.negated[:, None]

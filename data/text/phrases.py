@@ -15,6 +15,11 @@ NEGATIONS = frozenset({"no", "not", "without", "absent", "absence", "negative", 
 NEGATION_ENDS = frozenset({*PUNCTUATION, "and", "but", "with", "which", "however", "although"})
 # After these, "no drusen" is grammatical.
 CLAUSE_OPENERS = NEGATION_ENDS - {"which"} | {"is", "are", "has", "show", "shows", "showing", "demonstrates"}
+# After any other word, as in "mild" or "many", a keyword would be qualified by what the model only guesses.
+PHRASE_OPENERS = CLAUSE_OPENERS | {
+    *("a", "an", "the", "of", "for", "to", "in", "from", "by", "as", "or"),
+    *("demonstrate", "demonstrating", "reveal", "reveals", "represents", "representing", "suggesting"),
+}
 
 _SEPARATOR = re.compile(r"[;()\[\]、。]|,(?!\d)|(?<!\d),| - ")
 _DENIED_AFTER = re.compile(

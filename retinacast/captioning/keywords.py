@@ -14,6 +14,7 @@ from retinacast.data.text.phrases import (
     CLAUSE_OPENERS,
     NEGATION_ENDS,
     NEGATIONS,
+    PHRASE_OPENERS,
     denied_terms,
     keyword_phrases,
     spelt,
@@ -71,7 +72,9 @@ class KeywordReader:
         denied = [word for term in terms for word in self._forms.get(term, ())]
         denied += [word for word in line.places if stem(word) in terms]
         required = [line.encode(phrase, vocabulary) for phrase in line.required]
-        return Rules(required, *map(numbers, (denied, NEGATIONS, NEGATION_ENDS, CLAUSE_OPENERS)))
+        return Rules(
+            required, *map(numbers, (denied, NEGATIONS, NEGATION_ENDS, CLAUSE_OPENERS, PHRASE_OPENERS))
+        )
 
     @cached_property
     def _learnt(self) -> frozenset[str]:

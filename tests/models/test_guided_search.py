@@ -59,6 +59,12 @@ def test_a_denied_word_stands_only_in_a_negation_that_is_a_clause_of_its_own(see
         assert any(7 in clause and NO not in clause[: clause.index(7)] for clause in clauses)
 
 
+@given(st.integers(0, 999))
+def test_a_required_phrase_stands_first_or_after_a_word_that_may_open_it(seed):
+    for found in search(random_model(seed), Rules([[7, 8]], phrase_openers=[COMMA])):
+        assert holds((COMMA, *found.words), (COMMA, 7, 8))
+
+
 def test_a_phrase_too_long_for_the_caption_leaves_it_unfinished():
     (found,) = search(random_model(0), Rules([[6, 7, 8]]), max_words=2)
     assert (found.words, found.ended) == ((6, 7), False)
