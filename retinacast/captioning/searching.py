@@ -16,7 +16,7 @@ from retinacast.settings import CaptionerSettings
 
 _BEAMS_IN_A_BATCH = 768
 # The power of its probability by which a candidate's agreement is multiplied. At 0, drafts ramble.
-_CAUTION = 0.08
+_CAUTION = 0.03
 _BANNED = (PADDING, START, UNKNOWN)
 
 Features = dict[str, np.ndarray]

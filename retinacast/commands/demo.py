@@ -24,7 +24,12 @@ if TYPE_CHECKING:
 EYES, CONVERSION_RATE = 240, 0.4
 _MONTHS = (12.0, 24.0, 48.0)
 _SHOWN = 3
-_CAPTIONER: dict[str, Any] = {"image_encoder": "resnet18", "image_size": 128, "epochs": 12}
+_CAPTIONER: dict[str, Any] = {
+    "image_encoder": "resnet18",
+    "image_size": 128,
+    "epochs": 8,
+    "image_dropout": 0.3,
+}
 _NEW_KEYWORD = "retinal detachment"
 
 

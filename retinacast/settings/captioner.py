@@ -129,7 +129,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "forward_units": 128,
         "backward_units": 32,
         "image_dropout": 0.7,
-        "weight_decay": 0.1,
+        "weight_decay": 0.7,
         "dropout": 0.3,
         "epochs": 20,
         "patience": 5,
