@@ -21,7 +21,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 .DEFAULT_GOAL := help
 .PHONY: help install demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
 .PHONY: rotterdam covariates survival-checks outliner
-.PHONY: $(GLIM) glim-table3 $(CAPTION) reproduce grape-models
+.PHONY: $(GLIM) glim-table3 $(CAPTION) caption-checks reproduce grape-models
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
@@ -115,6 +115,9 @@ discs: $(READY) ## Score the disc finder: DATA="folder ...", each with a discs.c
 
 outliner: $(READY) ## Fit and score the disc and cup model: DATA=GRAPE's folder, or a folder of outlines
 	$(MODULE).studies.outliner "$(or $(DATA),$(error Name the outlines: make outliner DATA=path/to/folder))" --out $(OUT)/outliner $(FLAGS)
+
+caption-checks: $(READY) ## Measure a captioner's attention and use of new keywords on simulated eyes
+	$(MODULE).studies.caption_checks --out $(OUT)/$@ $(overrides)
 
 caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=file]
 	$(call sweep,$(call table,captions.csv)) $(glove)

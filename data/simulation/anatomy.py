@@ -48,6 +48,7 @@ class Retina:
         self._fovea = complex(rng.normal(-0.12, 0.01), rng.normal(0.015, 0.01))
         self._axis = ((np.arange(self.side, dtype=np.float32) + 0.5) / self.side - 0.5) * EXTENT
 
+        self.lesions = np.zeros((self.side, self.side), np.uint8)  # Their opacity, in 0..255.
         ground = self._background(rng)
         if finding:
             self._paint_lesions(ground, finding, many_lesions, rng)
@@ -107,7 +108,7 @@ class Retina:
         centres = self._fovea + spread * (rng.normal(size=count) + 1j * rng.normal(size=count))
         if finding == "exudates":  # They lie in a ring around a leak.
             centres += 0.12 * np.exp(1j * rng.normal(rng.uniform(0, 7), 1.6 if many else 0.5, count))
-        mask = np.zeros((self.side, self.side), np.uint8)
+        mask = self.lesions
         for centre in centres[
             (np.abs(centres - self.disc) > 2 * self.disc_radius) & (np.abs(centres) < 0.44)
         ]:
