@@ -35,12 +35,13 @@ def measure(
     """Outline the optic disc and cup, and give their vertical ratio. It needs no training."""
     from retinacast.data.tables.table import counted
     from retinacast.measuring import command
+    from retinacast.measuring.results import short_name
 
     results = command.measure(
         photographs, out, one_eye=one_eye, weights=weights, options=options, overwrite=overwrite
     )
     rows = [
-        (each.image.name, "" if each.vcdr is None else f"{each.vcdr:.2f}", "; ".join(each.flags))
+        (short_name(each.image), "" if each.vcdr is None else f"{each.vcdr:.2f}", "; ".join(each.flags))
         for each in results[:_ROWS_SHOWN]
     ]
     title = "Vertical cup-to-disc ratios" + (f", the first {len(rows)}" if len(results) > len(rows) else "")

@@ -72,6 +72,7 @@ def measure(
         for photograph, each in measured.items()
     ]
     data = some(path.resolve().name if (path := path_of(each)) else source_name(each) for each in sources)
+    data = os.fsencode(data).decode(errors="replace")
     with outputs.writing(last=TABLE) as staging:
         for name, page in pages(measured, [in_order] if one_eye else eyes, data, is_simulated([in_order])):
             write_text(staging / name, page)

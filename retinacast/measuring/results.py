@@ -1,5 +1,6 @@
 """What is measured in one photograph, and the flags that it can carry."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,3 +38,8 @@ class Measurement:
             f"{part}_{size}": round(getattr(ellipses[part], size), 1) if ellipses[part] else None
             for part, size in (name.split("_") for name in SIZES)
         }
+
+
+def short_name(path: Path) -> str:
+    """A file's name under its folder's, as text that can be written even if the name is not UTF-8."""
+    return os.fsencode(Path(path.parent.name, path.name).as_posix()).decode(errors="replace")

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from retinacast.data.photographs.alignment import register
 from retinacast.data.records import Photograph, Visit
 from retinacast.measuring.photographs import CLOSE_UP_SIZE, Measured
-from retinacast.measuring.results import Measurement
+from retinacast.measuring.results import Measurement, short_name
 from retinacast.reporting.pages import BLUE, MUTED, ORANGE, chart, embed_figure, embed_image
 
 # Over 95% of the differences between two photographs of one eye are smaller. See docs/measure.md.
@@ -26,6 +26,10 @@ class Shown:
     outlines: Mapping[str, str]
     when: str = ""
     aligned: bool = True
+
+    @property
+    def name(self) -> str:
+        return short_name(self.measurement.image)
 
     @classmethod
     def of(cls, measured: Measured, size: int, when: str = "", first: Measured | None = None) -> "Shown":
@@ -60,8 +64,8 @@ class Section:
 
     @property
     def change(self) -> float | None:
-        """The latest ratio minus the first."""
-        ratios = [each.measurement.vcdr or 0.0 for each in self.measured]
+        """The latest ratio minus the first, as the page shows them."""
+        ratios = [round(each.measurement.vcdr or 0.0, 2) for each in self.measured]
         return round(ratios[-1] - ratios[0], 2) if len(ratios) > 1 else None
 
     @property

@@ -1,6 +1,7 @@
 """`retinacast measure`, and the ratio's uses in forecasting."""
 
 import csv
+import os
 import shutil
 from pathlib import Path
 
@@ -76,6 +77,18 @@ def test_plain_photographs_are_compared_only_when_asked(clinic, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["index.html", "measurements.csv"]
 
 
+@pytest.mark.slow
+def test_a_name_that_is_not_utf8_is_shown(clinic, tmp_path, program):
+    try:
+        odd = shutil.copy(clinic / "0.png", tmp_path / os.fsdecode(b"caf\xe9.png"))
+    except (OSError, UnicodeError):
+        pytest.skip("This file system has no such names.")
+    status, said = program("measure", odd, "--out", tmp_path / "out")
+    page = (tmp_path / "out" / "index.html").read_text(encoding="utf-8")
+    assert status == 0
+    assert all(f"{tmp_path.name}/caf\ufffd.png" in text for text in (said, page))
+
+
 @pytest.mark.parametrize("name", ["measurements.csv", "index.html"])
 def test_a_file_of_the_users_is_not_replaced(tmp_path, program, draw, name):
     (tmp_path / "out").mkdir()
@@ -98,6 +111,11 @@ def test_a_file_of_the_users_is_not_replaced(tmp_path, program, draw, name):
 )
 def test_no_change_is_claimed_within_the_noise(latest, verdict):
     assert Section([Shown(with_ratio(0.4), "", {}), Shown(latest, "", {})], None).verdict.startswith(verdict)
+
+
+def test_the_verdict_agrees_with_the_ratios_as_they_are_shown():
+    shown_as_40_and_50 = [Shown(with_ratio(ratio), "", {}) for ratio in (0.396, 0.504)]
+    assert Section(shown_as_40_and_50, None).verdict == "Within the noise"
 
 
 @pytest.fixture
