@@ -5,6 +5,7 @@ censored at its last graded visit. Labels can revert, and each negative visit st
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from retinacast.data.records import Visit
@@ -37,19 +38,17 @@ class FollowUp(NamedTuple):
 def follow_up(visits: Sequence[Visit], index: int, confirm: bool = False) -> FollowUp | None:
     """None unless the visit is negative, and a later one tells something.
 
-    With `confirm`, a positive visit counts only if the next graded one is positive too.
+    With `confirm`, a positive visit counts only if the next graded one is positive too. The last graded visit
+    can then only confirm, so eyes are censored at the one before it, whatever either shows.
     """
     start = last_negative = visits[index]
     if start.label != 0:
         return None
-    unconfirmed = None
-    for visit in visits[index + 1 :]:
-        if visit.label == 0:
-            last_negative, unconfirmed = visit, None
-        elif visit.label == 1 and (unconfirmed or not confirm):
-            return FollowUp(start, last_negative, unconfirmed or visit)
-        elif visit.label == 1:
-            unconfirmed = visit
+    graded = [visit for visit in visits[index + 1 :] if visit.label is not None]
+    for visit, confirming in zip(graded, graded[1:] if confirm else graded, strict=False):
+        if visit.label and confirming.label:
+            return FollowUp(start, last_negative, visit)
+        last_negative = replace(visit, label=0) if visit.label else visit
     return None if last_negative is start else FollowUp(start, last_negative, None)
 
 

@@ -19,8 +19,8 @@ class StackMembers(keras.layers.Layer):
 
 
 def ensemble(first: keras.Model, members: int) -> keras.Model:
-    """`first` and copies with other first weights, named member_1 and so on. The output gains an axis."""
-    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in first.input.items()}
+    """Copies of `first` with their own first weights, named member_1 and so on. The output gains an axis."""
+    inputs = _inputs_like(first)
     shared, rest = dict(inputs), from_features(first)
     if "images" in inputs:
         embedding = first.get_layer("image_embedding")
@@ -28,13 +28,17 @@ def ensemble(first: keras.Model, members: int) -> keras.Model:
         del shared["images"]
     outputs = []
     for number in range(1, members + 1):
-        member = rest if number == 1 else keras.models.clone_model(rest)
+        member = keras.models.clone_model(rest, _inputs_like(rest))
         member.name = f"member_{number}"
         for own, firsts in zip(layers_named(member, "logit"), layers_named(rest, "logit"), strict=True):
             own.set_weights(firsts.get_weights())  # A builder may have set some by hand.
         outputs.append(member(shared))
     stacked = StackMembers(name="risk_by_member")(outputs)
     return functional_model(inputs, stacked, first.name, getattr(first, "l2", 0.0) / members)
+
+
+def _inputs_like(model: keras.Model) -> dict[str, Any]:
+    return {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in model.input.items()}
 
 
 def members_of(model: keras.Model) -> list[keras.Model]:

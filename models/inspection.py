@@ -8,7 +8,9 @@ import numpy as np
 
 from retinacast.errors import InputError
 from retinacast.layers.time_attention import TimeSensitiveAttention
-from retinacast.models.ensemble import members_of
+from retinacast.models.ensemble import layers_named, members_of
+
+_OWN = ("images_and_covariates", "feature_projection", "covariate_embedding", "image_embedding")
 
 
 def time_parameters(model: keras.Model) -> dict[str, dict[str, float]]:
@@ -33,14 +35,27 @@ def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str |
 
     By default it is the visit's own embedding, of its photograph and any covariates, before it meets other
     visits. `layer` names another layer of `model.summary()`, such as "decoder_1" for it in its history.
+    Of an ensemble, it is the first member's.
     """
+    if (member := members_of(model)[0]) is not model:
+        given = dict(inputs)
+        if "images" in model.input:
+            given["features"] = _output_of(model, "image_embedding", given)
+            del given["images"]
+        is_shared = layer == "image_embedding" or not (layer or layers_named(member, *_OWN))
+        return (
+            given["features"] if is_shared and "features" in given else visit_embeddings(member, given, layer)
+        )
     names = [each.name for each in model.layers]
-    own = ("images_and_covariates", "feature_projection", "covariate_embedding", "image_embedding")
-    layer = layer or next((name for name in own if name in names), own[-1])
+    layer = layer or next((name for name in _OWN if name in names), _OWN[-1])
     if layer not in names:
         raise InputError(f"The model has no layer '{layer}'. It has: {', '.join(names)}.")
     if "time_condition" in names and names.index(layer) >= names.index("time_condition"):
         raise InputError(f"C-GLIM-Net's {layer} has a row for each visit and horizon. Name an earlier layer.")
+    return _output_of(model, layer, inputs)
+
+
+def _output_of(model: keras.Model, layer: str, inputs: Mapping[str, Any]) -> np.ndarray:
     tapped = keras.Model(model.input, [model.get_layer(layer).output, model.output])
     given = dict(inputs)
     if "horizon_months" in model.input:  # A visit's own embedding does not depend on it.

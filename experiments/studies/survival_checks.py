@@ -24,7 +24,7 @@ from retinacast.settings import ForecasterSettings, parse_assignments, resolve
 
 LOST_SHARE = 0.4
 _CONVERSION_RATE, _READING_ERROR = 0.4, 0.02
-_MANY_EYES, _CLINICS_EYES, _COHORTS, _MEMBERS, _TEST_SEED = 4000, 300, 8, 5, 1000
+_MANY_EYES, _CLINICS_EYES, _COHORTS, _MEMBERS, _TEST_SEED = 4000, 300, 6, 5, 1000
 
 
 def measured_cohort(eyes: int, seed: int) -> tuple[CohortTruth, list[EyeHistory]]:

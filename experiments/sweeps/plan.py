@@ -113,11 +113,13 @@ def _scoring(experiment: Experiment, settings: Settings, given: Mapping[str, Any
         raise InputError(f"The figure '{experiment.figure}' can't be drawn for {settings.model}.")
     if not forecaster:
         return Scoring("captions", int(count))
+    if experiment.protocol == "fourth-visit" and getattr(settings, "survival", False):
+        raise InputError('protocol = "fourth-visit" scores labels on a day, and not conversions by then.')
     if int(count) > 1 and experiment.protocol != "fourth-visit":
         raise InputError('visits_ahead needs protocol = "fourth-visit".')
-    if (int(count) > 1 or experiment.figure == "horizons") and not getattr(settings, "conditional", False):
+    if (int(count) > 1 or experiment.figure == "horizons") and not getattr(settings, "embeds_horizon", False):
         raise InputError(
-            f"Only c-glim and glim-survival forecast beyond the next visit, unlike {settings.model}."
+            f"Only c-glim forecasts a label beyond the next visit, and the model is {settings.model}."
         )
     return Scoring(experiment.protocol, int(count), experiment.figure or "")
 

@@ -17,6 +17,7 @@ from retinacast.errors import InputError
 from retinacast.runs import Run
 from retinacast.runs.provenance import Provenance, Record, describe, read_for, split_key
 from retinacast.runs.run import SPLIT
+from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import claim
 from retinacast.settings import Settings, combine, overrides_in
 
@@ -110,6 +111,7 @@ def save_run(
         if workspace.holds_a_run() and not overwrite:
             raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")
         trained = data.finish(model, settings, [{**entry, "best": False} for entry in entries])
+        trained = replace(trained, files=trained.files | digests_kept(data.start_from))
         workspace.begin(overwrite)
         workspace.keep_skipped_rows(replace(data.table.reading, notes=()))
         return workspace.finish(trained, data.records)

@@ -14,14 +14,14 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
-from retinacast.reporting.held_out import held_out_of
+from retinacast.reporting.held_out import held_out_of, unknown_patients
 from retinacast.reporting.inputs import files_read
 from retinacast.reporting.verdict import FEWEST_PATIENTS
 from retinacast.runs import Run, Trained
 from retinacast.runs.model_card import recalibration_table
 from retinacast.runs.provenance import describe
 from retinacast.runs.run import MODEL
-from retinacast.runs.seen import DIGESTS
+from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import claim
 from retinacast.settings import ForecasterSettings
 
@@ -66,6 +66,8 @@ def recalibrate(
             )
         workspace.begin(overwrite)
         workspace.keep_skipped_rows(reading)
+        if unknown := unknown_patients(run):
+            remark(f"Warning: {unknown}")
         if held_out.seen:
             remark(
                 f"Warning: {counted(len(held_out.seen), 'patient')} of this table may have been seen in "
@@ -79,7 +81,7 @@ def recalibrate(
         forecaster = Forecaster.from_run(run)
         if absent := absent_covariates(forecaster.as_read(eyes), settings.covariates):
             remark(f"Warning: the model uses {', '.join(absent)}, which no visit here has.")
-        digests = {DIGESTS: run.file(DIGESTS).read_bytes()} if (run.folder / DIGESTS).exists() else {}
+        digests = digests_kept(run)
         new = workspace.finish(
             Trained(run.model, run.history, recalibrated(forecaster, fitting, test), digests), eyes
         )

@@ -3,7 +3,7 @@
 import importlib.util
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record
 from retinacast.runs.repeating import as_begun
 from retinacast.runs.run import MODEL
+from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import Workspace, claim
 from retinacast.settings import Settings, combine
 from retinacast.training.devices import from_leader, on_every_machine, strategy_for, worker_index
@@ -140,9 +141,10 @@ def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> T
     earlier = extras.start_from.history if extras.start_from and extras.extends else ()
     logs = [] if worker_index() else log_callbacks(settings, workspace.folder)
     data = TASKS[settings.task].datasets(records, settings, extras.start_from)
-    return data.train_new_model(
+    trained = data.train_new_model(
         workspace.checkpoint, loss=extras.loss, callbacks=[*extras.callbacks, *logs], earlier=earlier
     )
+    return replace(trained, files=trained.files | digests_kept(extras.start_from))
 
 
 def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:

@@ -21,7 +21,7 @@ from retinacast.runs.seen import seen_by_photograph
 from retinacast.settings import ForecasterSettings
 
 SIMULATED = "the model was trained on simulated data"
-_OLD_PHOTOGRAPH_MONTHS = 36
+_OLD_MONTHS = 36
 _LONGEST_GAP_YEARS = 20
 # A yearly visit that comes a few weeks early still teaches a horizon of 12 months.
 _NEARLY = 0.9
@@ -64,7 +64,10 @@ def covariate_flags(name: str, visits: Sequence[Visit], seen: CovariateRange | N
     values = sorted({visit.covariates[name] for visit in visits if name in visit.covariates})
     if not values:
         return [f"no visit has a value for {name}"]
-    flags = []
+    age_months = visits[-1].months - max(visit.months for visit in visits if name in visit.covariates)
+    flags = [f"the latest {name} is {age_months:.0f} months older than the latest visit"] * (
+        age_months > _OLD_MONTHS
+    )
     for value in values:
         beyond = max(seen.low - value, value - seen.high) if seen else 0.0
         if is_missing_code(value) and not (kept and seen and beyond <= 0):
@@ -86,7 +89,7 @@ def date_flags(visits: Sequence[Visit]) -> list[str]:
 def old_photograph_flags(visits: Sequence[Visit]) -> list[str]:
     """Counted back from the latest visit, as the horizon is counted on from it, and not from today."""
     ages = [visits[-1].months - visit.months for visit in visits if visit.photograph]
-    if ages and ages[-1] > _OLD_PHOTOGRAPH_MONTHS:
+    if ages and ages[-1] > _OLD_MONTHS:
         return [f"the latest photograph is {ages[-1]:.0f} months older than the latest visit"]
     return []
 

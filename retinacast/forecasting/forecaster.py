@@ -185,7 +185,9 @@ class Forecaster:
         if not visits:
             return ("no forecast: this eye has no photograph or other input",)
         if not self._can_forecast(clip):
-            return (CONVERTED,)
+            graded = [visit.label for visit in clip.eye.visits if visit.label is not None]
+            unconfirmed = settings.confirm_conversion and graded[-2:] != [1, 1]
+            return (CONVERTED, *["that positive awaits confirmation by the next graded visit"] * unconfirmed)
         flags = [
             f"{visit.photograph.path.name}: {flag}"
             for index, visit in zip(clip.shown, visits, strict=True)

@@ -14,12 +14,14 @@ from retinacast.reporting.pages import ResultSource
 from retinacast.runs import Run
 from retinacast.runs.provenance import (
     Record,
+    fingerprint,
     is_simulated,
     name_of,
     read_for,
     split_key,
     with_saved_splits,
 )
+from retinacast.runs.run import SPLIT
 from retinacast.runs.seen import seen_by_photograph
 from retinacast.settings import ForecasterSettings, Settings
 
@@ -60,7 +62,12 @@ def held_out_of(run: Run, table: Source | None, options: TableOptions | None) ->
     if table is None:
         return _test_split(run, run.training_records())
     reading = read_for(run.settings, table, options)
-    records, splits = reading.records, run.splits
+    records, has_splits = reading.records, (run.folder / SPLIT).exists()
+    if not has_splits and fingerprint(records, run.settings) == run.manifest.data.fingerprint:
+        raise InputError(
+            f"This is the run's own table, and without {run.folder / SPLIT} its test split is unknown."
+        )
+    splits = run.splits if has_splits else {}
     if own := with_saved_splits(records, run.manifest.data, run.settings, splits):
         held_out = _test_split(run, own)
         warning = "This is the run's own table, so the patients seen in training are left out."
@@ -81,10 +88,22 @@ def held_out_of(run: Run, table: Source | None, options: TableOptions | None) ->
             f"validation under another id ({some(sorted(renamed))}). "
             "They are scored too, so the scores are too good."
         )
+    warnings += filter(None, [unknown_patients(run)])
     provenance = ResultSource.of_run(run, table_name(table), is_simulated(reading.records))
     description = "Scored on the whole of a table other than the one trained on."
     seen = by_id | by_photograph
     return HeldOut(records, provenance, "other_table", description, seen, tuple(warnings), None, reading)
+
+
+def unknown_patients(run: Run) -> str:
+    """A warning where a run's weights have met patients whose ids it does not hold, or else ""."""
+    if not (run.folder / SPLIT).exists():
+        cause = f"The run has no {SPLIT}"
+    elif {"start_from", "recalibrated"} & run.manifest.recipe.keys():
+        cause = "The run's weights come from an earlier run, whose patients it does not list"
+    else:
+        return ""
+    return f"{cause}, so patients seen in training can't all be told by their ids."
 
 
 def _patients(records: Iterable[Record]) -> frozenset[str]:

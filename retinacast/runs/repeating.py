@@ -7,6 +7,12 @@ from pathlib import Path
 from retinacast.runs.run import LOGS, MANIFEST, PLAN, UNFINISHED
 from retinacast.settings import Settings, preset_values, validate
 
+# What the presets of commit 37ee7cd had, where it differs. A newer setting's default says that for itself.
+_FORMER_VALUES: dict[tuple[str, str], dict[str, object]] = {
+    ("captioner", "default"): {"weight_decay": 0.1},
+    ("captioner", "paper"): {"slots": True},
+}
+
 
 def as_begun(settings: Settings, folder: Path) -> Settings:
     """The settings of the run in `folder`, if they differ from these only by changes to the preset since."""
@@ -16,11 +22,9 @@ def as_begun(settings: Settings, folder: Path) -> Settings:
         names = {"model": settings.model, "preset": settings.preset}
         preset = validate({**preset_values(settings.model, settings.preset), **names}).model_dump(mode="json")
         then = validate(saved).model_dump(mode="json")
-        newer = now.keys() - saved.keys() - set(LOGS)
-        if newer and all(
-            now[name] == (preset if name in newer else then)[name] for name in now.keys() - set(LOGS)
-        ):
-            return settings.model_copy(
-                update={name: type(settings).model_fields[name].default for name in newer}
-            )
+        newer, former = now.keys() - saved.keys(), _FORMER_VALUES.get((settings.model, settings.preset), {})
+        earlier = {name: type(settings).model_fields[name].default for name in newer} | former
+        undone = {name: value for name, value in earlier.items() if now[name] == preset[name] != then[name]}
+        if newer and all((now | undone)[name] == then[name] for name in now.keys() - set(LOGS)):
+            return settings.model_copy(update=undone)
     return settings

@@ -22,9 +22,18 @@ def digests_file(records: Sequence[EyeHistory | CaptionExample], earlier: bytes 
     return {DIGESTS: "".join(f"{digest}\n" for digest in sorted(seen)).encode()}
 
 
+def digests_kept(run: Run | None) -> dict[str, bytes]:
+    """A run's file, if it has one, for a run that goes on from its weights."""
+    return {DIGESTS: run.file(DIGESTS).read_bytes()} if run and _has_digests(run) else {}
+
+
+def _has_digests(run: Run) -> bool:
+    return DIGESTS in run.manifest.files and (run.folder / DIGESTS).exists()
+
+
 def seen_by_photograph(run: Run, records: Sequence[EyeHistory | CaptionExample]) -> list[bool] | None:
     """Whether each record has such a photograph. None for a run saved or shared without its digests."""
-    if DIGESTS not in run.manifest.files or not (run.folder / DIGESTS).exists():
+    if not _has_digests(run):
         return None
     seen = set(run.file(DIGESTS).read_text(encoding="ascii").split())
     return [bool(own & seen) for own in _digests(records)]

@@ -29,6 +29,7 @@ class ForecasterSettings(Settings):
             "augment",
             "augmentation",
             "calibrate",
+            "confirm_conversion",
         ),
     )
 

@@ -17,7 +17,8 @@ from retinacast.allocator import reuse_freed_memory
 from retinacast.callbacks import ActiveConvergence, StagedLearningRate
 from retinacast.console import progress_bar
 from retinacast.data.batches import Batches
-from retinacast.losses import PerTarget, WeightedSum
+from retinacast.errors import InputError
+from retinacast.losses import PerTarget, SurvivalLikelihood, WeightedSum
 from retinacast.models.adam import FusedAdam
 from retinacast.models.registry import objective_of
 from retinacast.settings import Settings
@@ -60,6 +61,11 @@ def fit(
     """
     objective, train = objective_of(settings), training.train
     loss = loss or objective.loss()
+    if getattr(settings, "survival", False) and not isinstance(loss, SurvivalLikelihood):
+        raise InputError(
+            f"{settings.model} takes no loss but a SurvivalLikelihood: the dates of its targets depend on "
+            "the outcome, so a loss on each target would not give the risk of converting."
+        )
     loss = loss if isinstance(loss, WeightedSum) else PerTarget(loss)
     model = TracedOnce(training.trained, settings, training.twins)
     optimizer = _optimizer(training, settings, len(earlier))

@@ -21,6 +21,8 @@ OPEN = math.inf
         ([0, 1, 0, 0, 1], 2, False, (12, 24), 18),
         ([0, 1, 0, 1, None, 1], 0, True, (24, 36), 30),
         ([0, 0, 1], 0, True, (12, OPEN), 12),
+        ([0, 0, 0], 0, True, (12, OPEN), 12),
+        ([0, 1, 0], 0, True, (12, OPEN), 12),
     ],
 )
 def test_a_conversion_lies_between_two_visits(labels, index, confirm, interval, months):

@@ -1,8 +1,10 @@
 """The risk of converting by a date, from a table without photographs, through every command."""
 
 import json
+import shutil
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -13,7 +15,7 @@ from retinacast.data.clips import cut
 from retinacast.data.tables.writing import write_visits
 from retinacast.experiments.studies import survival_checks
 from retinacast.forecasting.forecaster import Forecaster
-from tests.cohorts import read_rows, write_rows
+from tests.cohorts import QUICK, read_rows, write_rows
 
 MEASURED = {"image_encoder": "none", "covariates": ["cup"]}
 SMALL = {**MEASURED, "d_model": 16, "feed_forward": 16, "learning_rate": 3e-3}
@@ -55,6 +57,7 @@ def test_check_takes_a_table_without_photographs_and_gives_the_follow_up(tmp_pat
         ("glim", {}, "(?s)No image column.*image_encoder=none"),
         ("glim", {"image_encoder": "none"}, "covariates must name"),
         ("glim", {**MEASURED, "confirm_conversion": True}, "is for the model glim-survival"),
+        ("glim-survival", {**SMALL, "loss": "binary_crossentropy"}, "no loss but a SurvivalLikelihood"),
         ("glim-survival", {**MEASURED, "monitor": "val_auc"}, "no next visit's AUC"),
     ],
 )
@@ -141,7 +144,8 @@ def test_recalibrating_corrects_another_clinics_risks_on_patients_kept_back(run,
         return replace(eye, patient_id=f"B{eye.patient_id}", visits=visits)
 
     other = table_of(tmp_path / "other.csv", map(read_larger, survival_checks.measured_cohort(400, 1)[1]))
-    new = retinacast.recalibrate(run, other, tmp_path / "new")
+    shared = shutil.copytree(run.folder, tmp_path / "shared", ignore=shutil.ignore_patterns("split.csv"))
+    new = retinacast.recalibrate(shared, other, tmp_path / "new")
     row = next(
         r for r in new.facts.recalibration if (r.forecasts, r.score) == ("Within 24 months", "Mean risk")
     )
@@ -195,3 +199,24 @@ def test_other_forecasters_start_as_a_regression_on_the_measurements(name, table
     inputs, labels, weights = data.test.examples.batch(range(len(data.test.examples)))
     assert "images" not in model.input
     assert roc_auc_score(labels[weights > 0], model(inputs).numpy()[weights > 0]) > 0.9
+
+
+@slow
+def test_an_old_measurement_is_flagged(run, tmp_path):
+    (table := tmp_path / "t.csv").write_text("patient_id,eye,months,label,cup\nA,OD,0,0,0.5\nA,OD,48,0,\n")
+    assert (
+        "the latest cup is 48 months older than the latest visit" in retinacast.forecast(run, table)[0].flags
+    )
+
+
+@slow
+@pytest.mark.filterwarnings("error:.*keys in the dict must match")
+def test_members_share_the_photographs_encoder_and_reload(small_cohort, tmp_path):
+    data = retinacast.datasets(small_cohort, model="glim", members=2, covariates=["iop"], **QUICK)
+    model = retinacast.models.build("glim", "small", adapt_to=data.train)
+    model.save(tmp_path / "model.keras")
+    inputs = data.test[0][0]
+    risks = keras.saving.load_model(tmp_path / "model.keras")(inputs).numpy()
+    np.testing.assert_allclose(risks, model(inputs), atol=1e-6)
+    assert np.ptp(risks, axis=-1).max() > 0
+    assert retinacast.models.visit_embeddings(model, inputs).shape == (*inputs["mask"].shape, 16)

@@ -57,4 +57,4 @@ def _median(values: Sequence[float]) -> str:
     middle, low, high = (
         f"{x:.3g}" if abs(x) < 100 else f"{x:.0f}" for x in np.quantile(values, [0.5, 0.25, 0.75])
     )
-    return f"{middle} ({low} to {high})"
+    return f"{middle} ({low} to {high})".replace("-", "−")  # A spreadsheet takes a hyphen for a formula.
