@@ -40,7 +40,9 @@ def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str |
     if (member := members_of(model)[0]) is not model:
         given = dict(inputs)
         if "images" in model.input:
-            given["features"] = _output_of(model, "image_embedding", given)
+            embedding = model.get_layer("image_embedding")
+            arguments = (keras.ops.convert_to_tensor(given[each.name], "float32") for each in embedding.input)
+            given["features"] = keras.ops.convert_to_numpy(embedding(*arguments))
             del given["images"]
         is_shared = layer == "image_embedding" or not (layer or layers_named(member, *_OWN))
         return (
@@ -52,10 +54,6 @@ def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str |
         raise InputError(f"The model has no layer '{layer}'. It has: {', '.join(names)}.")
     if "time_condition" in names and names.index(layer) >= names.index("time_condition"):
         raise InputError(f"C-GLIM-Net's {layer} has a row for each visit and horizon. Name an earlier layer.")
-    return _output_of(model, layer, inputs)
-
-
-def _output_of(model: keras.Model, layer: str, inputs: Mapping[str, Any]) -> np.ndarray:
     tapped = keras.Model(model.input, [model.get_layer(layer).output, model.output])
     given = dict(inputs)
     if "horizon_months" in model.input:  # A visit's own embedding does not depend on it.

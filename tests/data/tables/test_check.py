@@ -25,6 +25,8 @@ def test_summary(clinic):
         **{"positive_visits": 4, "negative_visits": 1, "ungraded_visits": 1},
         **{"eyes_that_convert": 1, "eyes_with_one_visit": 1, "most_visits_of_an_eye": 3},
         **{"shortest_gap_months": 6, "median_gap_months": 9, "longest_gap_months": 18},
+        **{"median_follow_up_months": 9, "longest_follow_up_months": 24},
+        **{"eyes_followed_for_1_year": 1, "eyes_followed_for_2_years": 1, "eyes_followed_for_5_years": 0},
     }
     assert not result.problems
     assert "one class only" in result.training_obstacle
