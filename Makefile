@@ -37,11 +37,15 @@ $(READY): pyproject.toml requirements.txt
 demo: $(READY) ## Simulate a cohort, then train, forecast, describe and report
 	@$(BIN)/retinacast demo --out $(OUT)/demo
 
+# Each of the two processes has a core, so further threads would only wait for each other.
+PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
 test: $(READY) ## Run the quick tests
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: $(READY) ## Run every test, the slow ones too
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 # The test tools have no lower bounds, so they come second, at the newest that suits the lowest requirements.
 $(LOWEST)/.installed: pyproject.toml requirements.txt

@@ -1,7 +1,13 @@
-"""A setting of the process's memory allocator. The program and `train` choose it; an import never does."""
+"""Settings of how the process handles memory. The program and `train` choose them; an import never does."""
 
 import ctypes
+import gc
 import platform
+
+
+def collect_garbage_seldom() -> None:
+    """Tracing a graph makes many objects that are all kept. Searching them takes a tenth of a small run."""
+    gc.set_threshold(100_000, 20, 20)
 
 
 def reuse_freed_memory() -> None:

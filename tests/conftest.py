@@ -9,12 +9,14 @@ from hypothesis import settings
 from PIL import Image
 
 import retinacast.backend  # Before any test imports Keras.
+from retinacast.allocator import collect_garbage_seldom
 from retinacast.cli.main import main
 from tests.browser import Browser
 from tests.cohorts import QUICK
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
+collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from retinacast.allocator import collect_garbage_seldom
 from retinacast.commands.train import train_and_keep
 from retinacast.console import exit_on_mistake, remark
 from retinacast.data.tables.options import TableOptions
@@ -56,5 +57,6 @@ def end_with_standard_input() -> None:
 
 if __name__ == "__main__":
     end_with_standard_input()
+    collect_garbage_seldom()
     with exit_on_mistake():
         work(Job(Path(sys.argv[1]), sys.argv[2]), [Scoring(*each) for each in json.loads(sys.argv[3])])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from retinacast.allocator import reuse_freed_memory
+from retinacast.allocator import collect_garbage_seldom, reuse_freed_memory
 from retinacast.cli.caption import caption
 from retinacast.cli.check import check
 from retinacast.cli.demo import demo
@@ -57,5 +57,6 @@ def _root(
 
 def main() -> None:
     reuse_freed_memory()
+    collect_garbage_seldom()
     with exit_on_mistake():
         app(prog_name="retinacast")

@@ -15,6 +15,7 @@ from retinacast.outputs import IsOurs, Outputs, containing, never, starting
 from retinacast.reporting.outputs import REPORT, results_folder
 from retinacast.runs import Run
 from retinacast.runs.run import HISTORY, MANIFEST, MODEL, SPLIT
+from retinacast.runs.workspace import refuse_other_contents
 
 PICTURE_DPI = 130
 _CARD = "model-card.md"
@@ -53,6 +54,7 @@ def _check_run(folder: Path, overwrite: bool) -> bool:
     outputs.add(_CARD, starting(b"# Model card") if run else never)
     for name in run.manifest.files if run else (MODEL, HISTORY, SPLIT):
         outputs.add(name, lambda path: bool(run and run.file(path.name)))  # It verifies the checksum.
+    refuse_other_contents(folder)
     return overwrite or run is not None
 
 

@@ -206,7 +206,7 @@ def claim(
 ) -> Iterator[Workspace]:
     """Lock a run folder, making it if need be. The system frees the lock of a process that dies."""
     try:
-        _refuse_other_contents(folder)
+        refuse_other_contents(folder)
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
@@ -235,7 +235,7 @@ def _versions() -> dict[str, str]:
     return {"retinacast": __version__, **libraries}
 
 
-def _refuse_other_contents(folder: Path) -> None:
+def refuse_other_contents(folder: Path) -> None:
     """Other people have a run.json or an unfinished/ too, and ours would replace or delete theirs."""
     names, work = _names_in(folder), folder / UNFINISHED
     if work.is_symlink() or _names_in(work) - {PLAN, _CHECKPOINT, _STAGED, _SKIPPED}:

@@ -47,7 +47,7 @@ def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_coh
         with subprocess.Popen([*RETINACAST, *command(broken)], stderr=subprocess.DEVNULL) as process:
             while not reached():
                 assert process.poll() is None, f"training ended before it could be killed {name}"
-                time.sleep(0.005)
+                time.sleep(0.02)
             process.kill()
     ending = run_program(*command(broken), check=True)
     assert "Resuming after epoch 30" in ending.stderr or "already holds this run" in ending.stderr
