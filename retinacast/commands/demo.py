@@ -36,8 +36,8 @@ _NEW_KEYWORD = "retinal detachment"
 def demo(out: Path | str = "runs/demo", *, overwrite: bool = False) -> Path:
     """Simulate a cohort in `out`, train both models on it, and return the path of the forecaster's report.
 
-    It replaces an earlier demo in `out`, and other files only with `overwrite`. The captioner and the
-    measured discs need downloads, and are left out without them.
+    It replaces an earlier demo in `out`, and other files only with `overwrite`. Only the captioner needs a
+    download, and is left out without one.
     """
     out = Path(out)
     folder = demo_folder(out, 2 * _SHOWN, overwrite)
@@ -99,7 +99,7 @@ def _forecast(
         rows.append((eye.patient_id, eye.eye, len(eye.visits), *risks, outcome))
     header = ("patient", "eye", "visits", *(f"risk in {months:g} months" for months in _MONTHS), "came true")
     print_table("Simulated held-out eyes, negative at every visit shown to the model", header, rows)
-    write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, pages)
+    write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, pages, measure=False)
     title = f"Simulated eye {eyes[0].patient_id} {eyes[0].eye}. Its next visit, withheld, was {rows[0][-1]}."
     with files.writing() as staging:
         write_forecasts(staging / "forecasts.csv", forecasts)

@@ -21,10 +21,6 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
             raise DownloadError("openai-community/gpt2 could not be fetched.")
         return retinacast.train(table, out, model=model, **settings | QUICK, epochs=1)
 
-    def offline(*_):
-        raise DownloadError("facebook/dinov2-small could not be fetched.")
-
-    monkeypatch.setattr("retinacast.measuring.photographs._outliner", offline)
     monkeypatch.setattr("retinacast.commands.demo.EYES", 30)
     monkeypatch.setattr("retinacast.commands.demo._SHOWN", 1)
     monkeypatch.setattr("retinacast.commands.demo.train", train)
@@ -32,7 +28,6 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
 
     printed, remarks = capsys.readouterr()
     assert "The captioner is left out. openai-community/gpt2" in remarks
-    assert "no measured discs. facebook/dinov2-small" in remarks
     assert printed.splitlines()[-1].endswith(str(report))
     assert "Simulated data" in report.read_text(encoding="utf-8")
     held_out = retinacast.Run.open(tmp_path / "forecaster").patients
