@@ -10,6 +10,8 @@ from retinacast.captioning.evaluation import metrics as caption_metrics
 from retinacast.captioning.evaluation.metrics import normalise
 from tests.cohorts import read_rows, write_rows
 
+pytestmark = pytest.mark.slow
+
 DESCRIPTIONS = {"<b>x</b>": "<script>alert(1)</script> pale disc", "=1+1": "=2+2 drusen at the macula"}
 TINY = {"keyword_encoder": "bag-of-words", "view": "whole", "image_size": 16, "cnn_width": 2, "epochs": 1}
 

@@ -10,6 +10,8 @@ from retinacast.captioning import Captioner
 from tests.caption_tables import TINY_ATTENTION
 from tests.cohorts import read_rows, write_rows
 
+pytestmark = pytest.mark.slow
+
 HELD_OUT = "hard exudates"
 
 
@@ -97,7 +99,6 @@ def test_each_word_has_a_map_that_adds_up_to_one(run, captioner):
         np.testing.assert_allclose(maps.sum(axis=(1, 2)), 1, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_the_report_shows_where_it_looked(run, tmp_path, browser, monkeypatch):
     monkeypatch.setenv("PATH", "")  # Java's METEOR would double the time.
     retinacast.evaluate(run, out=tmp_path)

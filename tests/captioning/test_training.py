@@ -17,6 +17,8 @@ from tests.caption_tables import TINY, TINY_ATTENTION, narrow_vgg_weights, write
 from tests.models.encoders.test_encoders import narrow_vgg
 from tests.tiny_gpt2 import tiny_arrays, write_tiny_gpt2
 
+pytestmark = pytest.mark.slow
+
 
 def train_captioner(examples, settings, checkpoint=None):
     return CaptionDatasets(examples, settings).train_new_model(checkpoint)
@@ -100,7 +102,6 @@ def test_keywords_must_fit_gpt2s_positions(table, tmp_path):
         train_captioner(read_captions(table).records, resolve("captioner", **overrides))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["gpt2", "glove", "bag-of-words", "none"])
 def test_stock_fit_trains_the_attention_decoder_with_any_keyword_encoder(encoder, table, tmp_path):
     (tmp_path / "glove.txt").write_text("drusen 1 0\nexudates 0 1\nred 1 1\n")

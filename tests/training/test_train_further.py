@@ -12,6 +12,8 @@ from retinacast import InputError
 from retinacast.models.glim import image_encoder_of
 from tests.cohorts import QUICK, read_rows, rows_from
 
+pytestmark = pytest.mark.slow
+
 
 def own_encoder():
     convolutions = [keras.layers.Conv2D(4, 3, activation="tanh") for _ in range(2)]
