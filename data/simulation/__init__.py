@@ -1,4 +1,4 @@
-"""A simulated cohort with SIGF's published shape, whose truth is known. See docs/simulation.md."""
+"""Simulated cohorts, whose truth is known. See docs/simulation.md."""
 
 from retinacast.data.simulation.cohort import simulate_truth
 from retinacast.data.simulation.folder import SimulatedCohort, simulate

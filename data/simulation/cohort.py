@@ -1,13 +1,16 @@
 """Who is in the simulated cohort, when they come, and how their cups grow. Nothing here draws or writes."""
 
 import datetime
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from retinacast.data.records import DAYS_PER_MONTH
+from retinacast.data.simulation import history
 from retinacast.data.simulation.anatomy import FINDINGS
 from retinacast.data.simulation.camera import CAMERAS
 from retinacast.data.simulation.truth import (
@@ -18,7 +21,9 @@ from retinacast.data.simulation.truth import (
     cup_after,
     share_negative,
 )
-from retinacast.errors import InputError
+from retinacast.errors import InputError, unknown_name
+
+Scenario = Literal["size", "history"]
 
 _PATIENTS_PER_EYE = 264 / 405
 _VISITS_PER_EYE = 3671 / 405
@@ -38,13 +43,29 @@ class _Patient(NamedTuple):
     cameras: list[str]
 
 
+class _Courses(NamedTuple):
+    """What a scenario decides. All but `patients` have an entry for each eye, and `truth` takes the eyes."""
+
+    patients: list[_Patient]
+    first_cups: np.ndarray
+    growths: np.ndarray
+    raised_mmhg: np.ndarray
+    labels: list[np.ndarray]
+    truth: Callable[[tuple[SimulatedEye, ...]], CohortTruth]
+
+
 def require_whole(name: str, value: int, least: int, most: int) -> None:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
 
 
 def simulate_truth(
-    *, eyes: int = 405, conversion_rate: float = 37 / 405, seed: int = 0, lost_share: float = 0.0
+    *,
+    eyes: int = 405,
+    conversion_rate: float = 37 / 405,
+    seed: int = 0,
+    lost_share: float = 0.0,
+    scenario: Scenario = "size",
 ) -> CohortTruth:
     """The cohort that `simulate` draws for these arguments, without its photographs or files.
 
@@ -57,37 +78,33 @@ def simulate_truth(
         raise InputError(f"conversion_rate must be from 0 to 1, not {conversion_rate!r}.")
     if not 0 <= lost_share <= 1:
         raise InputError(f"lost_share must be from 0 to 1, not {lost_share!r}.")
+    if scenario not in get_args(Scenario):
+        raise unknown_name("scenario", str(scenario), get_args(Scenario))
     # Apart from each other, so that the conversion rate can't change a date, a camera or a lesion.
     clinic, disease, losses = np.random.default_rng(seed).spawn(3)
 
     owners, sides = _pair_eyes(eyes, clinic)
-    counts = _visit_counts(owners, clinic)
-    patients = _patients(owners, counts, clinic)
-    months = [
-        patients[owner].days[:count] / DAYS_PER_MONTH for owner, count in zip(owners, counts, strict=True)
-    ]
-    span_months = np.array([times[-1] for times in months])
-    converting = round(eyes * conversion_rate)
-    first_cups, growths = _trajectories(owners, span_months, converting, disease)
-    limits = _thresholds(first_cups, cup_after(span_months, first_cups, growths), converting, disease)
+    draw = _by_history if scenario == "history" else _by_size
+    courses = draw(owners, round(eyes * conversion_rate), clinic, disease)
 
     records = []
     for index, owner in enumerate(owners):
-        patient = patients[owner]
-        cups = cup_after(months[index], first_cups[index], growths[index])
-        usual_pressure = clinic.normal(15.5, 2) + 50 * growths[index]
+        patient, labels = courses.patients[owner], courses.labels[index]
+        months = patient.days[: len(labels)] / DAYS_PER_MONTH
+        cups = cup_after(months, courses.first_cups[index], courses.growths[index])
+        usual_pressure = clinic.normal(15.5, 2) + courses.raised_mmhg[index]
         visits = tuple(
             SimulatedVisit(
                 date=patient.first_date + datetime.timedelta(days=int(day)),
                 months=float(month),
                 cup_to_disc=float(cup),
-                label=int(share_negative(cup) <= limits[index]),
+                label=int(label),
                 age=int(patient.first_age + day / _YEAR_DAYS),
                 iop_mmhg=_pressure(usual_pressure, clinic),
                 camera=camera,
             )
-            for day, month, cup, camera in zip(
-                patient.days, months[index], cups, patient.cameras, strict=False
+            for day, month, cup, label, camera in zip(
+                patient.days, months, cups, labels, patient.cameras, strict=False
             )
         )
         finding = FINDINGS[clinic.integers(len(FINDINGS))] if clinic.random() < 0.6 else None
@@ -96,7 +113,7 @@ def simulate_truth(
                 patient_id=f"SIM{owner + 1:04d}",
                 eye=sides[index],
                 sex=patient.sex,
-                growth_per_year=float(growths[index]),
+                growth_per_year=float(courses.growths[index]),
                 finding=finding,
                 many_lesions=finding is not None and bool(clinic.random() < 0.5),
                 visits=visits,
@@ -105,7 +122,38 @@ def simulate_truth(
     for index in losses.permutation(eyes)[: round(eyes * lost_share)]:
         visits = records[index].visits
         records[index] = replace(records[index], visits=visits[: losses.integers(2, len(visits))])
-    return CohortTruth(tuple(records))
+    return courses.truth(tuple(records))
+
+
+def _by_size(
+    owners: np.ndarray, converting: int, clinic: np.random.Generator, disease: np.random.Generator
+) -> _Courses:
+    counts = _visit_counts(owners, clinic)
+    patients = _patients(_schedules(owners, counts, clinic), clinic)
+    months = [
+        patients[owner].days[:count] / DAYS_PER_MONTH for owner, count in zip(owners, counts, strict=True)
+    ]
+    span_months = np.array([times[-1] for times in months])
+    first_cups, growths = _trajectories(owners, span_months, converting, disease)
+    limits = _thresholds(first_cups, cup_after(span_months, first_cups, growths), converting, disease)
+    labels = [
+        share_negative(cup_after(times, first_cup, growth)) <= limit
+        for times, first_cup, growth, limit in zip(months, first_cups, growths, limits, strict=True)
+    ]
+    return _Courses(patients, first_cups, growths, 50 * growths, labels, CohortTruth)
+
+
+def _by_history(
+    owners: np.ndarray, converting: int, clinic: np.random.Generator, disease: np.random.Generator
+) -> _Courses:
+    intervals, gaps_days = history.draw_schedules(owners[-1] + 1, clinic)
+    patients = _patients(list(gaps_days), clinic)
+    months = np.array([patients[owner].days for owner in owners]) / DAYS_PER_MONTH
+    first_cups, growths = history.draw_cups(intervals[owners], disease)
+    labels, typical = history.draw_labels(growths, months, converting, disease)
+    truth = partial(history.HistoryTruth, typical_threshold=typical)
+    # A pressure that gave the growth away would let a model pass the ceilings.
+    return _Courses(patients, first_cups, growths, np.zeros(len(owners)), list(labels), truth)
 
 
 def _pair_eyes(eyes: int, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
@@ -132,14 +180,18 @@ def _gaps_days(count: int, rng: np.random.Generator) -> np.ndarray:
     return gaps.round().clip(1, _LONGEST_GAP_DAYS).astype(int)
 
 
-def _patients(owners: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> list[_Patient]:
+def _schedules(owners: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each patient's gaps in days."""
     most_visits = np.zeros(owners[-1] + 1, int)
     np.maximum.at(most_visits, owners, counts)
     gaps = [_gaps_days(count - 1, rng) for count in most_visits]
     if len(owners) >= 100:  # In a smaller cohort, the published extremes would weigh too much.
         for owner, extreme in zip(rng.permutation(len(gaps)), (1, _LONGEST_GAP_DAYS), strict=False):
             gaps[owner][rng.integers(len(gaps[owner]))] = extreme
+    return gaps
 
+
+def _patients(gaps: Sequence[np.ndarray], rng: np.random.Generator) -> list[_Patient]:
     patients = []
     for own_gaps in gaps:
         days = np.concatenate([[0], own_gaps.cumsum()])

@@ -15,7 +15,7 @@ import numpy as np
 from retinacast import console, files
 from retinacast.data.simulation.anatomy import Retina
 from retinacast.data.simulation.camera import photograph
-from retinacast.data.simulation.cohort import require_whole, simulate_truth
+from retinacast.data.simulation.cohort import Scenario, require_whole, simulate_truth
 from retinacast.data.simulation.descriptions import describe
 from retinacast.data.simulation.truth import CohortTruth, SimulatedEye
 from retinacast.outputs import Outputs, containing, csv_with, is_ours, never, starting
@@ -53,6 +53,12 @@ class SimulatedCohort:
         """The best score that the truth allows on eyes negative now: see `CohortTruth.best_auc`."""
         return self.truth.best_auc(eyes, date_known=date_known)
 
+    def ceilings(
+        self, eyes: Iterable[tuple[str, str]] | None = None, *, date_known: bool = True
+    ) -> dict[str, float | None]:
+        """The best scores from less than the truth, in the scenario "history": see `CohortTruth.ceilings`."""
+        return self.truth.ceilings(eyes, date_known=date_known)
+
 
 def simulate(
     out: Path | str,
@@ -62,16 +68,20 @@ def simulate(
     seed: int = 0,
     image_size: int = 256,
     lost_share: float = 0.0,
+    scenario: Scenario = "size",
     overwrite: bool = False,
 ) -> SimulatedCohort:
     """Write a simulated cohort to `out`: visits.csv, captions.csv, truth.csv and images/.
 
     The defaults give SIGF's published shape. `out` must be new, empty, or hold only an earlier simulated
     cohort, which is replaced once the new one is whole. `overwrite` lets it write among other files.
-    `lost_share` of the eyes stop coming after a random visit, the second at the earliest.
+    `lost_share` of the eyes stop coming after a random visit, the second at the earliest. In the `scenario`
+    "size" an eye converts by the size of its cup, and in "history" by how far and how fast that has changed.
     """
     require_whole("image_size", image_size, 32, 2048)
-    truth = simulate_truth(eyes=eyes, conversion_rate=conversion_rate, seed=seed, lost_share=lost_share)
+    truth = simulate_truth(
+        eyes=eyes, conversion_rate=conversion_rate, seed=seed, lost_share=lost_share, scenario=scenario
+    )
     folder = Path(out)
     outputs = _outputs(folder, truth, overwrite)
     arguments = {"eyes": int(eyes), "seed": int(seed), "image_size": int(image_size)}
@@ -84,6 +94,7 @@ def simulate(
                 "conversion_rate": float(conversion_rate),
                 "lost_share": float(lost_share),
                 **arguments,
+                **({} if scenario == "size" else {"scenario": scenario}),
             },
         )
         with _drawing_threads() as pool:

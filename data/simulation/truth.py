@@ -1,14 +1,14 @@
 """What is true of each simulated eye, and the best forecast that this truth allows.
 
-An eye turns positive when its cup-to-disc ratio passes a hidden threshold of its own. Thresholds follow a
-logistic distribution, so for an eye that is negative with cup c, and will have cup c' later,
+In the scenario "size", an eye turns positive when its cup-to-disc ratio passes a hidden threshold of its own.
+Thresholds are logistic, so for an eye that is negative with cup c, and will have cup c' later,
 
     risk = 1 - S(c') / S(c),    S(c) = 1 / (1 + exp((c - 0.70) / 0.025)).
 """
 
 import datetime
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,7 +65,7 @@ class CohortTruth:
         """The probability of a positive label `months_ahead` after a visit, counted from 0.
 
         It is given the eye's true cup, growth rate and label at that visit, but not its threshold.
-        None stands for the next visit when its date is unknown, and averages over this cohort's gaps.
+        None stands for the next visit when its date is unknown, and averages over the gaps that may follow.
         """
         found = self._find(patient_id, eye)
         if not 0 <= visit_index < len(found.visits):
@@ -74,12 +74,7 @@ class CohortTruth:
             )
         if months_ahead is not None and not 0 <= months_ahead < math.inf:
             raise InputError(f"months_ahead must be a number of 0 or more, not {months_ahead}.")
-        visit = found.visits[visit_index]
-        if visit.label:
-            return 1.0
-        ahead = self._gaps_months if months_ahead is None else months_ahead
-        later_cup = cup_after(ahead, visit.cup_to_disc, found.growth_per_year)
-        return float(np.mean(1 - share_negative(later_cup) / share_negative(visit.cup_to_disc)))
+        return 1.0 if found.visits[visit_index].label else self._true_risk(found, visit_index, months_ahead)
 
     def best_auc(
         self, eyes: Iterable[tuple[str, str]] | None = None, *, date_known: bool = True
@@ -89,6 +84,29 @@ class CohortTruth:
         `eyes` limits it to some (patient_id, eye) pairs, such as a test split. `date_known` says whether
         the forecaster is told when the next visit falls. None if only one outcome occurs.
         """
+        return self._auc(self._true_risk, eyes, date_known)
+
+    def ceilings(
+        self, eyes: Iterable[tuple[str, str]] | None = None, *, date_known: bool = True
+    ) -> dict[str, float | None]:
+        """The AUC of the best forecast from `latest_visit`, `undated_visits` and `dated_visits`.
+
+        Each is given exact cups, but not the growth. The arguments are those of `best_auc`.
+        """
+        raise InputError('Only a cohort simulated with scenario="history" knows its ceilings.')
+
+    def _true_risk(self, eye: SimulatedEye, index: int, months_ahead: float | None) -> float:
+        cup = eye.visits[index].cup_to_disc
+        ahead = self._gaps_months if months_ahead is None else months_ahead
+        later_cup = cup_after(ahead, cup, eye.growth_per_year)
+        return float(np.mean(1 - share_negative(later_cup) / share_negative(cup)))
+
+    def _auc(
+        self,
+        risk: Callable[[SimulatedEye, int, float | None], float],
+        eyes: Iterable[tuple[str, str]] | None,
+        date_known: bool,
+    ) -> float | None:
         from sklearn.metrics import roc_auc_score  # Slow to import, and drawing doesn't need it.
 
         labels, risks = [], []
@@ -97,7 +115,7 @@ class CohortTruth:
                 if not now.label:
                     ahead = then.months - now.months if date_known else None
                     labels.append(then.label)
-                    risks.append(self.best_risk(found.patient_id, found.eye, index, ahead))
+                    risks.append(risk(found, index, ahead))
         return float(roc_auc_score(labels, risks)) if len(set(labels)) == 2 else None
 
     def _find(self, patient_id: str, eye: str) -> SimulatedEye:

@@ -13,12 +13,10 @@ from retinacast.data.sources import Source, path_of, read_visits, source_path
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tumor_cifar import folder as tumor_cifar
-from retinacast.experiments.sweeps.experiment import Experiment
+from retinacast.experiments.sweeps.experiment import Experiment, Simulated
 from retinacast.files import digest_of, guard_formula, replacing, write_csv
 from retinacast.outputs import Outputs, csv_with, is_ours
 
-# Training is the size of the demo's, for speed, and the test split is large enough to rank models.
-_EYES, _CONVERSION_RATE, _VALIDATION_SHARE, _TEST_SHARE = 360, 0.4, 0.2, 0.4
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 _SIMULATED = {
     "simulated-captions.csv": csv_with(
@@ -48,8 +46,13 @@ def data_for(
         return _tumor_cifar(experiment, named, out, dry_run)
     if named is not None:
         return Data(named, tumor_cifar.description(named) if tumor_cifar.holds(named) else "")
-    folder, name = out / "data", "captions" if captions else "visits"
-    table, description = folder / f"simulated-{name}.csv", f"a simulated cohort of {_EYES} eyes"
+    cohort, folder = experiment.simulated, out / "data"
+    if cohort != Simulated():
+        folder /= f"{cohort.scenario}-{digest_of(cohort.model_dump_json())[:12]}"
+    table = folder / f"simulated-{'captions' if captions else 'visits'}.csv"
+    description = f"a simulated cohort of {cohort.eyes:,} eyes"
+    if cohort.scenario == "history":
+        description += ", built so that history matters"
 
     def made() -> bool:
         return is_ours(table, _SIMULATED[table.name])
@@ -63,7 +66,7 @@ def data_for(
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
             if not made():
-                _simulate(folder)
+                _simulate(cohort, folder)
     return Data(table, description)
 
 
@@ -101,11 +104,11 @@ def _tumor_cifar(experiment: Experiment, cifar: Path | None, out: Path, dry_run:
     return Data(folder, tumor_cifar.description(folder))
 
 
-def _simulate(folder: Path) -> None:
+def _simulate(plan: Simulated, folder: Path) -> None:
     """Both tables get one split, so that every seed is scored on the same patients, as in the papers."""
-    remark(f"Simulating a cohort of {_EYES} eyes in {folder}.")
-    cohort = simulate(folder / "simulated", eyes=_EYES, conversion_rate=_CONVERSION_RATE)
-    eyes = assign_splits(read_visits(cohort.visits).records, _VALIDATION_SHARE, _TEST_SHARE, 0)
+    remark(f"Simulating a cohort of {plan.eyes:,} eyes in {folder}.")
+    cohort = simulate(folder / "simulated", **plan.model_dump(exclude={"validation_share", "test_share"}))
+    eyes = assign_splits(read_visits(cohort.visits).records, plan.validation_share, plan.test_share, 0)
     splits = {eye.patient_id: eye.split for eye in eyes}
     for source in (cohort.captions, cohort.visits):
         with source.open(encoding="utf-8", newline="") as file:

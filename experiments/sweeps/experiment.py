@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from retinacast.data.simulation.cohort import Scenario
 from retinacast.errors import InputError, unknown_name
 
 PAPERS = Path(__file__).parents[1] / "papers"
@@ -30,6 +31,24 @@ class Paper(_Strict):
     rows: dict[str, dict[str, Annotated[list[float], Field(min_length=1, max_length=2)]]] = {}
 
 
+class Simulated(_Strict):
+    """Arguments of `simulate`, and the split. The test share is large, so that it can rank models."""
+
+    scenario: Scenario = "size"
+    eyes: int = Field(360, ge=1, le=100_000)
+    conversion_rate: float = Field(0.4, ge=0, le=1)
+    image_size: int = Field(256, ge=32, le=2048)
+    seed: int = Field(0, ge=0, lt=2**32)
+    validation_share: float = Field(0.2, gt=0, lt=1)
+    test_share: float = Field(0.4, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leaves_training(self) -> Self:
+        if self.validation_share + self.test_share >= 1:
+            raise ValueError("validation_share and test_share must leave some patients to train on")
+        return self
+
+
 class Experiment(_Strict):
     """The keys of the file. docs/sweeps.md describes each."""
 
@@ -37,6 +56,7 @@ class Experiment(_Strict):
     notes: list[str] = []
     data: str | None = None
     tumor_cifar: dict[Literal["samples", "version", "jpeg_quality", "seed"], Any] | None = None
+    simulated: Simulated = Simulated()
     seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0], min_length=1)
     protocol: Protocol = "visits"
     metrics: list[str] | None = Field(None, min_length=1)
@@ -57,6 +77,8 @@ class Experiment(_Strict):
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
+        if "simulated" in self.model_fields_set and (self.data or self.tumor_cifar is not None):
+            raise ValueError("simulated can't be given with data or tumor_cifar")
         if any("seed" in part for part in (self.settings, self.grid, *self.rows.values())):
             raise ValueError("give the seeds at the top of the file, as seeds = [0, 1, 2]")
         if any(len(set(map(repr, values))) < len(values) for values in self.grid.values()):
