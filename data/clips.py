@@ -88,9 +88,7 @@ def clips_with_targets(
             if target_visit:
                 clip = replace(clip, begin=start + target_visit - 1, end=min(clip.end, start + target_visit))
             asked = [v for v in clip.shown if any(targets_of(clip, v, settings))]
-            if asked and settings.sees_future:
-                clips.append(clip)
-            elif asked:
+            if asked:
                 shown = tuple(visit for visit in clip.shown if visit <= asked[-1])
                 clips.append(replace(clip, shown=shown))
     return clips

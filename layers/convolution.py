@@ -10,6 +10,7 @@ from retinacast.layers.configured import ConfiguredLayer, register
 
 EPSILON = 1e-3
 MOMENTUM = 0.9
+INITIALIZER = "he_uniform"
 
 
 def rectified(maps: Any, guided: bool = False) -> Any:
@@ -46,15 +47,25 @@ class NormalizedConvolution(ConfiguredLayer):
     """
 
     def __init__(
-        self, filters: int, window: int | tuple[int, int], stride: int = 1, relu: bool = False, **kwargs: Any
+        self,
+        filters: int,
+        window: int | tuple[int, int],
+        stride: int = 1,
+        relu: bool = False,
+        *,
+        initializer: str = INITIALIZER,
+        momentum: float = MOMENTUM,
+        **kwargs: Any,
     ) -> None:
-        super().__init__({"filters": filters, "window": window, "stride": stride, "relu": relu}, **kwargs)
+        arguments = {"filters": filters, "window": window, "stride": stride, "relu": relu}
+        super().__init__({**arguments, "initializer": initializer, "momentum": momentum}, **kwargs)
+        self.initializer, self.momentum = initializer, momentum
         self.filters, self.stride, self.relu = filters, stride, relu
         self.window = (window, window) if isinstance(window, int) else tuple(window)
 
     def build(self, input_shape: tuple) -> None:
         shape = (*self.window, input_shape[-1], self.filters)
-        self.kernel = self.add_weight(shape=shape, initializer="he_uniform", name="kernel")
+        self.kernel = self.add_weight(shape=shape, initializer=self.initializer, name="kernel")
         each = (self.filters,)
 
         def statistic(name: str, start: str, trainable: bool) -> keras.Variable:
@@ -69,8 +80,8 @@ class NormalizedConvolution(ConfiguredLayer):
         if training and self.trainable:
             maps = self._convolved(maps, self.kernel)
             maps, mean, variance = _normalized(maps, self.gamma, self.beta)
-            self.mean.assign(MOMENTUM * self.mean + (1 - MOMENTUM) * mean)
-            self.variance.assign(MOMENTUM * self.variance + (1 - MOMENTUM) * variance)
+            self.mean.assign(self.momentum * self.mean + (1 - self.momentum) * mean)
+            self.variance.assign(self.momentum * self.variance + (1 - self.momentum) * variance)
         else:
             scale = self.gamma * ops.rsqrt(self.variance + EPSILON)
             kernel = ops.cast(ops.cast(self.kernel, "float32") * scale, maps.dtype)

@@ -22,6 +22,7 @@ class TimeSensitiveAttention(ConfiguredLayer):
         use_time: False leaves out T, as in Table IV's "w/o TMSA".
         causal: whether visit i is kept from attending to later visits.
         score_scale: "model" divides scores by √d_model, as Eq. 2 does; "head" by √(d_model / heads).
+        dropout: the share of attention weights that are dropped in training.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class TimeSensitiveAttention(ConfiguredLayer):
         use_time: bool = True,
         causal: bool = True,
         score_scale: str = "model",
+        dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         if heads < 1 or d_model % heads:
@@ -52,12 +54,14 @@ class TimeSensitiveAttention(ConfiguredLayer):
             "use_time": use_time,
             "causal": causal,
             "score_scale": score_scale,
+            "dropout": dropout,
         }
         super().__init__(arguments, **kwargs)
         self.d_model, self.heads = d_model, heads
         self.initial_a, self.initial_b, self.delta_months = initial_a, initial_b, delta_months
         self.use_time, self.causal = use_time, causal
         self.divisor = math.sqrt(d_model if score_scale == "model" else d_model // heads)
+        self.dropout = keras.layers.Dropout(dropout) if dropout else None
 
     def build(self, query_shape: tuple) -> None:
         square = (self.d_model, self.d_model)
@@ -90,9 +94,11 @@ class TimeSensitiveAttention(ConfiguredLayer):
         # ops.softmax would warn about an eye with a single visit.
         return ops.exp(ops.log_softmax(ops.where(allowed, scores, -1e9), axis=-1))
 
-    def call(self, query: Any, source: Any, months: Any, present: Any) -> Any:
-        v = self._split_heads(source, self.w_v)  # Eq. 5
-        heads = ops.matmul(self.attention_weights(query, source, months, present), v)  # Eq. 2
+    def call(self, query: Any, source: Any, months: Any, present: Any, training: bool = False) -> Any:
+        weights = self.attention_weights(query, source, months, present)
+        if self.dropout is not None:
+            weights = self.dropout(weights, training=training)
+        heads = ops.matmul(weights, self._split_heads(source, self.w_v))  # Eqs. 2 and 5
         joined = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), ops.shape(query))
         return ops.matmul(joined, self.w_o)  # Eq. 8
 

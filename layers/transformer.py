@@ -56,7 +56,7 @@ class _Block(ConfiguredLayer):
         return states_shape
 
     def _attend_to_self(self, states: Any, months: Any, present: Any, training: bool) -> Any:
-        attended = self.self_attention(states, states, months, present)
+        attended = self.self_attention(states, states, months, present, training=training)
         return self.after_self_attention(states, attended, training=training)
 
     def _feed_forward(self, states: Any, training: bool) -> Any:
@@ -94,7 +94,7 @@ class DecoderBlock(_Block):
 
     def call(self, states: Any, encoded: Any, months: Any, present: Any, training: bool = False) -> Any:
         states = self._attend_to_self(states, months, present, training)
-        attended = self.cross_attention(states, encoded, months, present)
+        attended = self.cross_attention(states, encoded, months, present, training=training)
         return self._feed_forward(self.after_cross_attention(states, attended, training=training), training)
 
     def attention_weights(self, states: Any, encoded: Any, months: Any, present: Any) -> Any:

@@ -7,7 +7,7 @@ from keras import ops
 
 from retinacast.layers.configured import register
 from retinacast.models.glim import from_features
-from retinacast.models.penalty import functional_model
+from retinacast.models.penalty import functional_model, penalty_of
 
 
 @register
@@ -34,7 +34,8 @@ def ensemble(first: keras.Model, members: int) -> keras.Model:
             own.set_weights(firsts.get_weights())  # A builder may have set some by hand.
         outputs.append(member(shared))
     stacked = StackMembers(name="risk_by_member")(outputs)
-    return functional_model(inputs, stacked, first.name, getattr(first, "l2", 0.0) / members)
+    l2, rule = penalty_of(first)
+    return functional_model(inputs, stacked, first.name, l2 / members, rule)
 
 
 def _inputs_like(model: keras.Model) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def build_glim(settings: ForecasterSettings, pretrained: bool = True, name: str 
     images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
     hidden = _transformer(images, labels, months, inputs["mask"], settings)
     risks = risks_from(hidden, _logit(settings), covariate_logits(inputs, settings))
-    return functional_model(inputs, risks, name, settings.l2)
+    return functional_model(inputs, risks, name, settings.l2, settings.l2_rule)
 
 
 def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
@@ -55,7 +55,7 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
         shortcut = EachPass(name="shortcut_by_pass")(shortcut, inputs["mask"], horizons)
     passes = risks_from(_transformer(images, labels, months, present, settings), _logit(settings), shortcut)
     risks = CollectPasses(name="risk_by_horizon")(passes, inputs["mask"], horizons)
-    model = functional_model(inputs, risks, "c_glim_net", settings.l2)
+    model = functional_model(inputs, risks, "c_glim_net", settings.l2, settings.l2_rule)
     if settings.visit_shortcut:
         _start_rising(model.get_layer("logit").kernel, settings.d_model)
     return model
@@ -74,7 +74,7 @@ def build_survival_glim(settings: ForecasterSettings, pretrained: bool = True) -
     overall = logits_from(hidden, _logit(settings), covariate_logits(inputs, settings))
     by_period = keras.layers.Dense(len(PERIOD_ENDS_MONTHS), kernel_initializer="zeros", name="by_period")
     risks = CumulativeRisk(PERIOD_ENDS_MONTHS, name="risk_by_horizon")(overall, by_period(hidden), horizons)
-    return functional_model(inputs, risks, "glim_survival", settings.l2)
+    return functional_model(inputs, risks, "glim_survival", settings.l2, settings.l2_rule)
 
 
 def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
@@ -134,11 +134,12 @@ def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pre
 
 def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: ForecasterSettings) -> Any:
     """Figure 1 from the embeddings on: tokens (batch, visits, d_model) -> what the last layer reads."""
+    on_residuals = settings.dropout_on == "residuals"
     block: dict[str, Any] = {
         "d_model": settings.d_model,
         "heads": settings.heads,
         "feed_forward": settings.feed_forward,
-        "dropout": settings.dropout,
+        "dropout": settings.dropout if on_residuals else 0.0,
         "attention": {
             "initial_a": settings.initial_a,
             "initial_b": settings.initial_b,
@@ -146,16 +147,23 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
             "use_time": settings.time_attention,
             "causal": not settings.sees_future,
             "score_scale": settings.score_scale,
+            "dropout": 0.0 if on_residuals else settings.dropout,
         },
     }
     positions = months if settings.time_encoding else VisitIndex(name="visit_index")(present)
     encoding = TimePositionalEncoding(settings.d_model, name="time_positional_encoding")(positions)
 
-    encoded = keras.layers.Add(name="encoder_input")([images, encoding])
+    def with_positions(tokens: Any, side: str) -> Any:
+        tokens = keras.layers.Add(name=f"{side}_input")([tokens, encoding])
+        return (
+            tokens if on_residuals else keras.layers.Dropout(settings.dropout, name=f"{side}_dropout")(tokens)
+        )
+
+    encoded = with_positions(images, "encoder")
     for n in range(1, settings.encoder_layers + 1):
         encoded = EncoderBlock(**block, name=f"encoder_{n}")(encoded, months, present)
 
-    decoded = keras.layers.Add(name="decoder_input")([labels, encoding])
+    decoded = with_positions(labels, "decoder")
     for n in range(1, settings.decoder_layers + 1):
         decoded = DecoderBlock(**block, name=f"decoder_{n}")(decoded, encoded, months, present)
 

@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from retinacast.layers.freezing import UnfreezableModel
+from retinacast.layers.freezing import UnfreezableModel, all_layers
+from retinacast.layers.time_attention import TimeSensitiveAttention
 
 
 class _FusedL2(keras.regularizers.L2):
@@ -19,27 +20,47 @@ class _FusedL2(keras.regularizers.L2):
 class PenalisedModel(UnfreezableModel):
     """A functional model that keeps `l2` in its config, since Keras saves no regulariser of a variable."""
 
-    l2 = 0.0
+    l2, l2_rule = 0.0, "kernels"
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "l2": self.l2}
+        return {**super().get_config(), "l2": self.l2, "l2_rule": self.l2_rule}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> keras.Model:
-        model = super().from_config({key: config[key] for key in config if key != "l2"}, custom_objects)
-        return _penalise(model, config["l2"])
+        config = dict(config)
+        l2, rule = config.pop("l2"), config.pop("l2_rule", "kernels")
+        return _penalise(super().from_config(config, custom_objects), l2, rule)
 
 
-def functional_model(inputs: Any, outputs: Any, name: str, l2: float = 0.0) -> keras.Model:
-    """A model with the penalty on every trained matrix and kernel, and so not on A, B, biases or norms."""
+def functional_model(
+    inputs: Any, outputs: Any, name: str, l2: float = 0.0, rule: str = "kernels"
+) -> keras.Model:
+    """A model with an L2 penalty, by one of two rules.
+
+    "kernels" is l2·Σw² over every trained matrix and kernel, and so not over A, B, biases or norms.
+    "released" is that of GLIM-Net's released code: l2·Σw²/2 over all of the image embedding, and A and B.
+    """
     if not l2:
         return UnfreezableModel(inputs, outputs, name=name)
-    return _penalise(PenalisedModel(inputs, outputs, name=name), l2)
+    return _penalise(PenalisedModel(inputs, outputs, name=name), l2, rule)
 
 
-def _penalise(model: keras.Model, l2: float) -> keras.Model:
-    model.l2 = l2
-    for weight in model.trainable_weights:
-        if weight.ndim > 1:
-            weight.regularizer = _FusedL2(l2)
+def penalty_of(model: keras.Model) -> tuple[float, str]:
+    """The last two arguments of `functional_model`."""
+    return getattr(model, "l2", 0.0), getattr(model, "l2_rule", "kernels")
+
+
+def _penalise(model: keras.Model, l2: float, rule: str) -> keras.Model:
+    model.l2, model.l2_rule = l2, rule
+    if rule == "kernels":
+        weights = [weight for weight in model.trainable_weights if weight.ndim > 1]
+    else:
+        l2, weights = l2 / 2, []
+        for layer in all_layers(model):
+            if layer.name == "image_embedding":
+                weights += layer.trainable_weights
+            elif isinstance(layer, TimeSensitiveAttention) and layer.use_time:
+                weights += [layer.a, layer.b]
+    for weight in weights:
+        weight.regularizer = _FusedL2(l2)
     return model

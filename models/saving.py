@@ -6,12 +6,12 @@ import keras
 
 from retinacast.errors import InputError
 from retinacast.layers.freezing import UnfreezableModel
-from retinacast.models.penalty import functional_model
+from retinacast.models.penalty import functional_model, penalty_of
 
 
 def save_model(model: keras.Model, path: Path) -> None:
     """Save a twin that was never compiled, which keeps the optimiser and the user's loss out of the file."""
-    functional_model(model.input, model.output, model.name, getattr(model, "l2", 0.0)).save(path)
+    functional_model(model.input, model.output, model.name, *penalty_of(model)).save(path)
 
 
 def load_model(path: Path, l2: float = 0.0) -> keras.Model:

@@ -85,18 +85,32 @@ def covariate_logits(inputs: dict[str, Any], settings: ForecasterSettings) -> An
     return shortcut(inputs["covariates"], inputs["months"], inputs["mask"])
 
 
+def multiscale_network(settings: ForecasterSettings, output_dim: int, name: str) -> MultiScaleEmbedding:
+    return MultiScaleEmbedding(
+        settings.cnn_width,
+        output_dim,
+        blocks=settings.cnn_blocks,
+        stem_stride=settings.stem_stride,
+        centre_pixels=settings.centre_pixels,
+        initializer=settings.cnn_initializer,
+        momentum=settings.cnn_momentum,
+        name=name,
+    )
+
+
 def _image_encoder(settings: ForecasterSettings, width: int, pretrained: bool) -> keras.layers.Layer:
     size = settings.image_size
     if settings.image_encoder == "multiscale":
-        return MultiScaleEmbedding(settings.cnn_width, width, name="image_encoder")
+        return multiscale_network(settings, width, "image_encoder")
     if settings.image_encoder == "linear":  # Table IV's "w/o CIE"
-        steps = [keras.layers.Rescaling(1 / 127.5, -1), keras.layers.Flatten(), keras.layers.Dense(width)]
+        scaling = keras.layers.Rescaling(*((1 / 127.5, -1) if settings.centre_pixels else (1 / 255,)))
+        steps = [scaling, keras.layers.Flatten(), keras.layers.Dense(width)]
         return keras.Sequential([keras.Input((size, size, 3)), *steps], name="image_encoder")
     return pretrained_encoder(settings, pretrained)
 
 
 def hidden_head(states: Any, settings: ForecasterSettings) -> Any:
-    hidden = keras.layers.Dense(settings.head_width, activation="relu", name="head")(states)
+    hidden = keras.layers.Dense(settings.head_width, activation=settings.head_activation, name="head")(states)
     return keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
 
 
@@ -123,7 +137,7 @@ def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *
     """A model with all of GLIM-Net's inputs. `unused` are the tensors that `risks` does not depend on."""
     if unused:
         risks = Ignoring(name="unused_inputs")(risks, list(unused))
-    return functional_model(inputs, risks, settings.model.replace("-", "_"), settings.l2)
+    return functional_model(inputs, risks, settings.model.replace("-", "_"), settings.l2, settings.l2_rule)
 
 
 def near_zero() -> keras.initializers.Initializer:

@@ -3,7 +3,6 @@
 import keras
 from keras import layers
 
-from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.polar import PolarTransform
 from retinacast.layers.time_lstm import OverVisits
 from retinacast.models import visits
@@ -29,10 +28,10 @@ def _encoder(settings: BaselineSettings) -> keras.Model:
 
     The view "whole" is not centred on a disc, so it has no polar image.
     """
-    photograph, width = visits.one_photograph(settings), settings.cnn_width
+    photograph = visits.one_photograph(settings)
     attended = layers.Multiply()([photograph, attention_network(settings)(centred(photograph))])
-    features = MultiScaleEmbedding(width, settings.d_model, name="attended_network")(attended)
+    features = visits.multiscale_network(settings, settings.d_model, name="attended_network")(attended)
     if settings.view != "whole":
-        polar = MultiScaleEmbedding(width, max(settings.d_model // 4, 1), name="polar_network")
+        polar = visits.multiscale_network(settings, max(settings.d_model // 4, 1), name="polar_network")
         features = layers.Concatenate()([features, polar(PolarTransform()(photograph))])
     return keras.Model(photograph, features, name="image_encoder")

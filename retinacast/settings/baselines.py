@@ -10,7 +10,7 @@ from retinacast.settings import forecaster
 _SHARED_ENCODERS = ("multiscale", "linear", "a pretrained one")
 _TRANSFORMER_ONLY = (
     *("decoder_layers", "time_encoding", "time_attention", "initial_a", "initial_b", "delta_months"),
-    *("score_scale", "label_embedding", "visit_shortcut"),
+    *("score_scale", "label_embedding", "visit_shortcut", "dropout_on"),
 )
 _SIZES = ("cnn_width", "d_model", "heads", "encoder_layers", "feed_forward", "head_width", "dropout")
 
@@ -55,7 +55,7 @@ BASELINES: dict[str, Baseline] = {
     "transformer": Baseline(
         "A vanilla transformer",
         _SHARED_ENCODERS,
-        (*_SIZES, "decoder_layers", "score_scale", "label_embedding", "visit_shortcut"),
+        (*_SIZES, "decoder_layers", "score_scale", "label_embedding", "visit_shortcut", "dropout_on"),
         {"all": {"time_encoding": False, "time_attention": False}, "tumor-cifar": _CIFAR_CNN},
         labels=True,
         covariates=True,
@@ -134,6 +134,10 @@ class BaselineSettings(forecaster.ForecasterSettings):
     def is_blind(self) -> bool:
         return not BASELINES[self.model].covariates
 
+    @property
+    def has_multiscale_network(self) -> bool:
+        return super().has_multiscale_network or (self.model, self.image_encoder) == ("deepgf", "own")
+
     def idle(self) -> dict[str, str]:
         unread = {*_SIZES, *_TRANSFORMER_ONLY, "time_unit_months"} - set(BASELINES[self.model].reads)
         return super().idle() | dict.fromkeys(unread, f"the model is {self.model}")
@@ -168,6 +172,8 @@ def presets_of(name: str) -> dict[str, dict[str, Any]]:
         preset: {**values, "cnn_width": values.get("cnn_width", 64) or 8}
         for preset, values in forecaster.PRESETS.items()
     }
+    if name != "transformer":  # The head and the penalty of GLIM-Net's released code are its own.
+        shared["paper"] |= {"head_activation": "relu", "dropout_on": "residuals", "l2_rule": "kernels"}
     unlabelled = {} if baseline.labels else {"use_labels": False, "hide_labels": 0.0}
     return {
         preset: {

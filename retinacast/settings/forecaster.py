@@ -34,6 +34,11 @@ class ForecasterSettings(Settings):
     )
 
     cnn_width: int = Field(64, ge=0)
+    cnn_blocks: int = Field(4, ge=1, le=6)
+    stem_stride: int = 4
+    centre_pixels: bool = True
+    cnn_initializer: Literal["he_uniform", "glorot_uniform"] = "he_uniform"
+    cnn_momentum: Share = 0.9
     change_places: int = Field(6, ge=1, le=64)
     align_visits: bool = True
     feature_components: int = Field(32, ge=1)
@@ -48,8 +53,11 @@ class ForecasterSettings(Settings):
     decoder_layers: int = Field(6, ge=1)
     feed_forward: int = Field(2048, ge=1)
     head_width: int = Field(256, ge=1)
+    head_activation: Literal["relu", "linear"] = "relu"
     dropout: Share = 0.5
+    dropout_on: Literal["residuals", "attention"] = "residuals"
     l2: float = Field(5e-6, ge=0)
+    l2_rule: Literal["kernels", "released"] = "kernels"
 
     time_encoding: bool = True
     time_attention: bool = True
@@ -93,6 +101,10 @@ class ForecasterSettings(Settings):
         return self.image_encoder == "change"
 
     @property
+    def has_multiscale_network(self) -> bool:
+        return self.image_encoder == "multiscale"
+
+    @property
     def aligned(self) -> bool:
         """Whether each photograph is registered to the eye's first, and lit like it."""
         return self.embeds_change and self.align_visits
@@ -103,6 +115,9 @@ class ForecasterSettings(Settings):
         unread += ["cnn_width"] * (self.pretrained_encoder or self.image_encoder == "linear")
         unread += ["mixed_precision"] if self.embeds_change else ["change_places", "align_visits"]
         unread += ["cnn_width", "augment", "view", "image_size"] * (not self.reads_photographs)
+        if not self.has_multiscale_network:
+            unread += ["cnn_blocks", "stem_stride", "cnn_initializer", "cnn_momentum"]
+            unread += ["centre_pixels"] * (self.image_encoder != "linear")
         idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
         if not self.embeds_horizon:
             idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim embeds a horizon")
@@ -110,6 +125,8 @@ class ForecasterSettings(Settings):
             idle["covariate_shortcut"] = "there are no covariates"
         if not self.time_attention:
             idle |= dict.fromkeys(("initial_a", "initial_b", "delta_months"), "time_attention is false")
+        if not self.l2:
+            idle["l2_rule"] = "l2 is 0"
         if not self.augment:
             idle["augmentation"] = "augment is false"
         return idle
@@ -120,6 +137,8 @@ class ForecasterSettings(Settings):
             raise ValueError("covariates names a column twice")
         if self.d_model % self.heads and "heads" not in self.idle():
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
+        if self.stem_stride not in (1, 2, 4):
+            raise ValueError("stem_stride must be 1, 2 or 4")
         if self.clip_visits == 1:
             raise ValueError("clip_visits must be at least 2, or 0 for whole histories")
         if self.target_visit and not 2 <= self.target_visit <= self.clip_visits:
@@ -188,6 +207,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         # SIGF's 300, 35 and 70 eyes, for a table that has no split of its own.
         "validation_share": 35 / 405,
         "test_share": 70 / 405,
+        "centre_pixels": False,
+        "cnn_initializer": "glorot_uniform",
+        "cnn_momentum": 0.99,
+        "head_activation": "linear",
+        "dropout_on": "attention",
+        "l2_rule": "released",
         "epochs": 400,
         "batch_size": 4,
         "schedule": "staged",

@@ -35,6 +35,10 @@ def test_the_papers_clips_are_every_run_of_six_visits():
     assert [clip.shown for clip in clips] == [(0, 1, 2, 3, 4), (1, 2, 3, 4, 5), (2, 3, 4, 5, 6), (0, 1)]
 
 
+def test_seeing_the_future_shows_five_of_a_clips_six_photographs_as_the_released_code_does():
+    assert [clip.shown for clip in examples([eye_of([0] * 6)], sees_future=True).clips] == [(0, 1, 2, 3, 4)]
+
+
 def test_eq_9_is_the_mean_cross_entropy_of_each_next_label():
     batch, risks = (
         examples([eye_of(labels := [0, 0, 0, 1, 1, 1])]).batch([0]),

@@ -135,6 +135,6 @@ def test_a_b_and_delta_reach_all_three_kinds_of_attention():
 
 
 def test_the_l2_penalty_covers_matrices_and_kernels():
-    model = model_of("glim")
+    model = build("glim", "small", **TINY, **LINEAR, l2=5e-6)
     squares = sum(np.square(w.numpy()).sum() for w in model.trainable_weights if w.ndim > 1)
     assert sum(float(loss) for loss in model.losses) == pytest.approx(5e-6 * squares, rel=1e-4)

@@ -15,6 +15,11 @@ def name(settings, out=Path("out")):
     return job_for(settings, "data", out).name
 
 
+def as_released(settings):
+    newer = ("centre_pixels", "cnn_initializer", "cnn_momentum", "head_activation", "dropout_on", "l2_rule")
+    return settings.model_copy(update={key: type(settings).model_fields[key].default for key in newer})
+
+
 @pytest.mark.parametrize(
     ("model", "preset", "released"),
     [
@@ -26,7 +31,9 @@ def name(settings, out=Path("out")):
     ],
 )
 def test_new_settings_at_their_defaults_keep_the_names_that_release_0_1_gave(model, preset, released):
-    assert name(resolve(model, preset)) == released
+    settings = resolve(model, preset)
+    assert name(as_released(settings)) == released
+    assert (name(settings) == released) == (preset != "paper")  # That preset is now another model.
 
 
 @pytest.mark.parametrize(
@@ -51,7 +58,7 @@ def test_a_name_follows_the_content_of_local_weights(setting, value, file, tmp_p
 def test_a_run_of_release_0_1_on_local_weights_is_kept_until_they_change(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (weights := Path("weights.safetensors")).write_text("one")
-    settings = resolve("glim", "paper", image_encoder="resnet18", encoder_weights=weights)
+    settings = as_released(resolve("glim", "paper", image_encoder="resnet18", encoder_weights=weights))
     released = Job(tmp_path, "glim-d46f26a48ebf")
     assert name(settings, tmp_path) != released.name
     write_json(order := released.folder / "order.json", {})
