@@ -13,7 +13,8 @@ from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared, prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.files import ArrayCache, digest_of
-from retinacast.models.graph import at_least_two, encoder_function
+from retinacast.models.graph import at_least_two, encoder_function, graph_function
+from retinacast.models.precision import through_bfloat16
 from retinacast.screening import parts_of
 from retinacast.settings.common import View
 
@@ -26,8 +27,8 @@ _BOOKKEEPING = ("build_config", "compile_config", "shared_object_id")
 class Encoded:
     """The views and features of the photographs that one model has met, each made once."""
 
-    def __init__(self, view: View, size: int, encoder: Callable[[], Any]) -> None:
-        self.view, self.size, self._encoder = view, size, encoder
+    def __init__(self, view: View, size: int, encoder: Callable[[], Any], bfloat16: bool = False) -> None:
+        self.view, self.size, self._encoder, self.bfloat16 = view, size, encoder, bfloat16
         self.views: dict[Photograph, Prepared] = {}
         self.features: dict[Photograph, np.ndarray] = {}
 
@@ -41,24 +42,33 @@ class Encoded:
         if new := [
             photograph for photograph in dict.fromkeys(photographs) if photograph not in self.features
         ]:
-            features = photograph_features(self._encoder(), self.prepare(new), self.function)
+            features = photograph_features(self._encoder(), self.prepare(new), self.function, self.bfloat16)
             self.features.update(zip(new, features, strict=True))
 
     @cached_property
     def function(self) -> Callable[[np.ndarray], np.ndarray]:
         """The encoder as a graph, which follows its weights as they are trained."""
-        return encoder_function(self._encoder(), (None, self.size, self.size, 3))
+        return _function_of(self._encoder(), self.size, self.bfloat16)
+
+
+def _function_of(encoder: Any, size: int, bfloat16: bool) -> Callable[[np.ndarray], np.ndarray]:
+    if bfloat16:  # Never eager: a graph fuses operations, and in bfloat16 the other rounding would show.
+        return graph_function(through_bfloat16(encoder), (None, size, size, 3))
+    return encoder_function(encoder, (None, size, size, 3))
 
 
 def photograph_features(
-    encoder: Any, prepared: Sequence[Prepared], function: Callable[[np.ndarray], np.ndarray] | None = None
+    encoder: Any,
+    prepared: Sequence[Prepared],
+    function: Callable[[np.ndarray], np.ndarray] | None = None,
+    bfloat16: bool = False,
 ) -> np.ndarray:
     """The encoder's output for each photograph: (photographs, features). `function` is its graph."""
     size = prepared[0].size
-    function = function or encoder_function(encoder, (None, size, size, 3))
+    function = function or _function_of(encoder, size, bfloat16)
     if not prepared[0].key:  # A frame is embedded in less time than a file is opened.
         return np.stack(list(embedded(function, prepared, lambda view: view.pixels(), size)))
-    cache, computation = ArrayCache("features"), encoder_digest(encoder)
+    cache, computation = ArrayCache("features"), encoder_digest(encoder) + " in bfloat16" * bfloat16
     found = np.empty((len(prepared), *encoder.compute_output_shape((None, size, size, 3))[1:]), "float32")
     missing: dict[str, list[int]] = {}
     for row, photograph in enumerate(prepared):

@@ -8,6 +8,9 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+# So that the precision `auto` is float32 on every processor, in the programs that tests start too.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+
 import retinacast.backend  # Before any test imports Keras.
 from retinacast.allocator import collect_garbage_seldom
 from retinacast.cli.main import main

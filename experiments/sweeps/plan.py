@@ -12,6 +12,7 @@ from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, E
 from retinacast.experiments.sweeps.jobs import Scoring
 from retinacast.experiments.sweeps.metrics import CAPTION_METRICS, FORECAST_METRICS
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, preset_values, validate
+from retinacast.settings.precision import settled
 
 _PRESETS = ("default", "paper", "small", "tumor-cifar")
 
@@ -78,7 +79,7 @@ def _planned(
     model = values.setdefault("model", "glim")
     scoring = {key: values.pop(key) for key in SCORING_KEYS if key in values}
     values = preset_values(model, preset) | values
-    settings = [validate({**values, "seed": seed}) for seed in seeds]
+    settings = [settled(validate({**values, "seed": seed})) for seed in seeds]
     first, skipped = settings[0], ""
     if isinstance(first, CaptionerSettings) and first.keyword_encoder == "glove" and not first.glove_file:
         skipped = "GloVe's vectors are needed: --set glove_file=FILE, or for make GLOVE=FILE"

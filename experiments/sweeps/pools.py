@@ -10,6 +10,7 @@ from contextlib import closing
 from retinacast.console import progress_bar, remark
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.jobs import Job, Scoring, run_job
+from retinacast.hardware import nvidia_gpus
 
 Work = Mapping[Job, Sequence[Scoring]]
 _MOST_PROCESSES = 4
@@ -38,9 +39,8 @@ def cores() -> int:
 
 
 def usual_processes() -> int:
-    """Small runs gain little from a second core each. But each process would claim a whole GPU's memory."""
-    has_gpu = os.path.exists("/dev/nvidiactl") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")  # noqa: PTH110
-    return 1 if has_gpu else min(cores(), _MOST_PROCESSES)
+    """Small runs gain little from a second core each. But runs on one GPU would compete for its memory."""
+    return 1 if nvidia_gpus() else min(cores(), _MOST_PROCESSES)
 
 
 def _arguments(job: Job, work: Work) -> tuple[str, str, list]:

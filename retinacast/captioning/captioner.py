@@ -41,7 +41,12 @@ class Captioner:
 
     def __init__(self, model: Any, settings: CaptionerSettings, lexicon: Lexicon) -> None:
         self.model, self.settings, self.lexicon = model, settings, lexicon
-        self._images = Encoded(settings.view, settings.image_size, lambda: part_of(model, "image_encoder"))
+        self._images = Encoded(
+            settings.view,
+            settings.image_size,
+            lambda: part_of(model, "image_encoder"),
+            settings.embeds_in_bfloat16,
+        )
         self._keyword_features: dict[str, np.ndarray] = {}
         self.reader = KeywordReader(lexicon, settings, lambda tokens: self._encode(tokens))
 

@@ -20,6 +20,7 @@ from retinacast.runs.run import SPLIT
 from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import claim
 from retinacast.settings import Settings, combine, overrides_in
+from retinacast.settings.precision import settled
 
 if TYPE_CHECKING:
     from retinacast.training.datasets import Datasets
@@ -97,7 +98,7 @@ def save_run(
             f"The model's {' and '.join(names)} never saw the training data, so its output is wrong. "
             "Build it with adapt_to=data.train, and fit it again."
         )
-    settings, folder = data.matching(SETTINGS_OF.get(model, data.settings)), Path(out)
+    settings, folder = settled(data.matching(SETTINGS_OF.get(model, data.settings)), "float32"), Path(out)
     data.require_fitting(model)
     history = history or getattr(model, "history", None)
     logs: Mapping[str, Sequence[Any]] = history.history if history else {}

@@ -16,12 +16,19 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record
-from retinacast.runs.repeating import as_begun
+from retinacast.runs.repeating import as_begun, saved_precision
 from retinacast.runs.run import MODEL
 from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import Workspace, claim
 from retinacast.settings import Settings, combine
-from retinacast.training.devices import from_leader, on_every_machine, strategy_for, worker_index
+from retinacast.settings.precision import settled
+from retinacast.training.devices import (
+    announce_device,
+    from_leader,
+    on_every_machine,
+    strategy_for,
+    worker_index,
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,9 @@ def train_and_keep(
     """The run, its records with their splits, and its Keras model if that was trained just now."""
     if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("The setting tensorboard needs that package: pip install tensorboard")
-    settings = settings if overwrite else as_begun(settings, folder)
+    settings = (
+        settled(settings) if overwrite else as_begun(settled(settings, saved_precision(folder)), folder)
+    )
     table = TrainingTable.read(source, settings, options, extras.start_from)
     if worker_index() is not None:
         strategy_for(settings)
@@ -137,7 +146,7 @@ def train_and_keep(
 def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> Trained:
     from retinacast.training.logs import log_callbacks  # A mistake in the table should not wait for Keras.
 
-    settings = workspace.settings
+    announce_device(settings := workspace.settings)
     earlier = extras.start_from.history if extras.start_from and extras.extends else ()
     logs = [] if worker_index() else log_callbacks(settings, workspace.folder)
     data = TASKS[settings.task].datasets(records, settings, extras.start_from)

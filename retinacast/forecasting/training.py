@@ -55,7 +55,7 @@ class ForecastDatasets(Datasets):
     ) -> None:
         super().__init__(eyes, settings, start_from)
         self.views = visuals_of(None, settings)
-        self._frozen: dict[str, Any] = {}
+        self._frozen: dict[tuple[str, bool], Any] = {}
         # `records` stay as the table has them, since a run keeps their fingerprint.
         self._eyes = with_measured_ratio(eyes, settings.covariates)
         if self._eyes is not eyes and (absent := absent_covariates(self.part("train"), settings.covariates)):
@@ -154,7 +154,8 @@ class ForecastDatasets(Datasets):
         visuals = self.views.of_model(model, settings)
         if not self._is_frozen(model):
             return visuals
-        return self._frozen.setdefault(encoder_digest(image_encoder_of(model)), visuals)
+        key = encoder_digest(image_encoder_of(model)), settings.embeds_in_bfloat16
+        return self._frozen.setdefault(key, visuals)
 
 
 class _EmbeddedOnce(Batches):

@@ -27,7 +27,9 @@ class Visuals:
 
     def __init__(self, model: Any, settings: ForecasterSettings) -> None:
         self.model, self.settings = model, settings
-        self.encoded = Encoded(settings.view, settings.image_size, lambda: image_encoder_of(model))
+        self.encoded = Encoded(
+            settings.view, settings.image_size, lambda: image_encoder_of(model), settings.embeds_in_bfloat16
+        )
         self.aligned: dict[tuple[Photograph, Photograph], Prepared] = {}
 
     def of_model(self, model: Any, settings: ForecasterSettings) -> "Visuals":

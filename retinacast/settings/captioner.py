@@ -100,6 +100,7 @@ class CaptionerSettings(Settings):
 
 
 _ADVISED: dict[str, Any] = {
+    "precision": "auto",
     "view": "fundus",
     "text": "clinical",
     "split_characters": True,

@@ -33,7 +33,7 @@ class Settings(BaseModel):
         *("seed", "validation_share", "test_share", "epochs", "batch_size", "learning_rate", "schedule"),
         *("stage_epochs", "stage_learning_rates", "stage_shares", "weight_decay", "clip_norm", "monitor"),
         *("patience", "fine_tune_blocks", "fine_tune_rate_factor", "all_devices", "mixed_precision", "xla"),
-        *("tensorboard", "csv_log"),
+        *("precision", "tensorboard", "csv_log"),
     )
     # The image encoders that the model has besides the pretrained ones.
     FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale",)
@@ -66,6 +66,7 @@ class Settings(BaseModel):
     patience: int = Field(0, ge=0)
 
     all_devices: bool = False
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
     mixed_precision: bool = False
     xla: bool = False
 
@@ -80,6 +81,21 @@ class Settings(BaseModel):
     @property
     def pretrained_encoder(self) -> bool:
         return is_pretrained(self.image_encoder)
+
+    @property
+    def trains_in_bfloat16(self) -> bool:
+        """Whether the encoders that are trained, if any, compute in bfloat16 in the training step."""
+        return self.mixed_precision or self.precision == "bfloat16"
+
+    @property
+    def embeds_in_bfloat16(self) -> bool:
+        """Whether a frozen image encoder computes in bfloat16, in training and whenever the run is used."""
+        return self.precision == "bfloat16" and self.pretrained_encoder and not self.fine_tune_blocks
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        trained = self.trains_in_bfloat16 and not {"precision", "mixed_precision"} & self.idle().keys()
+        return trained or self.embeds_in_bfloat16
 
     def with_own_encoder(self, encoder: Any) -> Self:
         settings = self.model_copy()
@@ -97,6 +113,8 @@ class Settings(BaseModel):
             idle |= dict.fromkeys(
                 ("encoder_weights", "fine_tune_blocks"), f"the image encoder is {self.image_encoder}"
             )
+        if self.image_encoder in ("change", "none") and not getattr(self, "trains_keyword_encoder", False):
+            idle["precision"] = f"the image encoder is {self.image_encoder}"
         return idle
 
     @field_validator("image_encoder")

@@ -193,6 +193,7 @@ _SMALL_TRANSFORMER = {
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **_SMALL_TRANSFORMER,
+        "precision": "auto",
         "image_encoder": "dinov2-small",
         "view": "disc",
         "label_embedding": "learned",
@@ -222,6 +223,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "small": {
         **_SMALL_TRANSFORMER,
+        "precision": "auto",
         "image_size": 48,
         "cnn_width": 8,
         "covariate_shortcut": True,

@@ -7,14 +7,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from retinacast.errors import InputError
 from retinacast.layers.freezing import all_layers
 from retinacast.models.graph import graph_function
+from retinacast.models.precision import in_bfloat16
 from retinacast.settings import Settings
 from retinacast.training.devices import strategy_for
 
 # The parts that hold nearly all the arithmetic. Times and attention masks need float32.
 _MIXED_PRECISION_PARTS = ("image_encoder", "gpt2")
 _LARGE_GRAPH = 5000
+_SEEDS_APART = 1_000_003
 
 
 class TracedOnce(keras.Model):
@@ -37,7 +40,15 @@ class TracedOnce(keras.Model):
 
     def train_step(self, data: tuple) -> dict[str, Any]:
         self.step = self.step or self._traced(data)
-        return self.step(data)
+        try:
+            return self.step(data)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            if not self.settings.xla:
+                raise
+            raise InputError(
+                f"XLA can't compile the training step of this {self.settings.model}, so train it without the "
+                f"setting xla. TensorFlow says: {error.message.strip().splitlines()[0][:120]}"
+            ) from None
 
     def _traced(self, data: tuple) -> Any:
         inputs = {name: tf.TensorSpec(self.inner.input[name].shape, x.dtype) for name, x in data[0].items()}
@@ -47,7 +58,8 @@ class TracedOnce(keras.Model):
             step = self._scoring_step
         elif strategy_for(self.settings).num_replicas_in_sync > 1:
             step = self._shared_step
-        with _mixed_precision(self.inner if self.settings.mixed_precision else None):
+        parts = [layer for layer in all_layers(self.inner) if layer.name in _MIXED_PRECISION_PARTS]
+        with in_bfloat16(parts if self.settings.trains_in_bfloat16 else ()):
             function = tf.function(step, autograph=False, jit_compile=self.settings.xla)
             traced = function.get_concrete_function(signature)
         if len(traced.graph.get_operations()) < _LARGE_GRAPH or tf.config.list_logical_devices("GPU"):
@@ -74,7 +86,7 @@ class TracedOnce(keras.Model):
             stop = tf.where(enough, size * (index + 1) // devices, size)
             copies = tf.where(enough, 1.0, float(devices))
             inputs, targets, sample_weight = tf.nest.map_structure(lambda values: values[start:stop], data)
-            with tf.GradientTape() as tape:
+            with _own_random_numbers(self.inner, index), tf.GradientTape() as tape:
                 outputs = self(inputs, training=True)
                 # Keras has divided this loss by the number of devices.
                 share = devices * tf.cast((stop - start) / size, "float32") / copies
@@ -97,6 +109,18 @@ class TracedOnce(keras.Model):
         return self.compute_metrics(inputs, targets, outputs, sample_weight)
 
 
+@contextmanager
+def _own_random_numbers(model: keras.Model, device: Any) -> Iterator[None]:
+    """Move this device's seeds, or all would draw one dropout mask. They move back: one copy is saved."""
+    states = [variable for variable in model.variables if variable.name == "seed_generator_state"]
+    shift = tf.cast(device, "int64") * tf.constant([_SEEDS_APART, 0], "int64")
+    for state in states:
+        state.assign_add(shift)
+    yield
+    for state in states:
+        state.assign_sub(shift)
+
+
 def _clipped(gradients: list[Any], most: float) -> list[Any]:
     """Limit the norm of the devices' summed gradient. The optimiser would limit each one's before summing."""
     if not most:
@@ -116,17 +140,3 @@ def _without_rewriting() -> Iterator[None]:
         yield
     finally:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
-
-
-@contextmanager
-def _mixed_precision(model: keras.Model | None) -> Iterator[None]:
-    """Compute in bfloat16 within the block. The weights, validation and the saved model stay float32."""
-    parts = [layer for layer in all_layers(model) if layer.name in _MIXED_PRECISION_PARTS] if model else []
-    layers = {layer for part in parts for layer in all_layers(part)}
-    for layer in layers:
-        layer.dtype_policy = "mixed_bfloat16"
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.dtype_policy = "float32"

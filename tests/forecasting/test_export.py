@@ -1,7 +1,9 @@
 """Exports against `forecast`."""
 
 import re
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -59,6 +61,25 @@ def test_an_export_that_disagrees_with_the_run_is_not_written(run, tmp_path, mon
     with pytest.raises(retinacast.InputError, match="differ from the run's"):
         retinacast.export(run, tmp_path / "saved")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_export_is_checked_on_the_cpu(run, monkeypatch):
+    devices, asked_on = [], []
+
+    @contextmanager
+    def device(name):
+        devices.append(name)
+        yield
+        devices.pop()
+
+    def exported(inputs):
+        asked_on.append(list(devices))
+        return np.full((1, 1, 2), 2.0)
+
+    monkeypatch.setattr(formats, "tf", SimpleNamespace(device=device))
+    with pytest.raises(retinacast.InputError):
+        formats._compare(run, exported)
+    assert asked_on == [["CPU:0"]]
 
 
 def test_only_forecasters_are_exported_and_nothing_of_the_users_is_replaced(small_run, tmp_path, program):

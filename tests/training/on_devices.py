@@ -43,6 +43,22 @@ def _trained(settings):
     return model
 
 
+def dropout_masks():
+    """How many devices kept each unit in a step, and then each local device's seed."""
+    settings = resolve("glim", "small", epochs=1, batch_size=2, all_devices=True)
+    with strategy_for(settings).scope():
+        ones = keras.Input((64,), name="ones")
+        last = keras.layers.Dense(1, "sigmoid", use_bias=False, kernel_initializer="zeros")
+        model = keras.Model({"ones": ones}, last(keras.layers.Dropout(0.5, seed=0)(ones)))
+    # Two equal examples, one on each device: the gradient of a unit counts the devices that kept it.
+    examples = Arrays({"ones": np.ones((2, 64))}, np.ones((2, 1)))
+    fitted(model, examples, examples, settings)
+    gradient = np.abs(model.optimizer.momentums[0].numpy().ravel())
+    (seed,) = (variable for variable in model.variables if variable.name == "seed_generator_state")
+    copies = strategy_for(settings).experimental_local_results(seed.value)
+    return np.rint(2 * gradient / gradient.max()).tolist(), [copy.numpy().tolist() for copy in copies]
+
+
 def stop_in_third_epoch(self, epoch, logs=None, plain=StagedLearningRate.on_epoch_begin):
     if epoch == 2:
         raise KeyboardInterrupt
@@ -59,4 +75,12 @@ if __name__ == "__main__":
     except KeyboardInterrupt:
         run = retinacast.train(table, out, all_devices=True, **settings)
     replicas = strategy_for(run.settings).num_replicas_in_sync
-    print(json.dumps({"replicas": replicas, "weights": normalised_weights(all_devices=True)}))
+    print(
+        json.dumps(
+            {
+                "replicas": replicas,
+                "weights": normalised_weights(all_devices=True),
+                "dropout": dropout_masks(),
+            }
+        )
+    )

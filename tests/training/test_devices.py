@@ -62,6 +62,9 @@ def test_the_result_is_one_devices(machines, cpus, alone, small_cohort, tmp_path
         assert printed, remarks
         assert json.loads(printed)["replicas"] == 2
         np.testing.assert_allclose(json.loads(printed)["weights"], on_devices.normalised_weights(), atol=1e-4)
+        assert "Device: 2 x CPU. Precision: float32." in remarks
+        devices_that_kept, seeds = json.loads(printed)["dropout"]
+        assert (set(devices_that_kept), seeds) == ({0, 1, 2}, [[0, 1]] * cpus)
 
     shared = retinacast.Run.open(tmp_path)
     assert [entry["examples"] for entry in shared.history] == [entry["examples"] for entry in alone.history]

@@ -115,14 +115,26 @@ def trained(**settings):
     return model, np.array([entry["loss"] for entry in fitted(model, pictures(), pictures(), settings)])
 
 
+@pytest.fixture(scope="module")
+def plain_losses():
+    return trained()[1]
+
+
 @pytest.mark.slow
-def test_xla_trains_to_the_same_losses():
-    np.testing.assert_allclose(trained(xla=True)[1], trained()[1], rtol=1e-3)
+def test_xla_trains_to_the_same_losses(plain_losses):
+    np.testing.assert_allclose(trained(xla=True)[1], plain_losses, rtol=1e-3)
 
 
-def test_mixed_precision_trains_to_nearly_the_same_losses_and_leaves_a_float32_model():
-    (model, halved), (_, plain) = trained(mixed_precision=True), trained()
-    assert 1e-5 < np.abs(halved - plain).max() < 0.02
+@pytest.mark.slow
+def test_a_step_that_xla_cannot_compile_is_refused(small_cohort, tmp_path):
+    with pytest.raises(retinacast.InputError, match="XLA can't compile the training step of this dlstm"):
+        retinacast.train(small_cohort, tmp_path, model="dlstm", **QUICK, xla=True)
+
+
+@pytest.mark.parametrize("setting", [{"mixed_precision": True}, {"precision": "bfloat16"}])
+def test_bfloat16_trains_to_nearly_the_same_losses_and_leaves_a_float32_model(setting, plain_losses):
+    model, halved = trained(**setting)
+    assert 1e-5 < np.abs(halved - plain_losses).max() < 0.02
     assert "bfloat16" not in json.dumps(keras.saving.serialize_keras_object(model))
 
 

@@ -20,6 +20,8 @@ from retinacast.reporting.inputs import files_read
 from retinacast.reporting.outputs import announce_records, results_folder
 from retinacast.reporting.subgroups import match_columns
 from retinacast.settings import ForecasterSettings, Settings
+from retinacast.settings.precision import settled
+from retinacast.training.devices import announce_device
 
 
 def cross_validate(
@@ -75,6 +77,7 @@ def run_folds(
     from retinacast.forecasting.forecaster import Forecaster
     from retinacast.forecasting.training import ForecastDatasets
 
+    announce_device(settings := settled(settings))
     backtests = []
     for fold, eyes in enumerate(splits, start=1):
         remark(f"Fold {fold} of {folds}")

@@ -30,7 +30,8 @@ def write_saved_model(run: Run, path: Path) -> None:
     risks = _graph(run)
     archive.add_endpoint("serve", lambda inputs: {"risk": risks(inputs)}, input_signature=[_specs(run)])
     archive.write_out(str(path), verbose=False)
-    saved = tf.saved_model.load(str(path))
+    with tf.device("CPU:0"):
+        saved = tf.saved_model.load(str(path))
     _compare(run, lambda inputs: saved.serve(inputs)["risk"].numpy())
 
 
@@ -108,8 +109,9 @@ def _compare(run: Run, exported: Callable[[Inputs], np.ndarray]) -> None:
         }
         inputs = {name: values[name].astype("float32") for name in run.model.input}
         own = _as_trained(run, inputs)
-        raw = run.model(own, training=False).numpy()
+        with tf.device("CPU:0"):  # A GPU's TF32 would move the risks by more than the tolerance.
+            raw, given = run.model(own, training=False).numpy(), exported(inputs)
         raw = np.atleast_3d(pooled(raw) if _is_ensemble(run) else raw)
         expected = calibrated_by_label(raw, own["labels"][..., None], run.facts.calibration)
-        if not (gap := np.abs(np.atleast_3d(exported(inputs)) - expected).max()) <= TOLERANCE:
+        if not (gap := np.abs(np.atleast_3d(given) - expected).max()) <= TOLERANCE:
             raise InputError(f"The export's risks differ from the run's by {gap:.1e}, so it was not written.")

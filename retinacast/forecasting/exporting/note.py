@@ -85,7 +85,9 @@ def note_for(run: Run, name: str, onnx: bool) -> str:
         f"{thresholds[1] or thresholds[0] or 0.5:.4g} for eyes that are negative now. Both are for the next "
         "visit."
         + " It pools the members, and has no interval: `retinacast forecast` gives that."
-        * (settings.members > 1),
+        * (settings.members > 1)
+        + " It computes in float32. The run embeds photographs in bfloat16, so its risks differ slightly."
+        * settings.embeds_in_bfloat16,
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits_of(run.manifest)),
     ]
