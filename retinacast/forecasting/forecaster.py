@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from retinacast.settings import ForecasterSettings
 PAPER_CLIP_VISITS = 6
 CONVERTED = "no forecast: this eye is positive already"
 _TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH, _PAIRS_OF_VISITS_IN_A_BATCH = 8192, 2**21, 2**20
+_RISKS_IN_A_GROUP = 2**20
 
 
 class AtVisit(NamedTuple):
@@ -88,6 +90,18 @@ class Forecaster:
         """`risks` with a last axis, which has the risk and, for an ensemble, the two ends of its interval."""
         return [self._calibrated(*pair) for pair in zip(clips, self._raw(clips, horizons), strict=True)]
 
+    def latest_risks(self, clips: Sequence[Clip], months: Sequence[float | None]) -> Iterator[np.ndarray]:
+        """Each clip's `risks_with_intervals` from its latest visit alone: (months, 1 or 3).
+
+        Clips go in groups, since until it is dropped, each earlier visit has a place for every horizon.
+        """
+        self.visuals.embed(clips)
+        sizes = np.cumsum([len(clip.shown) * len(months) * self.settings.members for clip in clips])
+        for _, numbers in groupby(range(len(clips)), lambda n: sizes[n] // _RISKS_IN_A_GROUP):
+            group = [clips[n] for n in numbers]
+            risks = self.risks_with_intervals(group, [from_latest(clip, months) for clip in group])
+            yield from (own[-1].copy() for own in risks)
+
     def at_visits(
         self, clips: Sequence[Clip], ask: Callable[[Clip, int], Sequence[float] | None], k: int = 1
     ) -> list[AtVisit]:
@@ -137,10 +151,10 @@ class Forecaster:
         ahead: Sequence[float | None] = months if self.settings.conditional else [None]
         clips = [cut(eye, self.settings) for eye in eyes]
         usable = [clip for clip in clips if self._can_forecast(clip)]
-        risks = iter(self.risks_with_intervals(usable, [from_latest(clip, ahead) for clip in usable]))
+        risks = self.latest_risks(usable, ahead)
         forecasts = []
         for clip in clips:
-            latest = next(risks)[-1].tolist() if self._can_forecast(clip) else [()] * len(ahead)
+            latest = next(risks).tolist() if self._can_forecast(clip) else [()] * len(ahead)
             for horizon, risk in zip(ahead, latest, strict=True):
                 forecasts.append(Forecast.of(clip, horizon, risk, self._flags(clip, horizon)))
         return forecasts

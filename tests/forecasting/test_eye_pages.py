@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retinacast
-from retinacast.data.clips import Clip
+from retinacast.data.clips import Clip, cut
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.records import EyeHistory, Photograph, Visit
-from retinacast.forecasting.eye_pages.course import Course
-from retinacast.forecasting.eye_pages.pictures import Picture
+from retinacast.forecasting.eye_pages.course import Course, courses
+from retinacast.forecasting.eye_pages.pictures import Picture, pictures_of
 from retinacast.forecasting.eye_pages.timeline import spread, timeline
 from retinacast.forecasting.eye_pages.writing import percent
+from retinacast.forecasting.forecaster import Forecaster
 from tests.cohorts import read_rows, rows_from, write_rows
 
 MARKUP = "<b>x</b>/../<script>"
@@ -37,6 +38,16 @@ def report(small_run, small_cohort, tmp_path_factory):
     return folder / "eyes", retinacast.forecast(
         small_run, table, months=[12, 500], report=folder / "eyes", measure=False
     )
+
+
+def test_of_a_long_history_only_the_photographs_shown_are_read(small_run, monkeypatch):
+    photographs = [photograph for eye in small_run.training_records() for photograph in eye.photographs][:30]
+    eye = EyeHistory("1", "OD", tuple(Visit(6.0 * n, each, 0) for n, each in enumerate(photographs)))
+    forecaster, read = Forecaster.from_run(small_run), []
+    (course,) = courses(forecaster, [cut(eye, forecaster.settings)], [])
+    monkeypatch.setattr(Picture, "of", lambda view, plain=Picture.of: read.append(view) or plain(view))
+    timeline(course, pictures := pictures_of(forecaster.prepared([eye])), None)
+    assert (len(pictures), len(read)) == (30, 10)
 
 
 def test_the_index_lists_every_eye_by_risk_and_links_to_its_page(report, browser):

@@ -20,6 +20,16 @@ def one_eye(small_cohort):
     return [row for row in rows if (row["patient_id"], row["eye"]) == (rows[0]["patient_id"], rows[0]["eye"])]
 
 
+def test_small_groups_and_few_passes_at_a_time_give_the_same_risks(small_run, monkeypatch):
+    eyes, forecaster = small_run.training_records()[:3], Forecaster.from_run(small_run)
+    plain = forecaster.forecast(eyes, [6, 12, 24])
+    monkeypatch.setattr("retinacast.forecasting.forecaster._RISKS_IN_A_GROUP", 40)
+    monkeypatch.setattr("retinacast.forecasting.forecaster._PAIRS_OF_VISITS_IN_A_BATCH", 150)
+    risks = [row.risk for row in forecaster.forecast(eyes, [6, 12, 24])]
+    assert risks == pytest.approx([row.risk for row in plain], abs=1e-5)
+    assert len(set(risks)) == 9
+
+
 def test_each_eye_gets_a_row_for_each_horizon_and_far_ones_are_flagged(small_run, small_cohort, tmp_path):
     retinacast.forecast(small_run, small_cohort, out := tmp_path / "risks.csv", months=[6, 900])
     rows = read_rows(out)

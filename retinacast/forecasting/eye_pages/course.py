@@ -8,7 +8,7 @@ import numpy as np
 from retinacast.data.clips import Clip
 from retinacast.data.follow_up import latest_label
 from retinacast.data.records import Visit
-from retinacast.forecasting.forecaster import Forecaster, from_latest
+from retinacast.forecasting.forecaster import Forecaster
 
 _CURVE_MONTHS, _CURVE_POINTS = 60.0, 20
 
@@ -51,16 +51,14 @@ def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[floa
     shortest, longest = forecaster.facts.horizon_months
     ahead, survival = months[0] if months else None, forecaster.settings.survival
     risks = forecaster.risks_with_intervals(clips, [np.full((len(c.shown), 1), ahead or 0.0) for c in clips])
-    future, curves = np.zeros(0), [np.zeros((1, 0, 1))] * len(clips)
+    future, curves = np.zeros(0), [np.zeros((0, 1))] * len(clips)
     if months:
         start, end = (
             0 if survival else min(*months, max(shortest, 1.0)),
             max(*months, min(longest, _CURVE_MONTHS)),
         )
         future = np.union1d(np.linspace(start, end, _CURVE_POINTS), months)
-        curves = forecaster.risks_with_intervals(
-            clips, [from_latest(clip, future.tolist()) for clip in clips]
-        )
+        curves = list(forecaster.latest_risks(clips, future.tolist()))
 
     def course(clip: Clip, past: np.ndarray, curve: np.ndarray) -> Course:
         if survival:
@@ -71,4 +69,4 @@ def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[floa
             clip, ahead, past[:, 0], coming, curve[:, 0], longest, survival, past[:, 1:], curve[:, 1:]
         )
 
-    return [course(clip, own[:, 0], curve[-1]) for clip, own, curve in zip(clips, risks, curves, strict=True)]
+    return [course(clip, own[:, 0], curve) for clip, own, curve in zip(clips, risks, curves, strict=True)]

@@ -1,7 +1,8 @@
 """An eye's photographs as its page shows them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import cv2
@@ -60,5 +61,25 @@ class Picture:
 Pictures = Mapping[Photograph, Picture]
 
 
+class _ReadWhenAsked(Pictures):
+    """A page shows few of a long history's photographs, and each takes over a megabyte."""
+
+    def __init__(self, prepared: Mapping[Photograph, Prepared]) -> None:
+        self._prepared = prepared
+        self._read = cache(lambda photograph: Picture.of(prepared[photograph]))
+
+    def __getitem__(self, photograph: Photograph) -> Picture:
+        return self._read(photograph)
+
+    def __contains__(self, photograph: object) -> bool:
+        return photograph in self._prepared
+
+    def __iter__(self) -> Iterator[Photograph]:
+        return iter(self._prepared)
+
+    def __len__(self) -> int:
+        return len(self._prepared)
+
+
 def pictures_of(prepared: Mapping[Photograph, Prepared]) -> Pictures:
-    return {photograph: Picture.of(view) for photograph, view in prepared.items()}
+    return _ReadWhenAsked(prepared)

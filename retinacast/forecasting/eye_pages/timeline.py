@@ -24,7 +24,8 @@ def timeline(course: Course, pictures: Pictures, attention: np.ndarray | None, t
     shown = [visit for visit in course.visits if visit.photograph in pictures]
     if len(shown) > MOST_PHOTOGRAPHS:
         shown = [shown[round(place)] for place in np.linspace(0, len(shown) - 1, MOST_PHOTOGRAPHS)]
-    rows = (1 + any(picture.has_close_up for picture in pictures.values())) if shown else 0
+    drawn = [pictures[visit.photograph] for visit in shown if visit.photograph]
+    rows = (1 + any(picture.has_close_up for picture in drawn)) if shown else 0
     risk_bottom = 0.75 if attention is None else 0.75 + _ATTENTION + 0.2
     photographs_bottom = risk_bottom + _RISK + 0.35 * bool(rows)
     height = photographs_bottom + rows * _THUMBNAIL + (0.55 if title else 0.2)
@@ -47,9 +48,8 @@ def timeline(course: Course, pictures: Pictures, attention: np.ndarray | None, t
 
     start, end = risk_axes.get_xlim()
     wanted = [_LEFT + span * (visit.months / 12 - start) / (end - start) for visit in shown]
-    for visit, middle in zip(shown, spread(wanted, _THUMBNAIL + 0.04, _LEFT, _LEFT + span), strict=True):
-        assert visit.photograph is not None
-        picture = pictures[visit.photograph]
+    middles = spread(wanted, _THUMBNAIL + 0.04, _LEFT, _LEFT + span)
+    for visit, picture, middle in zip(shown, drawn, middles, strict=True):
         views = [picture.close_up(_THUMBNAIL_PIXELS), picture.whole(_THUMBNAIL_PIXELS)][-rows:]
         axes = axes_at(middle - _THUMBNAIL / 2, photographs_bottom, _THUMBNAIL, rows * _THUMBNAIL)
         axes.imshow(np.vstack(views[::-1]), interpolation="none")
