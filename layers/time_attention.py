@@ -99,8 +99,8 @@ class TimeSensitiveAttention(ConfiguredLayer):
         if self.dropout is not None:
             weights = self.dropout(weights, training=training)
         heads = ops.matmul(weights, self._split_heads(source, self.w_v))  # Eqs. 2 and 5
-        joined = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), ops.shape(query))
-        return ops.matmul(joined, self.w_o)  # Eq. 8
+        joined = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.d_model))
+        return ops.reshape(ops.matmul(joined, self.w_o), ops.shape(query))  # Eq. 8
 
     def compute_output_shape(self, query_shape: tuple) -> tuple:
         return query_shape
@@ -108,7 +108,6 @@ class TimeSensitiveAttention(ConfiguredLayer):
     def _split_heads(self, states: Any, kernel: Any) -> Any:
         """(batch, visits, d_model) -> (batch, heads, visits, d_model / heads)."""
         batch, visits, _ = ops.shape(states)
-        split = ops.reshape(
-            ops.matmul(states, kernel), (batch, visits, self.heads, self.d_model // self.heads)
-        )
+        rows = ops.reshape(states, (-1, self.d_model))  # A product with three axes is far slower to trace.
+        split = ops.reshape(ops.matmul(rows, kernel), (batch, visits, self.heads, self.d_model // self.heads))
         return ops.transpose(split, (0, 2, 1, 3))
