@@ -11,7 +11,16 @@ import typer
 
 from retinacast.console import print_table, remark, run_script, say
 from retinacast.errors import unknown_name
-from retinacast.experiments.benchmarks import commands, outlining, photographs, reuse, scale, step
+from retinacast.experiments.benchmarks import (
+    commands,
+    memory,
+    outlining,
+    photographs,
+    reuse,
+    scale,
+    step,
+    sweep,
+)
 from retinacast.experiments.benchmarks.measuring import Figure, apart
 from retinacast.experiments.sweeps.pools import cores
 
@@ -20,7 +29,8 @@ def main(
     chosen: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PART]...", help="Some of step, reuse, photographs, outlining, commands and scale."
+            metavar="[PART]...",
+            help="Some of step, reuse, photographs, outlining, commands, scale, memory and sweep.",
         ),
     ] = None,
     data: Annotated[
@@ -30,7 +40,7 @@ def main(
         Path | None, typer.Option(help="A captioner's run, in place of one on simulated data.")
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(help="Another checkout, whose step is measured too.")
+        Path | None, typer.Option(help="Another checkout, whose step and sweep are measured too.")
     ] = None,
 ) -> None:
     """Measure speed and memory. Leave the machine alone meanwhile."""
@@ -43,6 +53,8 @@ def main(
             "outlining": lambda: apart(outlining.measure, scratch),
             "commands": lambda: commands.measure(scratch, data, run),
             "scale": lambda: scale.measure(scratch),
+            "memory": lambda: memory.measure(scratch),
+            "sweep": lambda: sweep.measure(scratch, against),
         }
         if unknown := [name for name in chosen or () if name not in parts]:
             raise unknown_name("part", unknown[0], parts)

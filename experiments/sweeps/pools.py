@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from queue import SimpleQueue
 
 from retinacast.console import progress_bar, remark
 from retinacast.errors import InputError
-from retinacast.experiments.sweeps.jobs import Job, Scoring, run_job
+from retinacast.experiments.sweeps.jobs import Job, Scoring
+from retinacast.experiments.sweeps.processes import Worker, run_alone
 from retinacast.hardware import nvidia_gpus
 
 Work = Mapping[Job, Sequence[Scoring]]
@@ -51,13 +53,25 @@ def _on_this_machine(work: Work, processes: int) -> Iterator[tuple[Job, str]]:
     processes = min(processes, len(work))
     threads = max(1, cores() // processes) if processes > 1 else None
     pool = ThreadPoolExecutor(processes)  # Each thread only waits for its process.
-    ended = threading.Event()
+    ended, idle = threading.Event(), SimpleQueue[Worker]()
+    for _ in range(processes):
+        idle.put(Worker(threads))
+
+    def run(job: Job) -> str:
+        worker = idle.get()
+        try:
+            return worker.run(*_arguments(job, work), ended.is_set)
+        finally:
+            idle.put(worker)
+
     try:
-        futures = {pool.submit(run_job, *_arguments(job, work), threads, ended.is_set): job for job in work}
+        futures = {pool.submit(run, job): job for job in work}
         yield from ((futures[future], future.result()) for future in as_completed(futures))
     finally:
         ended.set()
         pool.shutdown(cancel_futures=True)
+        while not idle.empty():
+            idle.get().close()
 
 
 def _cancelled() -> bool:
@@ -84,7 +98,7 @@ def _on_dask(work: Work, scheduler: str) -> Iterator[tuple[Job, str]]:
         if not client.nthreads():
             remark("The scheduler has no workers yet. Waiting for some.")
         futures = {
-            client.submit(run_job, *_arguments(job, work), None, _cancelled, pure=False): job for job in work
+            client.submit(run_alone, *_arguments(job, work), _cancelled, pure=False): job for job in work
         }
         for future in distributed.as_completed(futures, loop=client.loop):
             try:

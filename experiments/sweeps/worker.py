@@ -1,4 +1,4 @@
-"""The process that `run_job` starts: it trains one run unless that is done, and scores it."""
+"""The process of a `Worker`. For each job, it trains the run unless that is done, and scores it."""
 
 import json
 import os
@@ -6,7 +6,9 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from queue import SimpleQueue
 
 from filelock import FileLock
 from pydantic import TypeAdapter
@@ -16,8 +18,12 @@ from retinacast.commands.train import train_and_keep
 from retinacast.console import exit_on_mistake, remark
 from retinacast.data.tables.options import TableOptions
 from retinacast.experiments.sweeps.jobs import Job, Scoring
+from retinacast.experiments.sweeps.processes import READY, RETIRING
 from retinacast.files import write_json
 from retinacast.settings import validate
+
+# TensorFlow never frees all of a graph, so a worker grows with each run until it retires.
+_MOST_RUNS, _MOST_GIGABYTES = 12, 2.0
 
 
 def work(job: Job, scorings: list[Scoring]) -> None:
@@ -42,21 +48,52 @@ def work(job: Job, scorings: list[Scoring]) -> None:
         remark(f"Finished in {time.monotonic() - start:.0f} s.")
 
 
-def end_with_standard_input() -> None:
-    """End at once when the sweep does. A run is safe to kill at any moment, and resumes."""
+def serve() -> None:
+    """Do each job that standard input names, with its output in its log, and answer on standard output."""
+    orders, answers = _orders(), os.dup(1)
+    for done in count(1):
+        out, name, scorings = json.loads(orders.get())
+        job = Job(Path(out), name)
+        with job.log.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        work(job, [Scoring(*each) for each in scorings])
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if done >= _MOST_RUNS or _gigabytes_held() > _MOST_GIGABYTES:
+            os.write(answers, RETIRING)
+            os._exit(0)  # TensorFlow takes seconds to tidy up.
+        if keras := sys.modules.get("keras"):
+            keras.utils.clear_session()  # Otherwise a layer's name would depend on the runs before.
+        os.write(answers, READY)
+
+
+def _orders() -> SimpleQueue[bytes]:
+    """The lines of standard input. At its end so does this process: a run is safe to kill, and resumes."""
     # On Windows, a read that waits on standard input itself blocks the loading of libraries.
-    pipe = os.dup(0)
+    pipe, orders = os.dup(0), SimpleQueue[bytes]()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
-    def wait() -> None:
-        os.read(pipe, 1)
+    def read() -> None:
+        # Unbuffered, since Python can't shut down while a thread holds a buffer's lock.
+        for line in os.fdopen(pipe, "rb", buffering=0):
+            orders.put(line)
         os._exit(1)
 
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=read, daemon=True).start()
+    return orders
+
+
+def _gigabytes_held() -> float:
+    """The most so far, or 0 on Windows. macOS counts in bytes, and Linux in KiB."""
+    if sys.platform == "win32":
+        return 0.0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 if __name__ == "__main__":
-    end_with_standard_input()
     collect_garbage_seldom()
     with exit_on_mistake():
-        work(Job(Path(sys.argv[1]), sys.argv[2]), [Scoring(*each) for each in json.loads(sys.argv[3])])
+        serve()

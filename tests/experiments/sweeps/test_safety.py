@@ -142,7 +142,9 @@ def test_on_dask_a_worker_ends_when_its_sweep_is_killed(tmp_path):
             f"run_all({{job: [{Scoring('visits', 1)}]}}, {{}}, 1, {cluster.scheduler_address!r})"
         )
         with subprocess.Popen([sys.executable, "-c", script]) as sweep:
-            while not (workers := [p for p in psutil.Process().children() if "held" in p.cmdline()]):
+            while not (
+                workers := [p for p in psutil.Process().children() if "sweeps.worker" in str(p.cmdline())]
+            ):
                 assert sweep.poll() is None
                 time.sleep(0.05)
             with pytest.raises(psutil.TimeoutExpired):
