@@ -20,7 +20,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
-.PHONY: rotterdam covariates survival-checks outliner
+.PHONY: rotterdam covariates survival-checks outliner time-mechanisms
 .PHONY: $(GLIM) glim-table3 $(CAPTION) caption-checks reproduce grape-models
 
 help: ## List the targets
@@ -107,6 +107,10 @@ rotterdam: $(READY) ## Cross-validate on Rotterdam's visual fields: DATA=folder 
 
 covariates: $(READY) ## Measure what covariates and photographs add to each other: DATA=GRAPE's folder
 	$(MODULE).studies.covariates "$(call table,visits.csv)" $(if $(SEEDS),--seeds $(SEEDS)) $(overrides)
+
+time-mechanisms: $(READY) ## Table IV with paired intervals: RUN=a run's folder, or DATA=a table
+	$(MODULE).studies.time_mechanisms "$(or $(RUN),$(call table,visits.csv))" --out $(OUT)/$@ \
+		$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 survival-checks: $(READY) ## Hold the risks of converting, and their intervals, to a simulator's truth
 	$(MODULE).studies.survival_checks $(overrides)

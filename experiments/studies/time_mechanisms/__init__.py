@@ -1,0 +1,1 @@
+"""Table IV on any cohort: GLIM-Net with and without TPE and TMSA."""

@@ -1,0 +1,83 @@
+"""`python -m retinacast.experiments.studies.time_mechanisms RUN_OR_TABLE --out DIR`"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from retinacast.console import print_table, run_script, say
+from retinacast.errors import InputError
+from retinacast.experiments.studies.time_mechanisms.ablation import METRICS, ablate, thinned
+from retinacast.experiments.studies.time_mechanisms.figure import TITLE, draw
+from retinacast.files import digest_of, write_json
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.outputs import Outputs, containing, is_ours, json_with
+from retinacast.reporting.bootstrap import Estimate
+from retinacast.runs import Run
+from retinacast.runs.provenance import is_simulated, read_for
+from retinacast.runs.run import MANIFEST
+from retinacast.settings import ForecasterSettings, combine, parse_assignments
+
+_FOLDS, _PICTURE = 5, "time-matrix.png"
+_is_study = json_with("title", "rows", "learned")
+
+
+def main(
+    source: Annotated[
+        Path, typer.Argument(help="A run, whose split and frozen embedding serve; or a table, in five folds.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the results. Its picture shows all that it has.")],
+    title: Annotated[str, typer.Option(help="The cohort's name in the table and the picture.")] = "",
+    drop: Annotated[float, typer.Option(min=0, max=0.9, help="The share of visits to drop at random.")] = 0,
+    seeds: Annotated[int, typer.Option(min=1, help="Trainings of each row, on the same split.")] = 1,
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE")] = None,
+) -> None:
+    """Train GLIM-Net without TPE, without TMSA and with neither, and plot its learned time matrix."""
+    run = Run.open(source) if (source / MANIFEST).is_file() else None
+    settings = combine(None, None, None, parse_assignments(assignments or ()), run.settings if run else None)
+    if not isinstance(settings, ForecasterSettings) or settings.model not in ("glim", "c-glim"):
+        raise InputError(f"Table IV is for glim or c-glim, and the model is {settings.model}.")
+    if settings.embeds_change or settings.members > 1:
+        raise InputError(
+            "Table IV needs one member, and not the embedding of change, which reads dates itself."
+        )
+    title = title or source.name + f", {drop:.0%} of visits dropped" * bool(drop)
+    outputs, name = Outputs(out, [source]), f"study-{digest_of(title)[:8]}.json"
+    outputs.add(name, _is_study)
+    outputs.add(_PICTURE, containing(TITLE))
+
+    eyes = thinned(run.training_records() if run else read_for(settings, source, None).records, drop)
+    frozen = Forecaster.from_run(run).visuals if run else None
+    study = {
+        "title": title + " (simulated)" * (is_simulated(eyes) and "simulated" not in title.lower()),
+        "settings": settings.model_dump(mode="json"),
+        **ablate(eyes, settings, seeds, 0 if run else _FOLDS, frozen),
+    }
+    earlier = [path for path in out.glob("study-*.json") if path.name != name and is_ours(path, _is_study)]
+    studies = [study, *(json.loads(path.read_bytes()) for path in earlier)]
+    with outputs.writing() as staging:
+        write_json(staging / name, study)
+        draw(sorted(studies, key=lambda each: each["title"]), staging / _PICTURE)
+    _show(study, seeds)
+    say(f"The learned time matrix: {out / _PICTURE}")
+
+
+def _show(study: dict[str, Any], seeds: int) -> None:
+    header = ["", *(heading for metric in METRICS.values() for heading in (metric, "lead"))]
+    rows = [
+        [name, *(str(Estimate(**row[m][part])) for m in METRICS.values() for part in ("score", "lead"))]
+        for name, row in study["rows"].items()
+    ]
+    print_table(f"Table IV on {study['title']}", header, rows)
+    settings = study["settings"]
+    say(
+        f"{study['forecasts']:,} test forecasts at visits not known to be positive, with {study['events']:,} "
+        f"events. Preset: {settings['preset']}. Encoder: {settings['image_encoder']}. Seeds: {seeds}. "
+        "A lead is GLIM-Net's over the row. Intervals are 95%, over patients. "
+        "ACC is at an uncalibrated risk of a half."
+    )
+
+
+if __name__ == "__main__":
+    run_script(main)

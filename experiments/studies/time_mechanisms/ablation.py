@@ -1,0 +1,109 @@
+"""Training the four rows on the same eyes, and scoring them with paired intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from retinacast.console import remark
+from retinacast.data.batches import Batches
+from retinacast.data.forecast_examples import ForecastExamples
+from retinacast.data.records import EyeHistory, Split
+from retinacast.data.splits import cross_validation_splits
+from retinacast.forecasting.evaluation.metrics import WITHIN_FOLDS, score_forecasts
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.training import ForecastDatasets
+from retinacast.forecasting.visuals import Visuals
+from retinacast.models.glim import from_features
+from retinacast.models.inspection import time_parameters
+from retinacast.models.registry import objective_of
+from retinacast.reporting.bootstrap import summarise
+from retinacast.runs.facts import ForecasterFacts
+from retinacast.settings import ForecasterSettings
+from retinacast.training.fit import Training, fit
+
+# Whether each has the time positional encoding, and the time-sensitive attention.
+ROWS = {
+    "GLIM-Net": (True, True),
+    "w/o TPE": (False, True),
+    "w/o TMSA": (True, False),
+    "neither": (False, False),
+}
+METRICS = {WITHIN_FOLDS: "AUC", "accuracy": "ACC"}
+
+
+def thinned(eyes: Sequence[EyeHistory], share: float, seed: int = 0) -> list[EyeHistory]:
+    """Each visit is dropped with probability `share`, and an eye with it if none is left."""
+    rng = np.random.default_rng(seed)
+    kept = (replace(eye, visits=tuple(v for v in eye.visits if rng.random() >= share)) for eye in eyes)
+    return [eye for eye in kept if eye.visits]
+
+
+def ablate(
+    eyes: Sequence[EyeHistory], settings: ForecasterSettings, seeds: int, folds: int, frozen: Visuals | None
+) -> dict[str, Any]:
+    """Each row's scores at visits not known to be positive, and how far the first row leads it.
+
+    With no `folds`, the eyes have their split. `frozen` gives features in place of the model's own embedding.
+    """
+    splits = (
+        cross_validation_splits(eyes, folds, settings.validation_share, settings.seed) if folds else [eyes]
+    )
+    draws, learned, rows = {}, [], {}
+    for name, (encoding, attention) in ROWS.items():
+        by_seed = []
+        for seed in range(seeds):
+            # The covariates' shortcut has means that decay with time, and so would tell every row the dates.
+            own = {"time_encoding": encoding, "time_attention": attention, "covariate_shortcut": False}
+            forecasts = []
+            for fold, (forecaster, test) in enumerate(
+                _trained(splits, settings, own | {"seed": seed}, frozen)
+            ):
+                outcomes = (o for o in forecaster.backtest(test) if o.current_label != 1)
+                forecasts += [(o.label, o.risk, o.eye.patient_id, fold) for o in outcomes]
+                learned += [time_parameters(forecaster.model)] * (encoding and attention)
+            labels, risks, patients, fold_of = zip(*forecasts, strict=True)
+            scores = score_forecasts(labels, risks, patients, folds=fold_of)
+            by_seed.append([scores.draws[metric] for metric in METRICS])
+        draws[name] = np.mean(by_seed, axis=0)
+        rows[name] = {
+            heading: {
+                "score": summarise(draws[name][n]).as_json(),
+                "lead": summarise(draws["GLIM-Net"][n] - draws[name][n]).as_json(),
+                "seeds": [float(each[n][0]) for each in by_seed],
+            }
+            for n, heading in enumerate(METRICS.values())
+        }
+        remark(f"{name}: AUC {summarise(draws[name][0])}")
+    spans = [eye.visits[-1].months - eye.visits[0].months for eye in eyes]
+    counts = {"forecasts": len(labels), "events": sum(labels)}
+    return {"rows": rows, "learned": learned, "longest_months": float(np.quantile(spans, 0.95)), **counts}
+
+
+def _trained(
+    splits: Sequence[Sequence[EyeHistory]],
+    base: ForecasterSettings,
+    changes: dict[str, Any],
+    frozen: Visuals | None,
+) -> Iterator[tuple[Forecaster, list[EyeHistory]]]:
+    """An uncalibrated forecaster for each split, with its test eyes."""
+    settings = base.model_copy(update=changes)
+    for eyes in splits:
+        data = ForecastDatasets(eyes, settings)
+        model = data.adapted_model(settings)
+        fit(_on_features(data, model, frozen) if frozen else data.training(model), settings)
+        facts = ForecasterFacts(horizon_months=(0, 0), calibration=None)
+        yield Forecaster(model, settings, facts, frozen), data.part("test")
+
+
+def _on_features(data: ForecastDatasets, model: Any, frozen: Visuals) -> Training:
+    twin, settings = from_features(model), data.settings
+
+    def batches(split: Split, size: int, seed: int | None = None) -> Batches:
+        frozen.embed(clips := data.clips(split))
+        examples = ForecastExamples(clips, frozen.input_for(twin), settings, objective_of(settings))
+        return Batches(examples, size, seed)
+
+    size = settings.batch_size
+    return Training(model, twin, batches("train", size, settings.seed), batches("validation", 4 * size))
