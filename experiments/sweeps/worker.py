@@ -1,6 +1,7 @@
 """The process of a `Worker`. For each job, it trains the run unless that is done, and scores it."""
 
 import json
+import mmap
 import os
 import sys
 import threading
@@ -85,12 +86,10 @@ def _orders() -> SimpleQueue[bytes]:
 
 
 def _gigabytes_held() -> float:
-    """The most so far, or 0 on Windows. macOS counts in bytes, and Linux in KiB."""
-    if sys.platform == "win32":
-        return 0.0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    """This process's memory, or 0 where there is no /proc. `getrusage` would count its parent's too."""
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e9
+    return 0.0
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def work(job, scorings):
     if job.name == "mistaken":
         raise InputError("Fix this.")
     if job.name == "large":
-        worker._MOST_GIGABYTES = 0
+        worker._MOST_GIGABYTES = 0.01 if os.path.exists("/proc") else -1
     earlier.append(job)
 
 worker.work, worker._MOST_RUNS = work, 3
