@@ -52,9 +52,17 @@ class Encoded:
 
 
 def _function_of(encoder: Any, size: int, bfloat16: bool) -> Callable[[np.ndarray], np.ndarray]:
-    if bfloat16:  # Never eager: a graph fuses operations, and in bfloat16 the other rounding would show.
-        return graph_function(through_bfloat16(encoder), (None, size, size, 3))
-    return encoder_function(encoder, (None, size, size, 3))
+    if not bfloat16:
+        return encoder_function(encoder, (None, size, size, 3))
+    # In bfloat16 any other order of rounding shows. So this is never eager, since a graph fuses operations,
+    # and a short batch is filled with repeats, since oneDNN orders its sums by the batch's size.
+    function = graph_function(through_bfloat16(encoder), (None, size, size, 3))
+    shape = (max(_batch_size(size), 2), size, size, 3)
+    return lambda pixels: function(np.resize(pixels, shape))[: len(pixels)]
+
+
+def _batch_size(size: int) -> int:
+    return max(1, _PIXELS_IN_A_BATCH // size**2)
 
 
 def photograph_features(
@@ -90,7 +98,7 @@ def embedded(
     size: int,
 ) -> Iterator[np.ndarray]:
     """The features of each item's picture, made in batches of bounded memory."""
-    step = max(1, _PIXELS_IN_A_BATCH // size**2)
+    step = _batch_size(size)
     for start in range(0, len(items), step):
         pixels = np.stack([load(item) for item in items[start : start + step]])
         yield from function(at_least_two(pixels))[: len(pixels)]

@@ -11,7 +11,7 @@ from retinacast.data.records import Photograph
 from retinacast.experiments.sweeps.experiment import find, load
 from retinacast.experiments.sweeps.names import job_for
 from retinacast.experiments.sweeps.plan import plan_rows
-from retinacast.features import Encoded
+from retinacast.features import Encoded, embedded
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.models.encoders.vit import build_vit
 from retinacast.settings import precision, resolve
@@ -72,6 +72,17 @@ def test_a_sweeps_runs_are_named_by_the_precision_that_they_get(machine, tmp_pat
         return job_for(row.settings[0], "data", tmp_path).name
 
     assert name(True) == name(False, precision="bfloat16") != name(False) == name(True, precision="float32")
+
+
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_in_bfloat16_every_batch_has_one_size_so_that_no_photograph_depends_on_the_others(count, monkeypatch):
+    # It stands in for oneDNN, which rounds by the size of the batch.
+    monkeypatch.setattr(
+        "retinacast.features.graph_function", lambda *_: lambda pixels: pixels[:, 0, 0, 0] + len(pixels)
+    )
+    function = Encoded("disc", 224, lambda: None, bfloat16=True).function
+    made = embedded(function, range(count), lambda n: np.full((224, 224, 3), n), 224)
+    assert list(made) == [n + 8 for n in range(count)]
 
 
 def test_features_in_bfloat16_are_near_the_plain_ones_and_cached_apart(tiny_vit, small_cohort):
