@@ -1,6 +1,6 @@
 """From an experiment to the settings of each of its runs, checked before any work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,23 @@ from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, E
 from retinacast.experiments.sweeps.jobs import Scoring
 from retinacast.experiments.sweeps.metrics import CAPTION_METRICS, FORECAST_METRICS
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, preset_values, validate
-from retinacast.settings.precision import settled
+from retinacast.settings.precision import depends_on_machine, settled
 
 _PRESETS = ("default", "paper", "small", "tumor-cifar")
 
 
 @dataclass(frozen=True)
 class PlannedRow:
-    """A row's settings for each seed. `skipped` says why it can't be run, if it can't."""
+    """A row's settings for each seed. `skipped` says why it can't be run, if it can't.
+
+    With `either_precision`, its precision was `auto`, and another machine may have settled that otherwise.
+    """
 
     row: ExperimentRow
     settings: Sequence[Settings]
     scoring: Scoring
     skipped: str = ""
+    either_precision: bool = False
 
     def sets(self, name: str) -> bool:
         """Whether the row itself gives this setting, so that the command line can't."""
@@ -54,6 +58,21 @@ def plan_rows(
     return planned
 
 
+def in_precision_begun(rows: Sequence[PlannedRow], begun: Callable[[Settings], bool]) -> Sequence[PlannedRow]:
+    """The rows with `auto` as whichever precision most of their runs have `begun` in, or else as planned."""
+
+    def in_precision(row: PlannedRow, precision: str) -> PlannedRow:
+        settings = [each.model_copy(update={"precision": precision}) for each in row.settings]
+        return replace(row, settings=settings) if row.either_precision else row
+
+    def runs_begun(plan: Sequence[PlannedRow]) -> int:
+        open_rows = (row for row in plan if row.either_precision and not row.skipped)
+        return sum(begun(each) for row in open_rows for each in row.settings)
+
+    others = ([in_precision(row, precision) for row in rows] for precision in ("float32", "bfloat16"))
+    return max(rows, *others, key=runs_begun)
+
+
 def chosen_rows(planned: Sequence[PlannedRow], names: Sequence[str]) -> list[bool]:
     """Which rows `names` choose; with no names, all. A row's name chooses it at every point of the grid."""
     known = {name for each in planned for name in (each.row.name, each.row.group) if name}
@@ -79,7 +98,8 @@ def _planned(
     model = values.setdefault("model", "glim")
     scoring = {key: values.pop(key) for key in SCORING_KEYS if key in values}
     values = preset_values(model, preset) | values
-    settings = [settled(validate({**values, "seed": seed})) for seed in seeds]
+    given = [validate({**values, "seed": seed}) for seed in seeds]
+    settings = [settled(each) for each in given]
     first, skipped = settings[0], ""
     if isinstance(first, CaptionerSettings) and first.keyword_encoder == "glove" and not first.glove_file:
         skipped = "GloVe's vectors are needed: --set glove_file=FILE, or for make GLOVE=FILE"
@@ -88,7 +108,9 @@ def _planned(
         settings = [each.model_copy(update={"glove_file": ""}) for each in settings]
     elif isinstance(first, CaptionerSettings) and not Path(first.glove_file).expanduser().is_file():
         raise InputError(f"{first.glove_file} is not a file. {WHERE_TO_GET}.")
-    return PlannedRow(row, settings, _scoring(experiment, first, scoring), skipped)
+    return PlannedRow(
+        row, settings, _scoring(experiment, first, scoring), skipped, depends_on_machine(given[0])
+    )
 
 
 def _for_preset(values: Mapping[str, Any], preset: Any) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from retinacast.experiments.sweeps.names import job_for, local_files
 from retinacast.experiments.sweeps.notes import DataFacts
 from retinacast.experiments.sweeps.outputs import check_job_files, declare_outputs, write_outputs
 from retinacast.experiments.sweeps.pending import forget_if_incomplete, only_chosen, run_pending
-from retinacast.experiments.sweeps.plan import PlannedRow, chosen_rows, plan_rows
+from retinacast.experiments.sweeps.plan import PlannedRow, chosen_rows, in_precision_begun, plan_rows
 from retinacast.experiments.sweeps.pools import usual_processes
 from retinacast.experiments.sweeps.results import results_of
 from retinacast.outputs import Outputs
@@ -85,7 +85,7 @@ def sweep_with(
     seeds = list(dict.fromkeys(np.ravel(experiment.seeds if seeds is None else seeds).tolist()))
     _check_arguments(path, out, seeds, processes)
     try:
-        rows = plan_rows(experiment, preset, seeds, overrides)
+        rows: Sequence[PlannedRow] = plan_rows(experiment, preset, seeds, overrides)
         chosen = chosen_rows(rows, [row_names] if isinstance(row_names, str) else row_names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -98,7 +98,7 @@ def sweep_with(
     if found.table is None:
         title = f"{path.stem} on {found.description}, still to be made"
         return list_runs(title, only_chosen(rows, chosen, {}), {})
-    jobs, facts = _jobs(rows, found.table, options, out, outputs)
+    rows, jobs, facts = _jobs(rows, found.table, options, out, outputs)
     facts = facts._replace(name=found.description or facts.name)
     rows = only_chosen(rows, chosen, jobs)
     scorings = [(jobs[each], row.scoring) for row in rows if not row.skipped for each in row.settings]
@@ -126,7 +126,7 @@ def _check_arguments(path: Path, out: Path, seeds: Sequence[int], processes: int
 
 def _jobs(
     rows: Sequence[PlannedRow], table: Source, options: TableOptions, out: Path, outputs: Outputs
-) -> tuple[dict[Settings, Job], DataFacts]:
+) -> tuple[Sequence[PlannedRow], dict[Settings, Job], DataFacts]:
     """Read the table as each run will, and name the runs. What they read is protected in `outputs`."""
     first = rows[0].settings[0]
     reading, name = read_for(first, table, options), name_of(table)
@@ -134,7 +134,6 @@ def _jobs(
     outputs.protect(photograph_paths(reading))
     records = reading.records
     _require_keywords(rows, records, name)
-    jobs = {}
     fingerprints = {getattr(first, "covariates", ()): fingerprint(records, first)}
     for each in (each for row in rows if not row.skipped for each in row.settings):
         # Which rows are bad depends on the covariates that are read.
@@ -143,9 +142,14 @@ def _jobs(
             if len(own.skipped) != len(reading.skipped):
                 announce(own, None)
             fingerprints[covariates] = fingerprint(own.records, each)
-        jobs[each] = job_for(each, fingerprints[covariates], out)
+
+    def job_of(settings: Settings) -> Job:
+        return job_for(settings, fingerprints[getattr(settings, "covariates", ())], out)
+
+    rows = in_precision_begun(rows, lambda each: job_of(each).run_folder.exists())
+    jobs = {each: job_of(each) for row in rows if not row.skipped for each in row.settings}
     outputs.protect({file for each in jobs for file in local_files(each)})
-    return jobs, DataFacts(name, is_simulated(records), any(record.split for record in records))
+    return rows, jobs, DataFacts(name, is_simulated(records), any(record.split for record in records))
 
 
 def _require_keywords(rows: Sequence[PlannedRow], records: Sequence[Record], data: str) -> None:

@@ -20,10 +20,15 @@ def settled(settings: S, precision: str | None = None) -> S:
     return settings.model_copy(update={"precision": precision or _advised(settings)})
 
 
+def depends_on_machine(settings: Settings) -> bool:
+    """Whether the precision is `auto`, and comes to bfloat16 on some machines."""
+    left_to_us = settings.precision == "auto" and "mixed_precision" not in settings.model_fields_set
+    return left_to_us and _gains(settings)
+
+
 def _advised(settings: Settings) -> str:
-    # The machines of a TF_CONFIG must agree, and their processors may differ.
-    left_to_us = "mixed_precision" not in settings.model_fields_set and not os.environ.get("TF_CONFIG")
-    quicker = left_to_us and _gains(settings) and has_fast_bfloat16() and not nvidia_gpus()
+    alone = not os.environ.get("TF_CONFIG")  # Its machines must agree, and their processors may differ.
+    quicker = depends_on_machine(settings) and alone and has_fast_bfloat16() and not nvidia_gpus()
     return "bfloat16" if quicker else "float32"
 
 

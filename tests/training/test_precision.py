@@ -74,6 +74,26 @@ def test_a_sweeps_runs_are_named_by_the_precision_that_they_get(machine, tmp_pat
     assert name(True) == name(False, precision="bfloat16") != name(False) == name(True, precision="float32")
 
 
+@pytest.mark.parametrize("began_with_bfloat16", [False, True])
+def test_a_sweep_finds_the_runs_that_another_machine_began(
+    began_with_bfloat16, machine, small_cohort, tmp_path
+):
+    def runs(bfloat16, **overrides):
+        machine(bfloat16)
+        listed = retinacast.sweep(
+            "glim-table4", tmp_path, data=small_cohort, preset="default", dry_run=True, **overrides
+        )
+        return [run["run"] for run in listed["runs"]]
+
+    begun, others = runs(began_with_bfloat16), runs(not began_with_bfloat16)
+    (tmp_path / "runs" / begun[-1]).mkdir(parents=True)
+    assert runs(not began_with_bfloat16) == begun != others
+    assert (
+        runs(began_with_bfloat16, precision="float32" if began_with_bfloat16 else "bfloat16")[-1]
+        == others[-1]
+    )
+
+
 @pytest.mark.parametrize("count", [1, 3, 9])
 def test_in_bfloat16_every_batch_has_one_size_so_that_no_photograph_depends_on_the_others(count, monkeypatch):
     # It stands in for oneDNN, which rounds by the size of the batch.
