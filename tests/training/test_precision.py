@@ -122,7 +122,9 @@ def test_features_in_bfloat16_are_near_the_plain_ones_and_cached_apart(tiny_vit,
 
 
 @pytest.mark.slow
-def test_a_run_keeps_its_precision_on_another_machine(tiny_vit, small_cohort, tmp_path, machine, monkeypatch):
+def test_a_run_keeps_its_precision_on_another_machine(
+    tiny_vit, small_cohort, tmp_path, machine, monkeypatch, capsys
+):
     monkeypatch.setattr("retinacast.models.encoders.vit.fetch_file", lambda source, name: None)
     settings = {"image_encoder": tiny_vit, "image_size": 16, "d_model": 16, "epochs": 1}
     machine(bfloat16=True)
@@ -137,3 +139,7 @@ def test_a_run_keeps_its_precision_on_another_machine(tiny_vit, small_cohort, tm
         retinacast.train(
             small_cohort, tmp_path, model="photograph-regression", precision="float32", **settings
         )
+
+    monkeypatch.setattr("retinacast.forecasting.exporting.formats.write_saved_model", lambda run, path: None)
+    note = retinacast.export(run, tmp_path / "export")
+    assert "bfloat16" in note.read_text() and "differ slightly" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from retinacast.console import remark
 from retinacast.errors import InputError
 from retinacast.files import write_text
 from retinacast.forecasting.exporting.note import HEADING, note_for
@@ -47,6 +48,11 @@ def export(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -
         else:
             formats.write_saved_model(run, staging)
         write_text(staging / note.name, note_for(run, out.name, onnx))
+    if run.settings.embeds_in_bfloat16:
+        remark(
+            "Warning: the export computes in float32 and the run embeds photographs in bfloat16, so the "
+            "risks of forecast differ slightly. For equal risks, train with --set precision=float32."
+        )
     return note
 
 
