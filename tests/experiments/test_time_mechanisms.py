@@ -35,6 +35,11 @@ def test_an_embedding_that_reads_dates_is_refused(small_cohort, tmp_path):
         main(small_cohort, tmp_path, assignments=["preset=small", "image_encoder=change"])
 
 
+def test_a_model_that_sees_the_future_is_refused(small_cohort, tmp_path):
+    with pytest.raises(InputError, match="sees_future makes none"):
+        main(small_cohort, tmp_path, assignments=["preset=small", "sees_future=true"])
+
+
 @pytest.mark.slow
 def test_rows_on_a_runs_frozen_embedding_are_paired(small_run, tmp_path, monkeypatch):
     monkeypatch.setattr(ablation, "ROWS", {name: ablation.ROWS[name] for name in ("GLIM-Net", "neither")})

@@ -42,6 +42,8 @@ def main(
         raise InputError(
             "Table IV needs one member, and not the embedding of change, which reads dates itself."
         )
+    if settings.sees_future:
+        raise InputError("Table IV scores forecasts, and a model with sees_future makes none.")
     title = title or source.name + f", {drop:.0%} of visits dropped" * bool(drop)
     outputs, name = Outputs(out, [source]), f"study-{digest_of(title)[:8]}.json"
     outputs.add(name, _is_study)
