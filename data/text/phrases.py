@@ -4,7 +4,7 @@ The negations are the common English ones. A list of them can't be whole.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from retinacast.data.text.words import PUNCTUATION, Style, split_words, tidy
 
@@ -21,10 +21,25 @@ PHRASE_OPENERS = CLAUSE_OPENERS | {
     *("demonstrate", "demonstrating", "reveal", "reveals", "represents", "representing", "suggesting"),
 }
 
-_SEPARATOR = re.compile(r"[;()\[\]、。]|,(?!\d)|(?<!\d),| - ")
+_COMMA = re.compile(r",(?!\d)|(?<!\d),")
+_ASIDE = re.compile(r"[()\[\]]| - ")
+_NOT_THERE = r"absent|none|ruled out|excluded|not (?:seen|present|found|visible)"
+_NOT_THERE_IN_SHORT = rf"(?: ?[:=(]| -) ?(?:{_NOT_THERE}|no|nil|neg|negative|-?ve|-)\)?"
+# Shorthand whose meaning would go with its signs, and negations that can't follow "shows".
+_SHORTHAND = [
+    (re.compile(pattern, re.IGNORECASE), plain)
+    for pattern, plain in [
+        (rf"^(?!no\b)(.+?){_NOT_THERE_IN_SHORT}\.?$", r"\1 absent"),
+        (r"^(?:without|w/o|nil|negative for)(?: any)? ", "no "),
+        (r"^([^\W\d_][^.?]*?) ?(?:\?+|\(\?\))$", r"?\1"),
+        (r"^\? ", "?"),
+        ("↑", " raised "),
+        ("↓", " reduced "),
+    ]
+]
+# In "drusen but haemorrhage absent", a "no" at the front would deny the wrong finding.
 _DENIED_AFTER = re.compile(
-    r"(?!no\b)(.+?):? (?:is |are )?(?:absent|none|ruled out|excluded|not (?:seen|present|found|visible))\.?",
-    re.IGNORECASE,
+    rf"(?!no\b|.*(?:\.| and| but| with) )(.+?):? (?:is |are )?(?:{_NOT_THERE})\.?", re.IGNORECASE
 )
 _AFTER_A_TERM = frozenset({"or", "nor", "and", "in", "at", "on", "near", "around", "seen", "present", "is"})
 
@@ -32,13 +47,40 @@ _AFTER_A_TERM = frozenset({"or", "nor", "and", "in", "at", "on", "near", "around
 def keyword_phrases(keywords: str, style: Style, by_character: bool = False) -> list[Phrase]:
     """Each keyword's words, as they would stand in a sentence. "Drusen absent" is "no", "drusen"."""
     phrases: dict[str, Phrase] = {}
-    for part in _SEPARATOR.split(tidy(keywords.replace("\n", ";"))):
+    for part in _parts(keywords):
         denied = _DENIED_AFTER.fullmatch(part.strip())
         words = split_words(f"no {denied[1]}" if denied else part, style, by_character)
         phrase = tuple(_in_a_sentence(word, part, style) for word in words)
         if any(map(str.isalnum, "".join(phrase))):
             phrases.setdefault(spelt(phrase), phrase)
     return list(phrases.values())
+
+
+def _parts(keywords: str) -> Iterator[str]:
+    for clause in tidy(keywords.replace("\n", ";")).split(";"):
+        for item in _with_denied_lists_joined(map(_in_full, _COMMA.split(clause))):
+            yield from _ASIDE.split(item)
+
+
+def _in_full(keyword: str) -> str:
+    for pattern, plain in _SHORTHAND:
+        keyword = pattern.sub(plain, keyword.strip())
+    return keyword
+
+
+def _with_denied_lists_joined(items: Iterable[str]) -> list[str]:
+    """The "no" of "no drusen, tear or scar" denies all three, so they become "no drusen or tear or scar"."""
+    joined: list[str] = []
+    first = None
+    for item in filter(None, items):
+        words = item.lower().split()
+        if NEGATIONS.intersection(words) or _DENIED_AFTER.fullmatch(item):
+            first = len(joined) if words[0] == "no" and "or" not in words else None
+        elif first is not None and "or" in words:
+            item = " or ".join([*joined[first:], " ".join(item.split()[words[0] == "or" :])])
+            joined, first = joined[:first], None
+        joined.append(item)
+    return joined
 
 
 def _in_a_sentence(word: str, keyword: str, style: Style) -> str:
