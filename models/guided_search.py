@@ -97,6 +97,21 @@ def _best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndar
     return best
 
 
+def caption_log_probabilities(
+    step: Step, state: list[np.ndarray], captions: Sequence[Sequence[int]], *, start: int, end: int
+) -> np.ndarray:
+    """Of each caption's words and end, then 0, for each row of `state`: (rows, captions, places)."""
+    count, lengths = len(state[0]), np.array([len(caption) for caption in captions])
+    words = np.array([[start, *its, *[end] * (lengths.max() + 1 - len(its))] for its in captions])
+    words, lengths = np.tile(words, (count, 1)), np.tile(lengths, count)
+    state, scores = [np.repeat(part, len(captions), axis=0) for part in state], []
+    for place in range(words.shape[1] - 1):
+        log_probabilities, state = step(words[:, place], state)
+        chosen = log_probabilities[np.arange(len(words)), words[:, place + 1]]
+        scores.append(np.where(place <= lengths, chosen, 0))
+    return np.stack(scores, axis=1).reshape(count, len(captions), -1)
+
+
 def sample_captions(
     step: Step, state: list[np.ndarray], *, start: int, end: int, samples: int, max_words: int
 ) -> list[list[tuple[int, ...]]]:

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from retinacast.captioning.drafting import check_beams, check_can_require
+from retinacast.captioning.framing import STAND_IN, clashes, followed_by, framed, spoken_of
 from retinacast.captioning.keyword_checks import called_normal_despite, familiarity, keyword_flags
 from retinacast.captioning.keywords import KeywordReader
-from retinacast.captioning.results import Caption
+from retinacast.captioning.results import Caption, Draft
 from retinacast.captioning.searching import Search
 from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared
@@ -19,7 +20,7 @@ from retinacast.data.text.copying import KeywordLine, padded
 from retinacast.data.text.descriptions import whole_clauses, write_description
 from retinacast.data.text.keywords import keyword_words
 from retinacast.data.text.lexicon import Lexicon
-from retinacast.data.text.phrases import held_word_for_word
+from retinacast.data.text.phrases import Phrase, held_word_for_word
 from retinacast.data.text.slots import blanks_in
 from retinacast.data.text.vocabulary import START
 from retinacast.data.text.words import split_words, tidy
@@ -68,8 +69,8 @@ class Captioner:
         if not examples:
             return []
         lines = self._lines(examples, require_keywords)
-        found = self.search(self.features(examples, lines), beams, lines)
-        return [self._caption(*each) for each in zip(examples, lines, found, strict=True)]
+        drafts = self._drafts(examples, lines, beams, require_keywords)
+        return [self._caption(*each) for each in zip(examples, lines, drafts, strict=True)]
 
     def search(
         self, features: dict[str, np.ndarray], beams: int, lines: Sequence[KeywordLine] = ()
@@ -86,18 +87,19 @@ class Captioner:
     ) -> list[tuple[list[str], np.ndarray]] | None:
         """Each draft's words, and where in the view the decoder looked for each: (words, rows, columns).
 
-        None for a model that attends to no regions.
+        None for a model that attends to no regions. Words that were set into a frame get the maps that the
+        decoder has when it is made to write them.
         """
         if not (shape := region_shape(part_of(self.model, "image_encoder"))):
             return None
         lines = self._lines(examples)
-        found = self.search(features := self.features(examples, lines), beams, lines)
-        maps = self._search.steps.attention(
-            features, padded([(START, *best.words) for best in found], "int32")
-        )
+        texts = [list(draft.words) for draft in self._drafts(examples, lines, beams)]
+        numbers = [
+            (START, *line.encode(its, self.lexicon.words)) for line, its in zip(lines, texts, strict=True)
+        ]
+        maps = self._search.steps.attention(self.features(examples, lines), padded(numbers, "int32"))
         return [
-            (line.decode(best.words, self.lexicon.words), its[: len(best.words)].reshape(-1, *shape[:2]))
-            for line, best, its in zip(lines, found, maps, strict=True)
+            (words, its[: len(words)].reshape(-1, *shape[:2])) for words, its in zip(texts, maps, strict=True)
         ]
 
     def features(
@@ -157,14 +159,62 @@ class Captioner:
                 return each
         return candidates[0]
 
-    def _caption(self, example: CaptionExample, line: KeywordLine, best: Hypothesis) -> Caption:
+    def _drafts(
+        self,
+        examples: Sequence[CaptionExample],
+        lines: Sequence[KeywordLine],
+        beams: int,
+        require_all: bool = False,
+    ) -> list[Draft]:
+        """A model with frames writes for the keywords that it has learnt, and the others follow.
+
+        With none of those, or if its draft clashes with the others, it chooses a frame for them.
+        """
+        if not (self.settings.attends and self.lexicon.usage and self.lexicon.usage.frames):
+            return self._written(examples, lines, beams)
+        owed = [self.reader.required(line.phrases, require_all) for line in lines]
+        learnt = [self.reader.learnt_part(line) for line in lines]
+        rows = [row for row, line in enumerate(learnt) if line.phrases or not owed[row]]
+        written = self._written([examples[row] for row in rows], [learnt[row] for row in rows], beams)
+        drafts = {}
+        for row, draft in zip(rows, written, strict=True):
+            if clashes(draft.words, owed[row]):
+                kept = {*owed[row], *spoken_of(draft.words, learnt[row].phrases)}
+                owed[row] = [phrase for phrase in lines[row].phrases if phrase in kept]
+            else:
+                drafts[row] = followed_by(draft, owed[row])
+        if rows := [row for row in range(len(lines)) if row not in drafts]:
+            chosen = self._framed([examples[row] for row in rows], [owed[row] for row in rows])
+            drafts.update(zip(rows, chosen, strict=True))
+        return [drafts[row] for row in range(len(lines))]
+
+    def _written(
+        self, examples: Sequence[CaptionExample], lines: Sequence[KeywordLine], beams: int
+    ) -> list[Draft]:
+        found = self.search(self.features(examples, lines), beams, lines) if examples else []
+        return [self._draft(*each) for each in zip(lines, found, strict=True)]
+
+    def _framed(self, examples: Sequence[CaptionExample], owed: Sequence[Sequence[Phrase]]) -> list[Draft]:
+        assert self.lexicon.usage is not None
+        frames, line = (
+            self.lexicon.usage.frames,
+            KeywordLine.of([STAND_IN], [STAND_IN], self.lexicon.tokenizer),
+        )
+        texts = [line.encode(frame.filled([STAND_IN]), self.lexicon.words) for frame in frames]
+        scores = self._search.log_probabilities(self.features(examples, [line] * len(examples)), texts)
+        return [framed(frames, *each) for each in zip(scores, owed, strict=True)]
+
+    def _draft(self, line: KeywordLine, best: Hypothesis) -> Draft:
         words: Sequence[str] = line.decode(best.words, self.lexicon.words)
         quoted = line.required if self.settings.attends else ()
         if not best.ended and held_word_for_word(cut := whole_clauses(words), quoted) == list(quoted):
             words = cut
-        text = write_description(words, example, self.settings, quoted)
+        return Draft(words, quoted, best.log_probability / max(1, len(best.words) + best.ended), best.ended)
+
+    def _caption(self, example: CaptionExample, line: KeywordLine, draft: Draft) -> Caption:
+        text = write_description(draft.words, example, self.settings, draft.quoted)
         flags = self._reading_flags(example.keywords)
-        confidence = math.exp(best.log_probability / max(1, len(best.words) + best.ended))
+        confidence = math.exp(draft.mean_log_probability)
         if self.lexicon.usage and self.lexicon.tokenizer:  # Older runs give the answers that they gave.
             flags += keyword_flags(
                 split_words(tidy(text), self.settings.text, self.settings.split_characters), line.phrases
@@ -174,7 +224,7 @@ class Captioner:
             flags += self._images.views[example.photograph].flags
         if blanks := blanks_in(text):
             flags.append(f"left blank: {', '.join(blanks)}")
-        if not best.ended:
+        if not draft.ended:
             flags.append(f"unfinished after {self.settings.max_words} words")
         image = example.name or str(example.photograph.path)
         return Caption(image, example.keywords, text, confidence, tuple(flags))

@@ -17,21 +17,7 @@ _CALLED_NORMAL = re.compile(
 
 def keyword_flags(words: Sequence[str], phrases: Sequence[Phrase]) -> list[str]:
     """The keywords that a draft leaves out or contradicts, and a normal eye despite a finding."""
-    affirmed, denied = set[str](), set[str]()
-    for word, is_negated in zip(words, negated(words), strict=True):
-        (denied if is_negated else affirmed).update(spelt([word]).split())
-    left_out: list[Phrase] = []
-    contradicted: list[Phrase] = []
-    for phrase in phrases:
-        stems, terms = set(spelt(phrase).split()), denied_terms([phrase])
-        if terms:
-            is_opposed = bool(terms & denied_terms(phrases) & affirmed)
-            is_said = terms <= denied
-        else:
-            is_said = stems <= affirmed or (bool(stems & NEGATIONS) and stems <= affirmed | denied)
-            is_opposed = not is_said and stems <= affirmed | denied
-        if is_opposed or not is_said:
-            (contradicted if is_opposed else left_out).append(phrase)
+    left_out, contradicted = _unsaid(words, phrases)
     lists = {
         "keywords left out": left_out,
         "keywords contradicted": contradicted,
@@ -42,6 +28,32 @@ def keyword_flags(words: Sequence[str], phrases: Sequence[Phrase]) -> list[str]:
         for title, its in lists.items()
         if its
     ]
+
+
+def at_odds(words: Sequence[str], phrases: Sequence[Phrase]) -> bool:
+    """Whether the words contradict a keyword, or call the eye normal despite one."""
+    return bool(_unsaid(words, phrases)[1] or called_normal_despite(words, phrases))
+
+
+def _unsaid(words: Sequence[str], phrases: Sequence[Phrase]) -> tuple[list[Phrase], list[Phrase]]:
+    """The phrases left out, and those contradicted."""
+    all_denied = denied_terms(phrases)
+    affirmed, denied = set[str](), set[str]()
+    for word, is_negated in zip(words, negated(words), strict=True):
+        (denied if is_negated else affirmed).update(spelt([word]).split())
+    left_out: list[Phrase] = []
+    contradicted: list[Phrase] = []
+    for phrase in phrases:
+        stems, terms = set(spelt(phrase).split()), denied_terms([phrase])
+        if terms:
+            is_opposed = bool(terms & all_denied & affirmed)
+            is_said = terms <= denied
+        else:
+            is_said = stems <= affirmed or (bool(stems & NEGATIONS) and stems <= affirmed | denied)
+            is_opposed = not is_said and stems <= affirmed | denied
+        if is_opposed or not is_said:
+            (contradicted if is_opposed else left_out).append(phrase)
+    return left_out, contradicted
 
 
 def called_normal_despite(words: Sequence[str], phrases: Sequence[Phrase]) -> list[Phrase]:

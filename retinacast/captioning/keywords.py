@@ -15,6 +15,7 @@ from retinacast.data.text.phrases import (
     NEGATION_ENDS,
     NEGATIONS,
     PHRASE_OPENERS,
+    Phrase,
     denied_terms,
     keyword_phrases,
     spelt,
@@ -36,10 +37,16 @@ class KeywordReader:
         self._states: dict[tuple[int, ...], np.ndarray] = {}
 
     def line(self, keywords: str, require_all: bool = False) -> KeywordLine:
-        """A keyword that training seldom or never showed is required. The model judges the others itself."""
         phrases = keyword_phrases(keywords, self.settings.text, self.settings.split_characters)
-        required = [phrase for phrase in phrases if require_all or spelt(phrase) not in self._learnt]
-        return KeywordLine.of(phrases, required, self.lexicon.tokenizer)
+        return KeywordLine.of(phrases, self.required(phrases, require_all), self.lexicon.tokenizer)
+
+    def required(self, phrases: Sequence[Phrase], require_all: bool = False) -> list[Phrase]:
+        """A keyword that training seldom or never showed is required. The model judges the others itself."""
+        return [phrase for phrase in phrases if require_all or spelt(phrase) not in self._learnt]
+
+    def learnt_part(self, line: KeywordLine) -> KeywordLine:
+        learnt = [phrase for phrase in line.phrases if spelt(phrase) in self._learnt]
+        return KeywordLine.of(learnt, (), self.lexicon.tokenizer)
 
     def states(self, lines: Iterable[KeywordLine]) -> dict[tuple[int, ...], np.ndarray]:
         """The encoder's output (tokens, width) by `token_ids`, for these lines and all before them."""

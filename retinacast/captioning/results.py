@@ -3,10 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from retinacast.files import write_csv
 
 COLUMNS = ("image", "caption", "confidence", "keywords", "flags")
+
+
+class Draft(NamedTuple):
+    """A caption before its slots are filled. The phrases in `quoted` are the doctor's."""
+
+    words: Sequence[str]
+    quoted: Sequence[Sequence[str]]
+    mean_log_probability: float
+    ended: bool
 
 
 @dataclass(frozen=True)

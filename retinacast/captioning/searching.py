@@ -11,7 +11,7 @@ from retinacast.data.text.vocabulary import END, PADDING, START, UNKNOWN
 from retinacast.models.beam_search import Hypothesis, beam_search
 from retinacast.models.consensus import agreement
 from retinacast.models.constraints import Constraints, Rules
-from retinacast.models.guided_search import SURE, grid_beam_search, sample_captions
+from retinacast.models.guided_search import SURE, caption_log_probabilities, grid_beam_search, sample_captions
 from retinacast.settings import CaptionerSettings
 
 _BEAMS_IN_A_BATCH = 768
@@ -39,6 +39,14 @@ class Search:
             some = _rows(features, rows)
             found += self._by_consensus(some, self._search(some, rules[rows], beams))
         return found
+
+    def log_probabilities(self, features: Features, captions: Sequence[Sequence[int]]) -> np.ndarray:
+        """Of each caption's words for each row of `features`: (rows, captions, places)."""
+        step, scores = max(1, _BEAMS_IN_A_BATCH // len(captions)), []
+        for first in range(0, len(features["keyword_words"]), step):
+            state = self.steps.start(_rows(features, slice(first, first + step)))
+            scores.append(caption_log_probabilities(self.steps, state, captions, start=START, end=END))
+        return np.concatenate(scores)
 
     def _search(self, features: Features, rules: Sequence[Rules], beams: int) -> list[list[Hypothesis]]:
         settings, state, usage = self.settings, self.steps.start(features), self.lexicon.usage

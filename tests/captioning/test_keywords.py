@@ -1,5 +1,6 @@
 """The attention decoder on simulated eyes, with one diagnosis kept out of training altogether."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -52,6 +53,25 @@ def test_a_diagnosis_that_training_never_showed_is_named_in_a_sentence(run, capt
     assert len(found) >= 20
     assert np.mean([HELD_OUT in draft.text and " eye of " in draft.text for draft in found]) >= 0.9
     assert np.mean(["drusen" in draft.text or "haemorrhages" in draft.text for draft in found]) <= 0.1
+
+
+def test_a_new_keyword_brings_in_no_finding_and_breaks_no_sentence(drafts):
+    for draft in drafts("retinal detachment"):
+        assert re.search(
+            r"(shows|cup and|cup with) retinal detachment(\.| and a \w+ optic cup\.)$", draft.text
+        )
+    for alone, draft in zip(drafts("no lesions"), drafts("no lesions, retinal detachment"), strict=True):
+        assert draft.text == f"{alone.text} Retinal detachment."
+    assert {draft.text for draft in drafts("retinal haemorrhages, deep cup")} == {
+        "Retinal haemorrhages and deep cup."
+    }
+
+
+def test_without_frames_the_decoder_copies_a_new_keyword_itself(captioner, drafts, monkeypatch):
+    monkeypatch.setattr(captioner.lexicon.usage, "frames", [])
+    assert np.mean([HELD_OUT in draft.text and " eye of " in draft.text for draft in drafts(HELD_OUT)]) >= 0.9
+    for draft in drafts("drusen, no haemorrhage"):
+        assert draft.text.lower().count("haemorrhage") == draft.text.lower().count("no haemorrhage") >= 1
 
 
 def test_a_known_keyword_may_be_reworded_until_it_is_required(drafts):
