@@ -21,7 +21,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 .DEFAULT_GOAL := help
 .PHONY: help install demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
 .PHONY: rotterdam covariates survival-checks outliner time-mechanisms
-.PHONY: $(GLIM) glim-table3 $(CAPTION) caption-checks reproduce grape-models
+.PHONY: $(GLIM) glim-table3 glim-table3-sizes $(CAPTION) caption-checks reproduce grape-models
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
@@ -67,6 +67,7 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 
 glim-table2: ## GLIM-Net and its baselines
 glim-table3: ## Tumor-CIFAR [DATA=folder or zip of CIFAR-10's images]
+glim-table3-sizes: ## Its GLIM-Net against resolution, width and depth
 glim-table4: ## GLIM-Net without each of its parts
 glim-table5: ## Where A starts
 glim-table6: ## Where B starts
@@ -81,7 +82,7 @@ caption-fig3: ## Some drafts beside their references
 $(GLIM): $(READY)
 	$(call sweep,$(or $(SIGF),$(DATA)))
 
-glim-table3: $(READY)
+glim-table3 glim-table3-sizes: $(READY)
 	$(call sweep,$(or $(CIFAR),$(DATA)))
 
 $(CAPTION): $(READY)
