@@ -1,5 +1,6 @@
 """GLIM-Net's convolutional input embedding: the multi-scale network of DeepGF (Li et al., 2020)."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,9 @@ class MultiScaleBlock(ConfiguredLayer):
         convolution = dict(convolution or {})
         super().__init__({"filters": filters, "stride": stride, "convolution": convolution}, **kwargs)
         self.filters, self.stride = filters, stride
-        self._convolution = partial(NormalizedConvolution, **convolution)
+        self._convolution: Callable[..., NormalizedConvolution] = partial(
+            NormalizedConvolution, **convolution
+        )
 
     def build(self, input_shape: tuple) -> None:
         width, stride, conv = input_shape[-1], self.stride, self._convolution
