@@ -13,6 +13,7 @@ from retinacast.console import print_table, remark, run_script, say
 from retinacast.errors import unknown_name
 from retinacast.experiments.benchmarks import (
     commands,
+    encoder,
     memory,
     outlining,
     photographs,
@@ -30,7 +31,7 @@ def main(
         list[str] | None,
         typer.Argument(
             metavar="[PART]...",
-            help="Some of step, reuse, photographs, outlining, commands, scale, memory and sweep.",
+            help="Some of step, encoder, reuse, photographs, outlining, commands, scale, memory and sweep.",
         ),
     ] = None,
     data: Annotated[
@@ -40,7 +41,7 @@ def main(
         Path | None, typer.Option(help="A captioner's run, in place of one on simulated data.")
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(help="Another checkout, whose step and sweep are measured too.")
+        Path | None, typer.Option(help="Another checkout, whose step, encoder and sweep are measured too.")
     ] = None,
 ) -> None:
     """Measure speed and memory. Leave the machine alone meanwhile."""
@@ -48,6 +49,7 @@ def main(
         scratch, os.environ["RETINACAST_CACHE"] = Path(folder), f"{folder}/cache"
         parts: dict[str, Callable[[], list[Figure]]] = {
             "step": lambda: step.measure(scratch, rate, against),
+            "encoder": lambda: encoder.measure(scratch, against),
             "reuse": lambda: apart(reuse.measure, scratch),
             "photographs": lambda: apart(photographs.measure),
             "outlining": lambda: apart(outlining.measure, scratch),

@@ -1,19 +1,15 @@
 """The paper's model at full size: four clips of five simulated photographs at 224 px."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 from retinacast.data.simulation import simulate
 from retinacast.data.sources import read_visits
 from retinacast.errors import InputError
-from retinacast.experiments.benchmarks import timed_training
-from retinacast.experiments.benchmarks.measuring import Figure, best_of
+from retinacast.experiments.benchmarks.measuring import Figure, best_of, in_checkout
 from retinacast.files import write_csv
+from retinacast.hardware import has_fast_bfloat16
 
 _STEP_GFLOP, _STEPS, _CLIPS, _VISITS = 211, 7, 4, 6
 _COMPARED = {
@@ -44,7 +40,11 @@ def check(against: Path | None) -> None:
 def measure(scratch: Path, rate: float, against: Path | None = None, **overrides: Any) -> list[Figure]:
     """With `against`, that checkout is measured next, by the same code and on the same table."""
     table = _write_table(scratch / "step")
-    ours = _timed(table, None, overrides)
+
+    def timed(checkout: Path | None, **settings: Any) -> dict[str, Any]:
+        return in_checkout(checkout, "timed_training", scratch, table, json.dumps(overrides | settings))
+
+    base = ours = timed(None)
     figures = [
         Figure(
             f"Paper-size training step, best of {ours['steps']}",
@@ -54,7 +54,7 @@ def measure(scratch: Path, rate: float, against: Path | None = None, **overrides
         Figure(
             "From the start of training to its first step's end",
             f"{ours['first_step']:.0f} s",
-            "a sixth of the peer's",
+            "15 s",
         ),
         Figure(
             "Peak memory, with validation and a checkpoint",
@@ -65,13 +65,21 @@ def measure(scratch: Path, rate: float, against: Path | None = None, **overrides
         Figure(f"Inference on {ours['photographs']} photographs", f"{ours['inference']:.2f} s", "the peer's"),
     ]
     if against is not None:
-        theirs = _timed(table, against.resolve(), overrides)
+        base = theirs = timed(against)
         figures += [
             Figure(
                 f"Against {against}: {what}",
                 f"{ours[key] / theirs[key] - 1:+.1%} ({ours[key]:.2f} {unit} here, {theirs[key]:.2f} there)",
             )
             for key, (what, unit) in _COMPARED.items()
+        ]
+    if has_fast_bfloat16() and not overrides:
+        fast, speed = timed(None, precision="bfloat16"), f"the speed of {against or 'float32'}"
+        step = f"{fast['step']:.2f} s, {base['step'] / fast['step']:.2f} times {speed}"
+        figures += [
+            Figure("The step in bfloat16", step, "1.5 times release 0.1's"),
+            Figure("Its peak memory", f"{fast['peak_gigabytes']:.2f} GB", "2.9 GB"),
+            Figure("Its time to the first step's end", f"{fast['first_step']:.0f} s"),
         ]
     return figures
 
@@ -96,16 +104,3 @@ def _write_table(folder: Path) -> Path:
     ]
     write_csv(folder / "clips.csv", list(rows[0]), rows)
     return folder / "clips.csv"
-
-
-def _timed(table: Path, checkout: Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
-    result = Path(mkdtemp(dir=table.parent), "result.json")
-    command = [sys.executable, "-P", timed_training.__file__, str(table), str(result), json.dumps(overrides)]
-    environment = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
-    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if finished.returncode:
-        raise InputError(f"The step of {checkout or 'this checkout'} failed: {finished.stderr[-1000:]}")
-    timings = json.loads(result.read_bytes())
-    if checkout and not Path(timings["models_file"]).is_relative_to(checkout):
-        raise InputError(f"Python took the models from {timings['models_file']}, and not from {checkout}.")
-    return timings

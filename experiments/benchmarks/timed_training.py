@@ -1,4 +1,4 @@
-"""Timing a training from outside: `python timed_training.py TABLE RESULT.json SETTINGS`.
+"""Timing a training from outside: `python timed_training.py RESULT.json TABLE SETTINGS`.
 
 This file is also run with another checkout on the path, so that two are measured by the same code. It may
 therefore import only names that release 0.1 has too, and nothing from the benchmarks.
@@ -117,7 +117,7 @@ def measure(table: Path, out: Path, overrides: dict[str, Any]) -> dict[str, Any]
 
 
 if __name__ == "__main__":
-    result = Path(sys.argv[2])
+    result = Path(sys.argv[1])
     result.write_text(
-        json.dumps(measure(Path(sys.argv[1]), result.with_name("run"), json.loads(sys.argv[3])))
+        json.dumps(measure(Path(sys.argv[2]), result.with_name("run"), json.loads(sys.argv[3])))
     )
