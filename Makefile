@@ -109,8 +109,8 @@ rotterdam: $(READY) ## Cross-validate on Rotterdam's visual fields: DATA=folder 
 covariates: $(READY) ## Measure what covariates and photographs add to each other: DATA=GRAPE's folder
 	$(MODULE).studies.covariates "$(call table,visits.csv)" $(if $(SEEDS),--seeds $(SEEDS)) $(overrides)
 
-time-mechanisms: $(READY) ## Table IV with paired intervals: RUN=a run's folder, or DATA=a table
-	$(MODULE).studies.time_mechanisms "$(or $(RUN),$(call table,visits.csv))" --out $(OUT)/$@ \
+time-mechanisms: $(READY) ## Table IV with paired intervals [RUN=a run's folder, or DATA=a table]
+	$(MODULE).studies.time_mechanisms $(if $(RUN)$(DATA),"$(or $(RUN),$(call table,visits.csv))") --out $(OUT)/$@ \
 		$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 survival-checks: $(READY) ## Hold the risks of converting, and their intervals, to a simulator's truth

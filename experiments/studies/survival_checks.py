@@ -15,6 +15,7 @@ from retinacast.data.clips import cut
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.simulation import CohortTruth, simulate_truth
 from retinacast.data.splits import assign_splits
+from retinacast.experiments.studies.measured_cohort import measured
 from retinacast.forecasting.calibration import pooled
 from retinacast.forecasting.evaluation.horizons import risk_groups
 from retinacast.forecasting.forecaster import Forecaster
@@ -23,25 +24,14 @@ from retinacast.forecasting.training import ForecastDatasets
 from retinacast.settings import ForecasterSettings, parse_assignments, resolve
 
 LOST_SHARE = 0.4
-_CONVERSION_RATE, _READING_ERROR = 0.4, 0.02
+_CONVERSION_RATE = 0.4
 _MANY_EYES, _CLINICS_EYES, _COHORTS, _MEMBERS, _TEST_SEED = 4000, 300, 6, 5, 1000
 
 
 def measured_cohort(eyes: int, seed: int) -> tuple[CohortTruth, list[EyeHistory]]:
     """Simulated eyes, some lost to follow-up, with the covariate `cup`."""
     truth = simulate_truth(eyes=eyes, conversion_rate=_CONVERSION_RATE, seed=seed, lost_share=LOST_SHARE)
-    rng = np.random.default_rng(seed)
-    return truth, [
-        EyeHistory(
-            eye.patient_id,
-            eye.eye,
-            tuple(
-                Visit(v.months, label=v.label, covariates={"cup": rng.normal(v.cup_to_disc, _READING_ERROR)})
-                for v in eye.visits
-            ),
-        )
-        for eye in truth.eyes
-    ]
+    return truth, measured(truth, seed)
 
 
 def ignoring_censoring(eye: EyeHistory) -> EyeHistory:

@@ -5,7 +5,6 @@ import io
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
 
 from retinacast.console import remark
@@ -19,8 +18,14 @@ from retinacast.files import digest_of, guard_formula, replacing, write_csv
 from retinacast.outputs import Outputs, csv_with, is_ours
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
-_CAPTION_COLUMNS = ("image", "patient_id", "eye", "age", "sex", "keywords", "description", "split")
-_VISIT_COLUMNS = ("patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop", "split")
+_SIMULATED = {
+    "simulated-captions.csv": csv_with(
+        "image", "patient_id", "eye", "age", "sex", "keywords", "description", "split"
+    ),
+    "simulated-visits.csv": csv_with(
+        "patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop", "split"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,18 @@ def data_for(
         return Data(named, tumor_cifar.description(named) if tumor_cifar.holds(named) else "")
     cohort, folder = experiment.simulated, out / "data"
     if cohort != Simulated():
-        folder /= f"{cohort.scenario}-{digest_of(cohort.model_dump_json(exclude_none=True))[:12]}"
+        folder /= f"{cohort.scenario}-{digest_of(cohort.model_dump_json())[:12]}"
     table = folder / f"simulated-{'captions' if captions else 'visits'}.csv"
     description = f"a simulated cohort of {cohort.eyes:,} eyes"
     if cohort.scenario == "history":
         description += ", built so that history matters"
-    tables = {
-        "simulated-captions.csv": csv_with(*_CAPTION_COLUMNS),
-        "simulated-visits.csv": csv_with(*_VISIT_COLUMNS, *["cup"] * (cohort.cup_error is not None)),
-    }
 
     def made() -> bool:
-        return is_ours(table, tables[table.name])
+        return is_ours(table, _SIMULATED[table.name])
 
     if not made():
         outputs = Outputs(folder, overwrite=overwrite)
-        for file, ours in tables.items():
+        for file, ours in _SIMULATED.items():
             outputs.add(file, ours)
         if dry_run:
             return Data(None, description)
@@ -106,9 +107,7 @@ def _tumor_cifar(experiment: Experiment, cifar: Path | None, out: Path, dry_run:
 def _simulate(plan: Simulated, folder: Path) -> None:
     """Both tables get one split, so that every seed is scored on the same patients, as in the papers."""
     remark(f"Simulating a cohort of {plan.eyes:,} eyes in {folder}.")
-    cohort = simulate(
-        folder / "simulated", **plan.model_dump(exclude={"cup_error", "validation_share", "test_share"})
-    )
+    cohort = simulate(folder / "simulated", **plan.model_dump(exclude={"validation_share", "test_share"}))
     eyes = assign_splits(read_visits(cohort.visits).records, plan.validation_share, plan.test_share, 0)
     splits = {eye.patient_id: eye.split for eye in eyes}
     for source in (cohort.captions, cohort.visits):
@@ -117,8 +116,4 @@ def _simulate(plan: Simulated, folder: Path) -> None:
                 {**row, "image": f"simulated/{row['image']}", "split": splits[row["patient_id"]]}
                 for row in csv.DictReader(file)
             ]
-        if source == cohort.visits and plan.cup_error is not None:
-            cups = [visit.cup_to_disc for eye in cohort.truth.eyes for visit in eye.visits]
-            readings = np.random.default_rng(plan.seed).normal(cups, plan.cup_error).round(4)
-            rows = [{**row, "cup": str(cup)} for row, cup in zip(rows, readings, strict=True)]
         write_csv(folder / f"simulated-{source.name}", list(rows[0]), rows)

@@ -32,17 +32,13 @@ class Paper(_Strict):
 
 
 class Simulated(_Strict):
-    """Arguments of `simulate`, and the split, whose test share is large so that it can rank models.
-
-    With `cup_error`, the visit table has a column `cup`: the true ratio, read with that standard deviation.
-    """
+    """Arguments of `simulate`, and the split. The test share is large, so that it can rank models."""
 
     scenario: Scenario = "size"
     eyes: int = Field(360, ge=1, le=100_000)
     conversion_rate: float = Field(0.4, ge=0, le=1)
     image_size: int = Field(256, ge=32, le=2048)
     seed: int = Field(0, ge=0, lt=2**32)
-    cup_error: float | None = Field(None, ge=0, le=1)
     validation_share: float = Field(0.2, gt=0, lt=1)
     test_share: float = Field(0.4, gt=0, lt=1)
 

@@ -32,21 +32,33 @@ def test_the_plotted_time_matrix_is_the_layers():
 
 def test_an_embedding_that_reads_dates_is_refused(small_cohort, tmp_path):
     with pytest.raises(InputError, match="reads dates itself"):
-        main(small_cohort, tmp_path, assignments=["preset=small", "image_encoder=change"])
+        main(tmp_path, small_cohort, assignments=["preset=small", "image_encoder=change"])
 
 
 def test_a_model_that_sees_the_future_is_refused(small_cohort, tmp_path):
     with pytest.raises(InputError, match="sees_future makes none"):
-        main(small_cohort, tmp_path, assignments=["preset=small", "sees_future=true"])
+        main(tmp_path, small_cohort, assignments=["preset=small", "sees_future=true"])
 
 
 @pytest.mark.slow
 def test_rows_on_a_runs_frozen_embedding_are_paired(small_run, tmp_path, monkeypatch):
     monkeypatch.setattr(ablation, "ROWS", {name: ablation.ROWS[name] for name in ("GLIM-Net", "neither")})
-    main(small_run.folder, tmp_path, assignments=["epochs=1"])
+    main(tmp_path, small_run.folder, assignments=["epochs=1"])
     (study,) = (json.loads(path.read_bytes()) for path in tmp_path.glob("*.json"))
     whole, neither = (row["AUC"] for row in study["rows"].values())
     assert neither["lead"]["value"] == pytest.approx(whole["score"]["value"] - neither["score"]["value"])
     assert study["title"].endswith("(simulated)") and (tmp_path / "time-matrix.png").is_file()
     (learned,) = study["learned"]
     assert len(learned) == 3 and learned["decoder_1/cross_attention"]["A"] != pytest.approx(0.9, abs=1e-6)
+
+
+def test_with_no_data_it_uses_the_history_cohorts_measured_cups(tmp_path, monkeypatch):
+    def stop(eyes, settings, seeds, folds, frozen):
+        assert (len(eyes), settings.image_encoder, folds) == (4000, "none", 0)
+        assert {eye.split for eye in eyes} == {"train", "validation", "test"}
+        assert all(len(eye.visits) == 6 and "cup" in eye.visits[0].covariates for eye in eyes)
+        raise InterruptedError
+
+    monkeypatch.setattr(f"{main.__module__}.ablate", stop)
+    with pytest.raises(InterruptedError):
+        main(tmp_path)

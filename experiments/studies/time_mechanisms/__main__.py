@@ -1,4 +1,4 @@
-"""`python -m retinacast.experiments.studies.time_mechanisms RUN_OR_TABLE --out DIR`"""
+"""`python -m retinacast.experiments.studies.time_mechanisms [RUN_OR_TABLE] --out DIR`"""
 
 import json
 from pathlib import Path
@@ -7,7 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from retinacast.console import print_table, run_script, say
+from retinacast.data.simulation import simulate_truth
+from retinacast.data.splits import assign_splits
 from retinacast.errors import InputError
+from retinacast.experiments.studies.measured_cohort import measured
 from retinacast.experiments.studies.time_mechanisms.ablation import METRICS, ablate, thinned
 from retinacast.experiments.studies.time_mechanisms.figure import TITLE, draw
 from retinacast.files import digest_of, write_json
@@ -20,22 +23,38 @@ from retinacast.runs.run import MANIFEST
 from retinacast.settings import ForecasterSettings, combine, parse_assignments
 
 _FOLDS, _PICTURE = 5, "time-matrix.png"
+_SIMULATED_EYES = 4000
+_FOR_SIMULATED = {
+    "preset": "small",
+    "image_encoder": "none",
+    "covariates": ["cup"],
+    "test_share": 0.4,
+    "batch_size": 32,
+    "learning_rate": 6e-3,
+    "epochs": 20,
+    "weight_decay": 0.3,
+}
 _is_study = json_with("title", "rows", "learned")
 
 
 def main(
-    source: Annotated[
-        Path, typer.Argument(help="A run, whose split and frozen embedding serve; or a table, in five folds.")
-    ],
     out: Annotated[Path, typer.Option(help="The folder for the results. Its picture shows all that it has.")],
+    source: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A run, whose split and frozen embedding serve; or a table, in five folds. "
+            "With neither, the simulated cohort in which history matters."
+        ),
+    ] = None,
     title: Annotated[str, typer.Option(help="The cohort's name in the table and the picture.")] = "",
     drop: Annotated[float, typer.Option(min=0, max=0.9, help="The share of visits to drop at random.")] = 0,
     seeds: Annotated[int, typer.Option(min=1, help="Trainings of each row, on the same split.")] = 1,
     assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE")] = None,
 ) -> None:
     """Train GLIM-Net without TPE, without TMSA and with neither, and plot its learned time matrix."""
-    run = Run.open(source) if (source / MANIFEST).is_file() else None
-    settings = combine(None, None, None, parse_assignments(assignments or ()), run.settings if run else None)
+    run = Run.open(source) if source and (source / MANIFEST).is_file() else None
+    chosen = ({} if source else _FOR_SIMULATED) | parse_assignments(assignments or ())
+    settings = combine(None, None, None, chosen, run.settings if run else None)
     if not isinstance(settings, ForecasterSettings) or settings.model not in ("glim", "c-glim"):
         raise InputError(f"Table IV is for glim or c-glim, and the model is {settings.model}.")
     if settings.embeds_change or settings.members > 1:
@@ -44,17 +63,24 @@ def main(
         )
     if settings.sees_future:
         raise InputError("Table IV scores forecasts, and a model with sees_future makes none.")
-    title = title or source.name + f", {drop:.0%} of visits dropped" * bool(drop)
-    outputs, name = Outputs(out, [source]), f"study-{digest_of(title)[:8]}.json"
+    cohort = source.name if source else "History cohort"
+    title = title or cohort + f", {drop:.0%} of visits dropped" * bool(drop)
+    outputs, name = Outputs(out, [source] if source else []), f"study-{digest_of(title)[:8]}.json"
     outputs.add(name, _is_study)
     outputs.add(_PICTURE, containing(TITLE))
 
-    eyes = thinned(run.training_records() if run else read_for(settings, source, None).records, drop)
+    if source is None:
+        truth = simulate_truth(eyes=_SIMULATED_EYES, conversion_rate=0.5, scenario="history")
+        eyes = assign_splits(measured(truth), settings.validation_share, settings.test_share, settings.seed)
+    else:
+        eyes = run.training_records() if run else read_for(settings, source, None).records
+    eyes = thinned(eyes, drop)
     frozen = Forecaster.from_run(run).visuals if run else None
     study = {
-        "title": title + " (simulated)" * (is_simulated(eyes) and "simulated" not in title.lower()),
+        "title": title
+        + " (simulated)" * ((not source or is_simulated(eyes)) and "simulated" not in title.lower()),
         "settings": settings.model_dump(mode="json"),
-        **ablate(eyes, settings, seeds, 0 if run else _FOLDS, frozen),
+        **ablate(eyes, settings, seeds, _FOLDS if source and not run else 0, frozen),
     }
     earlier = [path for path in out.glob("study-*.json") if path.name != name and is_ours(path, _is_study)]
     studies = [study, *(json.loads(path.read_bytes()) for path in earlier)]

@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import pytest
 
 from retinacast.errors import InputError
@@ -18,15 +17,6 @@ def test_each_simulated_cohort_that_a_file_names_is_made_in_a_folder_of_its_own(
     assert [len(read_rows(table)) for table in tables] == [48, 54]
     assert {row["split"] for row in read_rows(tables[0])} == {"train", "validation", "test"}
     assert json.loads((tables[0].parent / "simulated/simulation.json").read_text())["scenario"] == "history"
-
-
-def test_the_cup_is_read_with_the_stated_error(tmp_path):
-    (file := tmp_path / "mine.toml").write_text("simulated = { eyes = 9, image_size = 32, cup_error = 0.02 }")
-    table = data_for(load(file), None, False, tmp_path, False, False).table
-    pairs = zip(read_rows(table), read_rows(table.parent / "simulated/truth.csv"), strict=True)
-    errors = [float(row["cup"]) - float(true["cup_to_disc"]) for row, true in pairs]
-    assert np.sqrt(np.mean(np.square(errors))) == pytest.approx(0.02, abs=0.005)
-    assert data_for(load(file), None, False, tmp_path, True, False).table == table
 
 
 @pytest.mark.parametrize(
