@@ -1,6 +1,6 @@
 """Two things that only a simulated cohort can settle: are the risks calibrated, and is Grad-CAM on the disc?
 
-It trains the demo's model on a cohort whose validation and test splits are large enough to tell.
+It trains a small C-GLIM-Net on a cohort whose validation and test splits are large enough to tell.
 """
 
 import csv
@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from retinacast.commands.demo import CONVERSION_RATE
 from retinacast.commands.train import train
 from retinacast.console import print_table, run_script
 from retinacast.data.clips import cut
@@ -26,7 +25,7 @@ from retinacast.forecasting.results import Outcome
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.settings import parse_assignments
 
-_EYES, _SEED, _MAPPED_EYES = 1200, 2, 300
+_EYES, _CONVERSION_RATE, _SEED, _MAPPED_EYES = 1200, 0.4, 2, 300
 _SETTINGS = {"model": "c-glim", "preset": "small", "validation_share": 0.25, "test_share": 0.55}
 
 
@@ -59,7 +58,7 @@ def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Pa
 
 
 def report(out: Path, overrides: Mapping[str, Any]) -> None:
-    cohort = simulate(out / "simulated", eyes=_EYES, conversion_rate=CONVERSION_RATE, seed=_SEED)
+    cohort = simulate(out / "simulated", eyes=_EYES, conversion_rate=_CONVERSION_RATE, seed=_SEED)
     run = train(cohort.visits, out / "run", overwrite=True, **{**_SETTINGS, **overrides})
     eyes, forecaster = (
         [eye for eye in run.training_records() if eye.split == "test"],

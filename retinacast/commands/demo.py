@@ -11,6 +11,7 @@ from retinacast.console import print_table, remark, say
 from retinacast.data.clips import cut
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
+from retinacast.data.simulation.cohort import require_whole
 from retinacast.errors import DownloadError
 from retinacast.forecasting.flags import with_flags
 from retinacast.forecasting.forecasts import write_forecasts
@@ -18,47 +19,83 @@ from retinacast.outputs import Outputs
 from retinacast.runs import Run
 
 if TYPE_CHECKING:
+    import keras
+
     from retinacast.forecasting.forecaster import Forecaster
 
-# Fewer eyes than SIGF has, for speed, and more conversions, so that the test split has enough to score.
-EYES, CONVERSION_RATE = 240, 0.4
+EYES, CONVERSION_RATE, _DRAWN_SIZE = 1200, 0.5, 192
 _MONTHS = (12.0, 24.0, 48.0)
 _SHOWN = 3
+_VIEW_SIZE = 32
+_FORECASTER: dict[str, Any] = {
+    "preset": "small",
+    "image_size": _VIEW_SIZE,
+    "feature_components": 5,
+    "label_embedding": "learned",
+    "hide_labels": 0.0,
+    "horizon_visits": 2,
+    # Attention still reads the gaps. With Eq. 1 too, so small a cohort's eyes are learned by their dates.
+    "time_encoding": False,
+    "weight_decay": 0.3,
+    "batch_size": 32,
+    "learning_rate": 6e-3,
+    "epochs": 30,
+    # Calibration takes many conversions.
+    "validation_share": 0.35,
+}
 _CAPTIONER: dict[str, Any] = {
     "image_encoder": "resnet18",
     "image_size": 128,
     "epochs": 8,
     "image_dropout": 0.3,
+    # A few hundred photographs teach it these sentences.
+    "validation_share": 0.04,
+    "test_share": 0.84,
 }
 _NEW_KEYWORD = "retinal detachment"
 
 
-def demo(out: Path | str = "runs/demo", *, overwrite: bool = False) -> Path:
+def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> Path:
     """Simulate a cohort in `out`, train both models on it, and return the path of the forecaster's report.
 
     It replaces an earlier demo in `out`, and other files only with `overwrite`. Only the captioner needs a
-    download, and is left out without one.
+    download, and is left out without one. The `seed` deals the forecaster's split and starts its weights.
     """
+    require_whole("seed", seed, 0, 2**31 - 1)
     out = Path(out)
     folder = demo_folder(out, 2 * _SHOWN, overwrite)
-    say(f"1. Simulating a cohort of {EYES} eyes. No real eye appears in this demo.")
-    cohort = simulate(out / "simulated", eyes=EYES, conversion_rate=CONVERSION_RATE, overwrite=overwrite)
+    say(
+        f"1. Simulating {EYES:,} eyes, built so that their history matters. No real eye appears in this demo."
+    )
+    cohort = simulate(
+        out / "simulated",
+        scenario="history",
+        eyes=EYES,
+        conversion_rate=CONVERSION_RATE,
+        image_size=_DRAWN_SIZE,
+        overwrite=overwrite,
+    )
 
-    say("\n2. Training C-GLIM-Net from scratch.")
+    say("\n2. Training C-GLIM-Net, on the brightness of rings round each disc's centre.")
     run = train(
         cohort.visits,
         out / "forecaster",
         model="c-glim",
-        preset="small",
+        image_encoder=_ring_encoder(),
+        seed=seed,
         overwrite=folder.replaces["forecaster"],
+        **_FORECASTER,
     )
 
     say("\n3. Scoring it on patients that it has not seen.")
     evaluate(run, out=out / "evaluation", by=["camera"], overwrite=overwrite)
     held_out = [eye for eye in run.training_records() if eye.split == "test"]
-    best = cohort.best_auc((eye.patient_id, eye.eye) for eye in held_out)
-    say(f"The simulator's own truth reaches an AUC of {best:.3f} on the eyes negative now.")
-    say("The regressions on the photograph borrow the features that the model learned, so they come close.")
+    best = cohort.ceilings((eye.patient_id, eye.eye) for eye in held_out)
+    say(
+        "On the eyes negative now, the simulator's exact cups allow an AUC of "
+        f"{best['latest_visit']:.3f} from the latest visit, {best['undated_visits']:.3f} from all visits "
+        f"without their dates, and {best['dated_visits']:.3f} with them."
+    )
 
     say("\n4. Forecasting.")
     _forecast(run, cohort, held_out, folder.files, folder.pages)
@@ -74,6 +111,18 @@ def demo(out: Path | str = "runs/demo", *, overwrite: bool = False) -> Path:
     say(f"A page on each eye: {out / 'eyes' / 'index.html'}")
     say(f"The report:         {report}")
     return report
+
+
+def _ring_encoder() -> "keras.Model":
+    """A fixed encoder of the polar view: the mean blue of each ring of the disc, where a cup shows best.
+
+    In a demo's minutes, the paper's network does not learn the cup well enough from these labels.
+    """
+    from retinacast.backend import keras
+
+    view = keras.Input((_VIEW_SIZE, _VIEW_SIZE, 3))  # (angle, radius, colour); the disc is the inner half.
+    rings = keras.ops.mean(view[:, :, : _VIEW_SIZE // 2, 2], axis=1)
+    return keras.Model(view, keras.layers.LayerNormalization(center=False, scale=False)(rings), name="rings")
 
 
 def _forecast(

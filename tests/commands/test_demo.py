@@ -6,7 +6,7 @@ from PIL import Image
 import retinacast
 from retinacast.commands.demo_folder import demo_folder
 from retinacast.errors import DownloadError
-from tests.cohorts import QUICK, read_rows
+from tests.cohorts import read_rows
 from tests.foreign_files import assert_spares_foreign_files
 
 
@@ -19,15 +19,17 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
     def train(table, out, *, model, **settings):
         if model == "captioner":
             raise DownloadError("openai-community/gpt2 could not be fetched.")
-        return retinacast.train(table, out, model=model, **settings | QUICK, epochs=1)
+        return retinacast.train(table, out, model=model, **settings | {"epochs": 1, "d_model": 16})
 
     monkeypatch.setattr("retinacast.commands.demo.EYES", 30)
+    monkeypatch.setattr("retinacast.commands.demo._DRAWN_SIZE", 96)
     monkeypatch.setattr("retinacast.commands.demo._SHOWN", 1)
     monkeypatch.setattr("retinacast.commands.demo.train", train)
     report = retinacast.demo(tmp_path)
 
     printed, remarks = capsys.readouterr()
     assert "The captioner is left out. openai-community/gpt2" in remarks
+    assert "from all visits without their dates" in printed
     assert printed.splitlines()[-1].endswith(str(report))
     assert "Simulated data" in report.read_text(encoding="utf-8")
     held_out = retinacast.Run.open(tmp_path / "forecaster").patients
