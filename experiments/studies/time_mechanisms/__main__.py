@@ -73,7 +73,7 @@ def main(
         truth = simulate_truth(eyes=_SIMULATED_EYES, conversion_rate=0.5, scenario="history")
         eyes = assign_splits(measured(truth), settings.validation_share, settings.test_share, settings.seed)
     else:
-        eyes = run.training_records() if run else read_for(settings, source, None).records
+        eyes = list(run.training_records() if run else read_for(settings, source, None).records)
     eyes = thinned(eyes, drop)
     frozen = Forecaster.from_run(run).visuals if run else None
     study = {
