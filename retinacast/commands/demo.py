@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 EYES, CONVERSION_RATE, _DRAWN_SIZE = 1200, 0.5, 192
 _MONTHS = (12.0, 24.0, 48.0)
-_SHOWN = 3
+_SHOWN, _VISITS_SHOWN = 3, 4
 _VIEW_SIZE = 32
 _FORECASTER: dict[str, Any] = {
     "preset": "small",
@@ -128,14 +128,14 @@ def _ring_encoder() -> "keras.Model":
 def _forecast(
     run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], files: Outputs, pages: Outputs
 ) -> None:
-    """Forecast for a few eyes that convert and a few that don't, with their later visits withheld."""
+    """Forecast for the first eyes that convert at their next visit, which is withheld, and that don't."""
     from retinacast.forecasting.eye_pages.writing import write_eye_pages
     from retinacast.forecasting.forecaster import Forecaster
 
-    long_negative = [eye for eye in held_out if not any(visit.label for visit in eye.visits[:5])]
-    chosen = [[eye for eye in long_negative if eye.converts == kind][:_SHOWN] for kind in (True, False)]
-    whole = [*chosen[0], *chosen[1]]
-    eyes = [replace(eye, visits=tuple(v for v in eye.visits[:-1] if not v.label)) for eye in whole]
+    negative = [eye for eye in held_out if not eye.visits[_VISITS_SHOWN - 1].label]
+    chosen = [[eye for eye in negative if eye.visits[_VISITS_SHOWN].label == label] for label in (1, 0)]
+    whole = [*chosen[0][:_SHOWN], *chosen[1][:_SHOWN]]
+    eyes = [replace(eye, visits=eye.visits[:_VISITS_SHOWN]) for eye in whole]
 
     forecaster = Forecaster.from_run(run)
     forecasts = with_flags(forecaster.forecast(eyes, _MONTHS), run, eyes)
