@@ -135,6 +135,6 @@ def _horizons(run: Run, settings: ForecasterSettings, months: Months) -> list[fl
         months, settings, run.folder, CLINICS_MONTHS if settings.survival else DEFAULT_MONTHS
     )
     longest = run.facts.horizon_months[1]
-    if beyond := [f"{horizon:g}" for horizon in horizons if horizon > longest]:
-        remark(f"Training saw horizons up to {longest:.1f} months, so {', '.join(beyond)} will be flagged.")
+    if any(horizon > longest for horizon in horizons):
+        remark(f"Training saw horizons up to {longest:.1f} months, so longer ones will be flagged.")
     return horizons

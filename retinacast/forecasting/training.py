@@ -81,7 +81,7 @@ class ForecastDatasets(Datasets):
         elif settings.reads_photographs:
             self.views.prepared(self.part(split))
             images = self.views.as_pixels()
-        draws = self._draws() if split == "train" else None
+        draws = self._draws() if split == "train" and settings.members > 1 else None
         return ForecastExamples(self.clips(split), images, settings, objective_of(settings), draws)
 
     def adapted_model(self, settings: ForecasterSettings) -> keras.Model:

@@ -1,11 +1,11 @@
-"""What the benchmark of a training step measures, though not how long that takes."""
+"""What the benchmarks of the paper preset measure, though not how long that takes."""
 
 import sys
 
 import pytest
 
 from retinacast.console import run_script
-from retinacast.experiments.benchmarks import step
+from retinacast.experiments.benchmarks import reuse, step
 from retinacast.experiments.benchmarks.__main__ import main
 from retinacast.experiments.benchmarks.timed_training import Steps
 
@@ -21,6 +21,13 @@ def test_a_step_waits_only_for_a_batch_that_is_made_after_it_began():
 def test_seven_steps_of_twenty_photographs_are_timed(tmp_path):
     what = [figure.what for figure in step.measure(tmp_path, 100.0, **TINY)]
     assert (what[0], what[-1]) == ("Paper-size training step, best of 7", "Inference on 20 photographs")
+
+
+@pytest.mark.slow
+def test_one_new_visit_is_one_photograph_to_embed(tmp_path, monkeypatch):
+    monkeypatch.setenv("RETINACAST_CACHE", "restored after the test")
+    monkeypatch.setattr(reuse, "_EYES", 4)
+    assert reuse.measure(tmp_path, **TINY)[-1].measured == "1"
 
 
 @pytest.mark.parametrize(
