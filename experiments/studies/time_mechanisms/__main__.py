@@ -1,12 +1,14 @@
 """`python -m retinacast.experiments.studies.time_mechanisms [RUN_OR_TABLE] --out DIR`"""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from retinacast.console import print_table, run_script, say
+from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import simulate_truth
 from retinacast.data.splits import assign_splits
 from retinacast.errors import InputError
@@ -69,18 +71,21 @@ def main(
     outputs.add(name, _is_study)
     outputs.add(_PICTURE, containing(TITLE))
 
-    if source is None:
-        truth = simulate_truth(eyes=_SIMULATED_EYES, conversion_rate=0.5, scenario="history")
-        eyes = assign_splits(measured(truth), settings.validation_share, settings.test_share, settings.seed)
+    eyes: Sequence[EyeHistory]
+    if run:
+        eyes, folds = run.training_records(), 0
+    elif source:
+        eyes, folds = read_for(settings, source, None).records, _FOLDS
     else:
-        eyes = list(run.training_records() if run else read_for(settings, source, None).records)
+        eyes, folds = _history_cohort(settings), 0
     eyes = thinned(eyes, drop)
+    if (not source or is_simulated(eyes)) and "simulated" not in title.lower():
+        title += " (simulated)"
     frozen = Forecaster.from_run(run).visuals if run else None
     study = {
-        "title": title
-        + " (simulated)" * ((not source or is_simulated(eyes)) and "simulated" not in title.lower()),
+        "title": title,
         "settings": settings.model_dump(mode="json"),
-        **ablate(eyes, settings, seeds, _FOLDS if source and not run else 0, frozen),
+        **ablate(eyes, settings, seeds, folds, frozen),
     }
     earlier = [path for path in out.glob("study-*.json") if path.name != name and is_ours(path, _is_study)]
     studies = [study, *(json.loads(path.read_bytes()) for path in earlier)]
@@ -89,6 +94,11 @@ def main(
         draw(sorted(studies, key=lambda each: each["title"]), staging / _PICTURE)
     _show(study, seeds)
     say(f"The learned time matrix: {out / _PICTURE}")
+
+
+def _history_cohort(settings: ForecasterSettings) -> Sequence[EyeHistory]:
+    truth = simulate_truth(eyes=_SIMULATED_EYES, conversion_rate=0.5, scenario="history")
+    return assign_splits(measured(truth), settings.validation_share, settings.test_share, settings.seed)
 
 
 def _show(study: dict[str, Any], seeds: int) -> None:
