@@ -106,6 +106,8 @@ class ForecastExamples:
                         months_ahead[row, place, k] = target.months - clip.eye.visits[visit].months
         inputs |= self.objective.inputs(months_ahead)
         labels, weights = self.objective.targets(months_ahead, labels, weights)
+        if rng is not None and self.settings.target_replication:
+            labels, weights = _replicated(labels, weights)
         if (members := self.settings.members) == 1:
             return Batch(inputs, labels, weights)
         drawn = [self.draws[clip.eye.patient_id] if self.draws else np.ones(members) for clip in clips]
@@ -124,3 +126,18 @@ class ForecastExamples:
                 images[:count] = augment(images[:count], settings.view, rng, one_light=settings.aligned)
             else:
                 images[:count] = turned(images[:count], rng)
+
+
+def _replicated(labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Target replication (Lipton et al., 2016): a clip's last target serves its visits that have none.
+
+    They share its weight in proportion to their places, 0, 1, 2, ..., since the early ones can know least.
+    Both arrays are (batch, visits).
+    """
+    places = np.arange(weights.shape[1])
+    last = np.where(weights > 0, places, 0).max(axis=1, keepdims=True)
+    sharing = (places == last) | ((places < last) & (weights == 0))
+    shares = sharing * np.where(last > 0, places, 1)
+    label, weight = (np.take_along_axis(values, last, axis=1) for values in (labels, weights))
+    shared = (weight * shares / shares.sum(axis=1, keepdims=True)).astype(weights.dtype)
+    return np.where(sharing, label, labels), np.where(sharing, shared, weights)

@@ -106,7 +106,8 @@ class ForecastDatasets(Datasets):
                 plan, validation=_EmbeddedOnce(plan.validation, model), twins=[from_features(model)]
             )
         clips = (*self.clips("train"), *self.clips("validation"))
-        if not any(clip.target(visit) for clip in clips for visit in clip.shown[:-1]):
+        earlier_targets = any(clip.target(visit) for clip in clips for visit in clip.shown[:-1])
+        if not (earlier_targets or self.settings.target_replication):
             trained, *twins = map(for_last_visits, (plan.trained, *plan.twins))
             plan = replace(plan, trained=trained, twins=twins)
         return plan

@@ -24,6 +24,7 @@ class ForecasterSettings(Settings):
         *(
             "clip_visits",
             "target_visit",
+            "target_replication",
             "horizon_visits",
             "hide_labels",
             "augment",
@@ -72,6 +73,7 @@ class ForecasterSettings(Settings):
 
     clip_visits: int = Field(6, ge=0)
     target_visit: int = Field(0, ge=0)
+    target_replication: bool = False
     horizon_visits: int = Field(2, ge=1)
     confirm_conversion: bool = False
     use_labels: bool = True
@@ -143,6 +145,8 @@ class ForecasterSettings(Settings):
             raise ValueError("clip_visits must be at least 2, or 0 for whole histories")
         if self.target_visit and not 2 <= self.target_visit <= self.clip_visits:
             raise ValueError("target_visit must lie between 2 and clip_visits, or be 0 for every visit")
+        if self.target_replication and (self.conditional or self.target_visit):
+            raise ValueError("target_replication is for forecasts of the next visit, with no target_visit")
         if not (self.cnn_width or self.embeds_change):
             raise ValueError("cnn_width can be 0 only where the image encoder is change")
         if self.sees_future and self.conditional:

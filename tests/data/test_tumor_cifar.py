@@ -137,6 +137,16 @@ def test_without_a_source_keras_downloads_cifar(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.parametrize(("replicated", "distinct"), [(False, 1), (True, 5)])
+def test_dlstm_makes_a_pass_for_each_prefix_only_where_each_has_a_target(
+    replicated, distinct, cifar, tmp_path
+):
+    folder = retinacast.tumor_cifar(tmp_path / "set", cifar, samples=(8, 8, 8))
+    data = retinacast.datasets(folder, model="dlstm", preset="tumor-cifar", target_replication=replicated)
+    trained = data.training(data.adapted_model(data.settings)).trained
+    assert len(np.unique(trained(data.train[0][0])[0])) == distinct
+
+
 @pytest.mark.slow
 def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(cifar, tmp_path):
     folder = retinacast.tumor_cifar(tmp_path / "set", cifar, samples=(280, 60, 60))

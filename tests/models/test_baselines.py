@@ -155,6 +155,9 @@ def test_every_preset_is_valid_and_reads_back(model):
         ("transformer", {"time_encoding": True}, "use glim"),
         ("glim", {"cnn_width": 0}, "only where the image encoder is change"),
         ("glim", {"target_visit": 5}, "between 2 and clip_visits"),
+        ("glim", {"target_replication": True, "clip_visits": 6, "target_visit": 5}, "no target_visit"),
+        ("c-glim", {"target_replication": True}, "forecasts of the next visit"),
+        ("glim-survival", {"target_replication": True}, "forecasts of the next visit"),
     ],
 )
 def test_a_setting_that_a_model_cannot_honour_is_refused(model, settings, message):
