@@ -10,7 +10,7 @@ from retinacast.settings.encoders import APPLICATIONS, CUSTOM
 S = TypeVar("S", bound=Settings)
 
 # A narrower network spends its time outside the convolutions.
-_LEAST_CNN_WIDTH = 64
+_LEAST_CNN_WIDTH = 32
 
 
 def settled(settings: S, precision: str | None = None) -> S:

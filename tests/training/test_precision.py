@@ -43,7 +43,8 @@ def tiny_vit(tmp_path_factory):
     [
         ("glim", "default", {}, "bfloat16"),
         ("captioner", "default", {}, "bfloat16"),
-        ("glim", "small", {"cnn_width": 64}, "bfloat16"),
+        ("glim", "small", {"cnn_width": 32}, "bfloat16"),
+        ("glim", "small", {"cnn_width": 16}, "float32"),
         ("glim", "paper", {"precision": "auto"}, "bfloat16"),
         ("glim", "paper", {}, "float32"),
         ("glim", "small", {}, "float32"),
