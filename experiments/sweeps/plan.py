@@ -59,7 +59,10 @@ def plan_rows(
 
 
 def in_precision_begun(rows: Sequence[PlannedRow], begun: Callable[[Settings], bool]) -> Sequence[PlannedRow]:
-    """The rows with `auto` as whichever precision most of their runs have `begun` in, or else as planned."""
+    """Each row with `auto` in the precision that most of its runs have `begun` in.
+
+    A row with none takes that of most of the sweep's runs, or else stays as planned.
+    """
 
     def in_precision(row: PlannedRow, precision: str) -> PlannedRow:
         settings = [each.model_copy(update={"precision": precision}) for each in row.settings]
@@ -69,8 +72,9 @@ def in_precision_begun(rows: Sequence[PlannedRow], begun: Callable[[Settings], b
         open_rows = (row for row in plan if row.either_precision and not row.skipped)
         return sum(begun(each) for row in open_rows for each in row.settings)
 
-    others = ([in_precision(row, precision) for row in rows] for precision in ("float32", "bfloat16"))
-    return max(rows, *others, key=runs_begun)
+    others = [[in_precision(row, precision) for row in rows] for precision in ("float32", "bfloat16")]
+    usual = max(rows, *others, key=runs_begun)
+    return [max(each, key=lambda row: runs_begun([row])) for each in zip(usual, *others, strict=True)]
 
 
 def chosen_rows(planned: Sequence[PlannedRow], names: Sequence[str]) -> list[bool]:

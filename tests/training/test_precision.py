@@ -95,6 +95,19 @@ def test_a_sweep_finds_the_runs_that_another_machine_began(
     )
 
 
+def test_a_sweep_keeps_every_begun_run_though_its_rows_differ_in_precision(machine, small_cohort, tmp_path):
+    def runs(bfloat16):
+        machine(bfloat16)
+        listed = retinacast.sweep("glim-table4", tmp_path, data=small_cohort, preset="default", dry_run=True)
+        return [run["run"] for run in listed["runs"]]
+
+    plain, halved = runs(False), runs(True)
+    mixed = [*halved[:-3], *plain[-3:]]  # A row has three seeds.
+    for name in mixed:
+        (tmp_path / "runs" / name).mkdir(parents=True)
+    assert runs(True) == runs(False) == mixed != halved
+
+
 @pytest.mark.parametrize("count", [1, 3, 9])
 def test_in_bfloat16_every_batch_has_one_size_so_that_no_photograph_depends_on_the_others(count, monkeypatch):
     # It stands in for oneDNN, which rounds by the size of the batch.
