@@ -129,15 +129,15 @@ class ForecastExamples:
 
 
 def _replicated(labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Target replication (Lipton et al., 2016): a clip's last target serves its visits that have none.
+    """Target replication (Lipton et al., 2016): a clip's last target serves each visit since the one before.
 
-    They share its weight in proportion to their places, 0, 1, 2, ..., since the early ones can know least.
-    Both arrays are (batch, visits).
+    They share its weight as 0 : 1 : 2 : ..., since the early ones can know least. Both are (batch, visits).
     """
     places = np.arange(weights.shape[1])
     last = np.where(weights > 0, places, 0).max(axis=1, keepdims=True)
-    sharing = (places == last) | ((places < last) & (weights == 0))
-    shares = sharing * np.where(last > 0, places, 1)
+    first = np.where((weights > 0) & (places < last), places + 1, 0).max(axis=1, keepdims=True)
+    sharing = (first <= places) & (places <= last)
+    shares = sharing * np.where(first < last, places - first, 1)
     label, weight = (np.take_along_axis(values, last, axis=1) for values in (labels, weights))
     shared = (weight * shares / shares.sum(axis=1, keepdims=True)).astype(weights.dtype)
     return np.where(sharing, label, labels), np.where(sharing, shared, weights)

@@ -47,7 +47,7 @@ class ForecastDatasets(Datasets):
 
     SHARED = (
         *("view", "image_size", "covariates", "conditional", "use_labels", "aligned", "sees_future"),
-        *("survival", "confirm_conversion", "reads_photographs", "members"),
+        *("survival", "confirm_conversion", "reads_photographs", "members", "target_replication"),
     )
 
     def __init__(

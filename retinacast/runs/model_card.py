@@ -126,7 +126,7 @@ def limits_of(manifest: Manifest) -> list[str]:
     if settings["sees_future"]:
         limits.append("**It sees the future:** later photographs reach its output, so that is no forecast.")
     if settings.get("target_replication"):
-        limits.append("Early visits were trained on the last label, which may lie beyond the next visit.")
+        limits.append("Where the next visit had no label, training may have used a later one.")
     if settings["use_labels"] and not settings["hide_labels"]:
         limits.append("It was always told the earlier labels, so it does not suit ungraded eyes.")
     if not facts.calibration:

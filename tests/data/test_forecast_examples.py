@@ -68,14 +68,14 @@ def test_over_whole_histories_each_later_label_is_a_target_once_and_counts_the_s
 
 
 def test_target_replication_asks_for_the_last_label_ever_more_strongly_and_in_training_only():
-    eyes = [eye_of([None] * 5 + [1]), eye_of([None, None, 0, None, 1]), eye_of([None, 1])]
+    eyes = [eye_of([None] * 5 + [1]), eye_of([0, None, 0, None, None, 1]), eye_of([None, 1])]
     cohort = examples(eyes, preset="small", target_replication=True)
     varied, plain = cohort.batch(range(3), np.random.default_rng(0)), cohort.batch(range(3))
     each = 3 / 4  # Three clips have four targets.
-    shares = [[0, 0.1, 0.2, 0.3, 0.4], [0, 1, 0.4, 0.6, 0], [1, 0, 0, 0, 0]]
+    shares = [[0, 0.1, 0.2, 0.3, 0.4], [0, 1, 0, 1 / 3, 2 / 3], [1, 0, 0, 0, 0]]
     np.testing.assert_allclose(varied.weights / each, shares, rtol=1e-6)
     assert varied.targets[varied.weights > 0].tolist() == [1, 1, 1, 1, 0, 1, 1, 1]
-    assert (plain.weights / each).tolist() == [[0, 0, 0, 0, 1], [0, 1, 0, 1, 0], [1, 0, 0, 0, 0]]
+    assert (plain.weights / each).tolist() == [[0, 0, 0, 0, 1], [0, 1, 0, 0, 1], [1, 0, 0, 0, 0]]
 
 
 @given(st.lists(st.lists(st.sampled_from([0, 1, None]), min_size=1, max_size=9), max_size=5))
@@ -87,6 +87,12 @@ def test_target_replication_changes_no_input_no_true_target_and_no_clips_weight(
     np.testing.assert_array_equal(replicated.targets[plain.weights > 0], plain.targets[plain.weights > 0])
     np.testing.assert_allclose(replicated.weights.sum(axis=1), plain.weights.sum(axis=1), rtol=1e-5)
     assert not replicated.weights[plain.inputs["mask"] == 0].any()
+
+
+def test_target_replication_never_reaches_back_over_a_graded_visit():
+    cohort = examples([eye_of([0, 0, None, 0, 0, 1])], preset="small", target_replication=True)
+    varied = cohort.batch([0], np.random.default_rng(0))
+    assert varied.targets[varied.weights > 0].tolist() == [0, 0, 0, 1]
 
 
 def test_labels_are_hidden_in_training_only_and_never_in_the_paper_preset():

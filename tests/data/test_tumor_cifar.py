@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 import retinacast
@@ -57,9 +58,16 @@ def test_in_version_1_only_sizes_tell_the_class_and_in_version_2_only_times():
     assert roc_auc_score(one.malignant, one.times[:, -1]) == pytest.approx(0.5, abs=0.01)
     assert roc_auc_score(two.malignant, two.sizes[:, -1]) == pytest.approx(0.5, abs=0.01)
     assert roc_auc_score(two.malignant, -two.times[:, -1]) > 0.98
-    for nodules in (one, two):  # The ceiling: 99.5% for one who knows the growth rate.
+
+
+def test_knowing_the_growth_rate_gives_table_iii_with_this_generator_and_not_with_eq_12():
+    for version in (1, 2):
+        nodules = draw_nodules(40_000, version, np.random.default_rng(0))
         called = nodules.sizes[:, -1] / nodules.times[:, -1] > 1.58
         assert (called == nodules.malignant).mean() == pytest.approx(0.995, abs=0.0015)
+    cuts = np.linspace(1, 3, 2000)
+    right = (norm.cdf(cuts, 1, 0.2**0.5) + norm.sf(cuts, 3, 1.8**0.5)) / 2
+    assert right.max() == pytest.approx(0.889, abs=0.0005)
 
 
 def test_turning_gives_all_eight_symmetries_and_turns_all_frames_alike():
@@ -145,10 +153,15 @@ def test_dlstm_makes_a_pass_for_each_prefix_only_where_each_has_a_target(
     data = retinacast.datasets(folder, model="dlstm", preset="tumor-cifar", target_replication=replicated)
     trained = data.training(data.adapted_model(data.settings)).trained
     assert len(np.unique(trained(data.train[0][0])[0])) == distinct
+    with pytest.raises(InputError, match=f"target_replication is {not replicated} for the model"):
+        retinacast.models.build(
+            "dlstm", "tumor-cifar", adapt_to=data.train, target_replication=not replicated
+        )
 
 
 @pytest.mark.slow
-def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(cifar, tmp_path):
+@pytest.mark.parametrize("replicated", [False, True])
+def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(replicated, cifar, tmp_path):
     folder = retinacast.tumor_cifar(tmp_path / "set", cifar, samples=(280, 60, 60))
     frames, rows = np.load(folder / "frames.npy"), []
     for eye in read_visits(folder).records:
@@ -160,7 +173,9 @@ def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(
             rows.append(about | {"months": visit.months, "image": name, "label": visit.label})
     table = write_rows(tmp_path / "visits.csv", rows)
 
-    run = retinacast.train(table, tmp_path / "run", preset="tumor-cifar", epochs=6, batch_size=16)
+    settings = {"preset": "tumor-cifar", "epochs": 6, "batch_size": 16, "target_replication": replicated}
+    run = retinacast.train(table, tmp_path / "run", **settings)
     assert run.facts.scores[-1].auc > 0.85
+    assert ("used a later one" in (tmp_path / "run/model-card.md").read_text(encoding="utf-8")) == replicated
     ordinary, stacked = ([row.risk for row in retinacast.forecast(run, source)] for source in (table, folder))
     np.testing.assert_allclose(ordinary, stacked, atol=1e-5)
