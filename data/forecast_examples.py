@@ -1,5 +1,6 @@
 """Clips as padded arrays."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -107,7 +108,8 @@ class ForecastExamples:
         inputs |= self.objective.inputs(months_ahead)
         labels, weights = self.objective.targets(months_ahead, labels, weights)
         if rng is not None and self.settings.target_replication:
-            labels, weights = _replicated(labels, weights)
+            for row, clip in enumerate(clips):
+                _replicate(clip, labels[row], weights[row])
         if (members := self.settings.members) == 1:
             return Batch(inputs, labels, weights)
         drawn = [self.draws[clip.eye.patient_id] if self.draws else np.ones(members) for clip in clips]
@@ -128,16 +130,15 @@ class ForecastExamples:
                 images[:count] = turned(images[:count], rng)
 
 
-def _replicated(labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Target replication (Lipton et al., 2016): a clip's last target serves each visit since the one before.
+def _replicate(clip: Clip, labels: np.ndarray, weights: np.ndarray) -> None:
+    """Target replication (Lipton et al., 2016), in place: the last target serves back to a graded visit.
 
-    They share its weight as 0 : 1 : 2 : ..., since the early ones can know least. Both are (batch, visits).
+    The visits share its weight as 0 : 1 : 2 : ..., since the early ones can know least.
     """
-    places = np.arange(weights.shape[1])
-    last = np.where(weights > 0, places, 0).max(axis=1, keepdims=True)
-    first = np.where((weights > 0) & (places < last), places + 1, 0).max(axis=1, keepdims=True)
-    sharing = (first <= places) & (places <= last)
-    shares = sharing * np.where(first < last, places - first, 1)
-    label, weight = (np.take_along_axis(values, last, axis=1) for values in (labels, weights))
-    shared = (weight * shares / shares.sum(axis=1, keepdims=True)).astype(weights.dtype)
-    return np.where(sharing, label, labels), np.where(sharing, shared, weights)
+    last, visits = len(clip.shown) - 1, clip.eye.visits
+    graded = max((n for n in range(clip.shown[last] + 1) if visits[n].label is not None), default=0)
+    first = bisect_left(clip.shown, graded)
+    if first < last:
+        shares = np.arange(last - first + 1)
+        labels[first:last] = labels[last]
+        weights[first : last + 1] = weights[last] * shares / shares.sum()
