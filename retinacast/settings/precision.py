@@ -9,7 +9,7 @@ from retinacast.settings.encoders import APPLICATIONS, CUSTOM
 
 S = TypeVar("S", bound=Settings)
 
-# A narrower network spends its time outside the convolutions.
+# A narrower network spends its time outside the convolutions. Without pooling, half the width will do.
 _LEAST_CNN_WIDTH = 32
 
 
@@ -37,4 +37,5 @@ def _gains(settings: Settings) -> bool:
     name = settings.image_encoder
     if settings.pretrained_encoder:
         return not (name == CUSTOM or name.endswith(".keras") or name in APPLICATIONS)
-    return name == "multiscale" and getattr(settings, "cnn_width", 0) >= _LEAST_CNN_WIDTH
+    least = _LEAST_CNN_WIDTH // 2 if getattr(settings, "stem_stride", None) == 1 else _LEAST_CNN_WIDTH
+    return name == "multiscale" and getattr(settings, "cnn_width", 0) >= least

@@ -45,6 +45,8 @@ def tiny_vit(tmp_path_factory):
         ("captioner", "default", {}, "bfloat16"),
         ("glim", "small", {"cnn_width": 32}, "bfloat16"),
         ("glim", "small", {"cnn_width": 16}, "float32"),
+        ("glim", "small", {"cnn_width": 16, "stem_stride": 1}, "bfloat16"),
+        ("glim", "small", {"cnn_width": 8, "stem_stride": 1}, "float32"),
         ("glim", "paper", {"precision": "auto"}, "bfloat16"),
         ("glim", "paper", {}, "float32"),
         ("glim", "small", {}, "float32"),
