@@ -69,7 +69,8 @@ def test_the_command_line_wins_over_the_base_and_a_row_over_both(capsys):
     assert "initial_a has no effect in the row 'initial_a = 0.3', since time_attention is false" in warnings
     assert "initial_a has no effect, since every row sets it" in warnings
     planned("glim-table3", epochs="1")
-    assert "epochs has no effect in the rows that set it: DeepGF; GLIM-Net; GLIM-Net, stride 2." in capsys.readouterr().err
+    warnings = capsys.readouterr().err
+    assert "epochs has no effect in the rows that set it: DeepGF; GLIM-Net; GLIM-Net, stride 2." in warnings
 
 
 def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
