@@ -92,17 +92,17 @@ def test_target_replication_changes_no_input_no_true_target_and_no_clips_weight(
 
 
 @pytest.mark.parametrize(
-    ("labels", "unphotographed", "taught"),
+    ("preset", "labels", "unphotographed", "taught"),
     [
-        ([0, 0, None, 0, 0, 1], (), {0: 0, 2: 0, 3: 0, 4: 1}),
-        ([None, None, None, 0, None, 1], (2,), {4: 1}),
-        ([None, None, None, 0, None, None, 1], (2, 3), {5: 1}),
+        ("small", [0, 0, None, 0, 0, 1], (), {0: 0, 2: 0, 3: 0, 4: 1}),
+        ("tumor-cifar", [None, None, None, 0, None, 1], (2,), {4: 1}),
+        ("tumor-cifar", [None, None, None, 0, None, None, 1], (2, 3), {5: 1}),
     ],
 )
-def test_target_replication_never_reaches_back_over_a_graded_visit(labels, unphotographed, taught):
+def test_target_replication_never_reaches_back_over_a_graded_visit(preset, labels, unphotographed, taught):
     eye = eye_of(labels)
     visits = (replace(v, photograph=None) if n in unphotographed else v for n, v in enumerate(eye.visits))
-    cohort = examples([replace(eye, visits=tuple(visits))], preset="tumor-cifar", target_replication=True)
+    cohort = examples([replace(eye, visits=tuple(visits))], preset=preset, target_replication=True)
     varied = cohort.batch([0], np.random.default_rng(0))
     asked = zip(cohort.clips[0].shown, varied.targets[0], varied.weights[0], strict=True)
     assert {visit: label for visit, label, weight in asked if weight} == taught
