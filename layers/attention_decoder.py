@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
+from retinacast.layers.base import register
 
 _UNKNOWN = 3  # The vocabulary's number for a word that it lacks.
 _CUES = 6
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 
 
 @register
-class AttentionDecoder(ConfiguredLayer):
+class AttentionDecoder(keras.layers.Layer):
     """An LSTM with attention (Luong, Pham and Manning, 2015) and a pointer (Gu et al., 2016).
 
     One softmax covers the vocabulary and the keywords' places, and a word's probability is the sum of its
@@ -62,9 +62,13 @@ class AttentionDecoder(ConfiguredLayer):
         dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        sizes = {"vocabulary_size": vocabulary_size, "max_places": max_places, "width": width, "units": units}
-        super().__init__({**sizes, "dropout": dropout}, **kwargs)
-        self.vocabulary_size, self.max_places, self.width, self.units = sizes.values()
+        super().__init__(**kwargs)
+        self.vocabulary_size, self.max_places, self.width, self.units = (
+            vocabulary_size,
+            max_places,
+            width,
+            units,
+        )
         self.drop = keras.layers.Dropout(dropout)
         self.drop_words = keras.layers.Dropout(dropout / 2, noise_shape=(None, None, 1))
         # An orthogonal start would take longer than all the rest of loading this layer.

@@ -6,9 +6,8 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
-from retinacast.layers.convolution import NormalizedConvolution
-from retinacast.layers.image_embedding import MultiScaleBlock
+from retinacast.layers.base import register
+from retinacast.layers.image_embedding import MultiScaleBlock, NormalizedConvolution
 
 
 def _resized(maps: Any, like: Any) -> Any:
@@ -18,11 +17,11 @@ def _resized(maps: Any, like: Any) -> Any:
 
 
 @register
-class ResidualBlock(ConfiguredLayer):
+class ResidualBlock(keras.layers.Layer):
     """Two 3 x 3 convolutions and a shortcut."""
 
     def __init__(self, filters: int, stride: int = 1, **kwargs: Any) -> None:
-        super().__init__({"filters": filters, "stride": stride}, **kwargs)
+        super().__init__(**kwargs)
         self.first = NormalizedConvolution(filters, 3, stride, relu=True)
         self.second = NormalizedConvolution(filters, 3)
         self.shortcut = NormalizedConvolution(filters, 1, stride) if stride > 1 else None
@@ -42,7 +41,7 @@ class ResidualBlock(ConfiguredLayer):
 
 
 @register
-class AttentionMap(ConfiguredLayer):
+class AttentionMap(keras.layers.Layer):
     """Where to look: (batch, size, size, 3) in -1..1 -> (batch, size, size, 1) in 0..1.
 
     Four stages of `depth` residual blocks are each projected and brought to an eighth of the size. Four
@@ -50,7 +49,7 @@ class AttentionMap(ConfiguredLayer):
     """
 
     def __init__(self, width: int = 64, depth: int = 2, **kwargs: Any) -> None:
-        super().__init__({"width": width, "depth": depth}, **kwargs)
+        super().__init__(**kwargs)
         self.width, conv, layers = width, NormalizedConvolution, keras.layers
         self.stem = conv(width, 7, 2, relu=True)
         self.stages = [
@@ -95,7 +94,7 @@ class AttentionMap(ConfiguredLayer):
 
 
 @register
-class GuidedClassifier(ConfiguredLayer):
+class GuidedClassifier(keras.layers.Layer):
     """AG-CNN's classifier, run twice: under the attention map, then under the areas that mattered.
 
     `images` (batch, size, size, 3) in -1..1, with their `attention` maps -> (batch, head_width / 2).
@@ -104,7 +103,7 @@ class GuidedClassifier(ConfiguredLayer):
     """
 
     def __init__(self, width: int = 64, head_width: int = 256, dropout: float = 0.5, **kwargs: Any) -> None:
-        super().__init__({"width": width, "head_width": head_width, "dropout": dropout}, **kwargs)
+        super().__init__(**kwargs)
         self.stem = NormalizedConvolution(width, 7, 2, relu=True)
         sizes = ((width, 1), (2 * width, 2), (2 * width, 2), (4 * width, 2))
         self.blocks = [MultiScaleBlock(filters, stride) for filters, stride in sizes]

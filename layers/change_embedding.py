@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
-from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.layers.base import register
 from retinacast.layers.image_embedding import MultiScaleEmbedding
+from retinacast.layers.visit_embedding import EachPhotograph
 from retinacast.layers.visit_order import earlier, pick
 
 _LUMINANCE = np.array([[0.299], [0.587], [0.114]], "float32")
@@ -25,7 +25,7 @@ def _log(pixels: Any) -> Any:
 
 
 @register
-class ChangeEmbedding(ConfiguredLayer):
+class ChangeEmbedding(keras.layers.Layer):
     """Each photograph with its difference from the eye's first, to which it must already be aligned.
 
     `images` (batch, visits, size, size, 3) in 0..255, with `months` and `present` (batch, visits) ->
@@ -34,7 +34,7 @@ class ChangeEmbedding(ConfiguredLayer):
     """
 
     def __init__(self, output_dim: int, cnn_width: int, places: int, **kwargs: Any) -> None:
-        super().__init__({"output_dim": output_dim, "cnn_width": cnn_width, "places": places}, **kwargs)
+        super().__init__(**kwargs)
         self.output_dim = output_dim
         self.places = ChangedPlaces(output_dim, places)
         self.whole = EachPhotograph(MultiScaleEmbedding(cnn_width, output_dim)) if cnn_width else None
@@ -59,7 +59,7 @@ class ChangeEmbedding(ConfiguredLayer):
 
 
 @register
-class ChangedPlaces(ConfiguredLayer):
+class ChangedPlaces(keras.layers.Layer):
     """A close look at the few places whose brightness has moved most steadily up to each visit.
 
     Noise comes and goes, while a lesion keeps its direction, so places are ranked by a soft Mann-Kendall
@@ -68,7 +68,7 @@ class ChangedPlaces(ConfiguredLayer):
     """
 
     def __init__(self, output_dim: int, places: int, **kwargs: Any) -> None:
-        super().__init__({"output_dim": output_dim, "places": places}, **kwargs)
+        super().__init__(**kwargs)
         self.output_dim, self.places = output_dim, places
         dense = keras.layers.Dense
         self.pixel_in, self.pixel_out = (dense(width, "relu") for width in _PIXEL_WIDTHS)

@@ -6,8 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.adapted import AdaptedLayer
-from retinacast.layers.configured import register
+from retinacast.layers.base import AdaptedLayer, register
 from retinacast.layers.visit_order import earlier, pick
 
 
@@ -45,7 +44,7 @@ class CovariateEmbedding(_Standardising):
     """
 
     def __init__(self, width: int, initial_stddev: float = 3.0, **kwargs: Any) -> None:
-        super().__init__({"width": width, "initial_stddev": initial_stddev}, **kwargs)
+        super().__init__(**kwargs)
         self.width, self.initial_stddev = width, initial_stddev
 
     def build(self, values_shape: tuple) -> None:
@@ -78,7 +77,7 @@ class CovariateShortcut(_Standardising):
     DECAY_MONTHS = (6.0, 24.0)
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__({}, **kwargs)
+        super().__init__(**kwargs)
 
     def build(self, values_shape: tuple) -> None:
         super().build(values_shape)

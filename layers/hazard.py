@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
+from retinacast.layers.base import register
 
 USUAL_HAZARD_PER_MONTH = 0.005
 _HIGHEST_LOGIT = 12.0
 
 
 @register
-class CumulativeRisk(ConfiguredLayer):
+class CumulativeRisk(keras.layers.Layer):
     """H(t) / (1 + H(t)), for a hazard that is constant within each period. It starts at 0 and never falls.
 
     `overall` (batch, visits, 1) and `by_period` (batch, visits, periods) add up to each period's log hazard,
@@ -28,7 +29,7 @@ class CumulativeRisk(ConfiguredLayer):
     """
 
     def __init__(self, ends_months: Sequence[float], **kwargs: Any) -> None:
-        super().__init__({"ends_months": list(ends_months)}, **kwargs)
+        super().__init__(**kwargs)
         self.ends_months = np.array(ends_months, "float32")
 
     def call(self, overall: Any, by_period: Any, horizon_months: Any) -> Any:

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from retinacast.layers.base import register
+
 
 class _GateCell(keras.layers.Layer):
     """An LSTM cell that is given its input already projected to the four gates, in Keras's order."""
@@ -31,7 +33,7 @@ class _GateCell(keras.layers.Layer):
         return hidden, [hidden, memory]
 
 
-@keras.saving.register_keras_serializable(package="retinacast")
+@register
 class PrefixBiLSTM(keras.layers.Layer):
     """Eqs. 10-11 of Huang, Wu and Worring (2021): BiLSTM([context, word]) for every prefix of a caption.
 
@@ -124,7 +126,3 @@ class PrefixBiLSTM(keras.layers.Layer):
 
     def compute_output_shape(self, context_shape: tuple, words_shape: tuple) -> tuple:
         return (*words_shape, self.forward_units + self.backward_units)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("vocabulary_size", "word_width", "forward_units", "backward_units")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
+from retinacast.layers.base import register
 
 
 @register
-class TimeSensitiveAttention(ConfiguredLayer):
+class TimeSensitiveAttention(keras.layers.Layer):
     """Eqs. 2-8: softmax(QKᵀ ∘ T / √d_model)·V for each head, joined and projected by W^O.
 
     `query` and `source` are (batch, visits, d_model); `months` and `present` (1, or 0 for padding) are
@@ -45,18 +45,7 @@ class TimeSensitiveAttention(ConfiguredLayer):
             raise ValueError(f"score_scale must be 'model' or 'head', but is {score_scale!r}.")
         if delta_months <= 0:
             raise ValueError(f"delta_months must be positive, but is {delta_months}.")
-        arguments = {
-            "d_model": d_model,
-            "heads": heads,
-            "initial_a": initial_a,
-            "initial_b": initial_b,
-            "delta_months": delta_months,
-            "use_time": use_time,
-            "causal": causal,
-            "score_scale": score_scale,
-            "dropout": dropout,
-        }
-        super().__init__(arguments, **kwargs)
+        super().__init__(**kwargs)
         self.d_model, self.heads = d_model, heads
         self.initial_a, self.initial_b, self.delta_months = initial_a, initial_b, delta_months
         self.use_time, self.causal = use_time, causal

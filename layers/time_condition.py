@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
+from retinacast.layers.base import register
 
 
 def _pairs(horizon_months: Any, present: Any) -> tuple[Any, Any]:
@@ -22,7 +22,7 @@ def _pairs(horizon_months: Any, present: Any) -> tuple[Any, Any]:
 
 
 @register
-class TimeCondition(ConfiguredLayer):
+class TimeCondition(keras.layers.Layer):
     """Make a pass of each pair, with the scaled Δt(j,i) joined to every image and label token.
 
     `scale` "linear" gives Δt / 24 months. "log" gives 4·log((1 + Δt / 12 months) / 2), which is 0 at a year,
@@ -36,7 +36,7 @@ class TimeCondition(ConfiguredLayer):
     def __init__(self, scale: str = "linear", **kwargs: Any) -> None:
         if scale not in ("linear", "log"):
             raise ValueError(f"scale must be 'linear' or 'log', but is {scale!r}.")
-        super().__init__({"scale": scale}, **kwargs)
+        super().__init__(**kwargs)
         self.scale = scale
 
     def call(self, images: Any, labels: Any, months: Any, present: Any, horizon_months: Any) -> tuple:

@@ -6,11 +6,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
+from retinacast.layers.base import register
 
 
 @register
-class TimePositionalEncoding(ConfiguredLayer):
+class TimePositionalEncoding(keras.layers.Layer):
     """Eq. 1: sin(ω_q·Δt) at even q and cos(ω_q·Δt) at odd q, with ω_q = 1 / 10000^(2⌊q/2⌋ / d_model).
 
     Months since the first visit (batch, visits) -> (batch, visits, d_model).
@@ -19,7 +19,7 @@ class TimePositionalEncoding(ConfiguredLayer):
     def __init__(self, d_model: int, **kwargs: Any) -> None:
         if d_model < 1:
             raise ValueError(f"d_model must be positive, but is {d_model}.")
-        super().__init__({"d_model": d_model}, **kwargs)
+        super().__init__(**kwargs)
         self.d_model = d_model
 
     def call(self, months: Any) -> Any:

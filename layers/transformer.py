@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from retinacast.layers.configured import ConfiguredLayer, register
+from retinacast.layers.base import register
 from retinacast.layers.time_attention import TimeSensitiveAttention
 
 
@@ -23,7 +23,7 @@ class _AddAndNorm(keras.layers.Layer):
         return self.norm(states + self.dropout(update, training=training))
 
 
-class _Block(ConfiguredLayer):
+class _Block(keras.layers.Layer):
     """What both blocks have: attention over their own visits, and a feed-forward network."""
 
     def __init__(
@@ -36,8 +36,7 @@ class _Block(ConfiguredLayer):
         **kwargs: Any,
     ) -> None:
         attention = dict(attention or {})
-        sizes = {"d_model": d_model, "heads": heads, "feed_forward": feed_forward}
-        super().__init__({**sizes, "dropout": dropout, "attention": attention}, **kwargs)
+        super().__init__(**kwargs)
         self._add_attention(d_model, heads, dropout, attention)
         self.widen = keras.layers.Dense(feed_forward, activation="relu", name="widen")
         self.narrow = keras.layers.Dense(d_model, name="narrow")

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.configured import register
+from retinacast.layers.base import register
 
 
 def earlier(counted: Any, back: int) -> tuple[Any, Any]:

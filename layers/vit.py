@@ -5,10 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
+from retinacast.layers.base import register
+
 NORM_EPSILON = 1e-6
 
 
-@keras.saving.register_keras_serializable(package="retinacast")
+@register
 class PatchTokens(keras.layers.Layer):
     """A class token, any register tokens, then the patches row by row, each with its position added.
 
@@ -37,11 +39,8 @@ class PatchTokens(keras.layers.Layer):
         batch, rows, columns, width = input_shape
         return (batch, 1 + self.registers + rows * columns, width)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "registers": self.registers}
 
-
-@keras.saving.register_keras_serializable(package="retinacast")
+@register
 class VisionTransformerBlock(keras.layers.Layer):
     """x + Attention(Norm(x)), then x + MLP(Norm(x)), on (batch, tokens, width).
 
@@ -107,13 +106,3 @@ class VisionTransformerBlock(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "heads": self.heads,
-            "kernel_initializer": self.kernel_initializer,
-            "mlp_width": self.mlp_width,
-            "swiglu": self.swiglu,
-            "epsilon": self.epsilon,
-        }

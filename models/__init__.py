@@ -5,8 +5,9 @@ Importing this package lets `keras.saving.load_model` find every layer, loss, me
 
 import retinacast.backend
 import retinacast.models.adam  # noqa: F401
+from retinacast.models.base import SequenceModel
 from retinacast.models.gpt2 import load_gpt2
 from retinacast.models.inspection import time_parameters, visit_embeddings
 from retinacast.models.registry import build
 
-__all__ = ["build", "load_gpt2", "time_parameters", "visit_embeddings"]
+__all__ = ["SequenceModel", "build", "load_gpt2", "time_parameters", "visit_embeddings"]

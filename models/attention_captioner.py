@@ -5,9 +5,7 @@ from typing import Any
 
 import keras
 
-from retinacast.layers.feature_scaling import FeatureScaling
-from retinacast.layers.keyword_pooling import TokensToWords
-from retinacast.layers.region_embedding import RegionEmbedding
+from retinacast.layers.caption_embedding import FeatureScaling, RegionEmbedding, TokensToWords
 from retinacast.settings import CaptionerSettings
 
 _GRID = "region_grid"

@@ -6,16 +6,13 @@ import keras
 import numpy as np
 
 from retinacast.layers.attention_decoder import AttentionDecoder
-from retinacast.layers.feature_scaling import FeatureScaling
-from retinacast.layers.freezing import UnfreezableModel
-from retinacast.layers.image_embedding import MultiScaleEmbedding
-from retinacast.layers.keyword_pooling import BagOfWords, KeywordMean
-from retinacast.layers.multiscale_map import MultiScaleMap
+from retinacast.layers.caption_embedding import BagOfWords, FeatureScaling, KeywordMean
+from retinacast.layers.image_embedding import MultiScaleEmbedding, MultiScaleMap
 from retinacast.layers.prefix_bilstm import PrefixBiLSTM
 from retinacast.models.attention_captioner import attention_fusion, with_regions
-from retinacast.models.encoders.chosen import pretrained_encoder
-from retinacast.models.gpt2 import build_gpt2, load_gpt2, with_first_blocks
-from retinacast.models.gpt2_files import GPT2Shape
+from retinacast.models.base import SequenceModel
+from retinacast.models.encoders import pretrained_encoder
+from retinacast.models.gpt2 import GPT2Shape, build_gpt2, load_gpt2, with_first_blocks
 from retinacast.settings import CaptionerSettings
 
 # The paper's counts on DeepEyeNet, which stand in when there is no training table.
@@ -63,7 +60,7 @@ def build_captioner(
             keras.layers.Dropout(settings.dropout, name="decoder_dropout"),
             keras.layers.Dense(vocabulary_size, name="next_word"),
         ]
-    return UnfreezableModel(*_connected(encoders, fusion, decoder), name="captioner")
+    return SequenceModel(*_connected(encoders, fusion, decoder), name="captioner")
 
 
 def part_of(captioner: keras.Model, name: str) -> Any:
@@ -80,7 +77,7 @@ def from_frozen_features(captioner: keras.Model) -> keras.Model:
     trained = {name: encoder for name, encoder in encoders.items() if encoder and encoder.trainable_weights}
     decoder = [part_of(captioner, name) for name in ("decoder", "decoder_dropout", "next_word")]
     ends = _connected(trained, captioner.get_layer("fusion"), [layer for layer in decoder if layer])
-    return keras.Model(*ends, name="captioner_on_features")
+    return SequenceModel(*ends, name="captioner_on_features")
 
 
 def _connected(encoders: dict[str, Any], fusion: keras.Model, decoder: list) -> tuple[dict[str, Any], Any]:

@@ -5,13 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.configured import register
-from retinacast.models.glim import from_features
-from retinacast.models.penalty import functional_model, penalty_of
+from retinacast.layers.base import Float32Layer, register
+from retinacast.models.base import SequenceModel
+from retinacast.models.visits import from_features
 
 
 @register
-class StackMembers(keras.layers.Layer):
+class StackMembers(Float32Layer):
     """The members' outputs along a new last axis."""
 
     def call(self, outputs: list[Any]) -> Any:
@@ -34,8 +34,7 @@ def ensemble(first: keras.Model, members: int) -> keras.Model:
             own.set_weights(firsts.get_weights())  # A builder may have set some by hand.
         outputs.append(member(shared))
     stacked = StackMembers(name="risk_by_member")(outputs)
-    l2, rule = penalty_of(first)
-    return functional_model(inputs, stacked, first.name, l2 / members, rule)
+    return SequenceModel(inputs, stacked, first.name, l2=first.l2 / members, l2_rule=first.l2_rule)
 
 
 def _inputs_like(model: keras.Model) -> dict[str, Any]:

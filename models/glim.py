@@ -1,17 +1,15 @@
 """GLIM-Net and C-GLIM-Net (Hu et al., IEEE Transactions on Medical Imaging, 2023, Figures 1 and 3)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from retinacast.layers.distanced_lstm import DistancedLSTM
 from retinacast.layers.hazard import CumulativeRisk
 from retinacast.layers.time_condition import CollectPasses, EachPass, TimeCondition
 from retinacast.layers.time_encoding import TimePositionalEncoding, VisitIndex
 from retinacast.layers.transformer import DecoderBlock, EncoderBlock
 from retinacast.layers.visit_embedding import LabelEmbedding
-from retinacast.models.penalty import functional_model
+from retinacast.models.base import SequenceModel
 from retinacast.models.visits import (
     covariate_logits,
     elapsed_months,
@@ -37,7 +35,7 @@ def build_glim(settings: ForecasterSettings, pretrained: bool = True, name: str 
     images, labels, months = _embed(inputs, settings, settings.d_model, pretrained)
     hidden = _transformer(images, labels, months, inputs["mask"], settings)
     risks = risks_from(hidden, _logit(settings), covariate_logits(inputs, settings))
-    return functional_model(inputs, risks, name, settings.l2, settings.l2_rule)
+    return SequenceModel(inputs, risks, name, l2=settings.l2, l2_rule=settings.l2_rule)
 
 
 def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
@@ -55,7 +53,7 @@ def build_conditional_glim(settings: ForecasterSettings, pretrained: bool = True
         shortcut = EachPass(name="shortcut_by_pass")(shortcut, inputs["mask"], horizons)
     passes = risks_from(_transformer(images, labels, months, present, settings), _logit(settings), shortcut)
     risks = CollectPasses(name="risk_by_horizon")(passes, inputs["mask"], horizons)
-    model = functional_model(inputs, risks, "c_glim_net", settings.l2, settings.l2_rule)
+    model = SequenceModel(inputs, risks, "c_glim_net", l2=settings.l2, l2_rule=settings.l2_rule)
     if settings.visit_shortcut:
         _start_rising(model.get_layer("logit").kernel, settings.d_model)
     return model
@@ -74,54 +72,7 @@ def build_survival_glim(settings: ForecasterSettings, pretrained: bool = True) -
     overall = logits_from(hidden, _logit(settings), covariate_logits(inputs, settings))
     by_period = keras.layers.Dense(len(PERIOD_ENDS_MONTHS), kernel_initializer="zeros", name="by_period")
     risks = CumulativeRisk(PERIOD_ENDS_MONTHS, name="risk_by_horizon")(overall, by_period(hidden), horizons)
-    return functional_model(inputs, risks, "glim_survival", settings.l2, settings.l2_rule)
-
-
-def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
-    """The part of a forecaster that sees one photograph: (batch, size, size, 3) -> (batch, features)."""
-    return model.get_layer("image_embedding").encoder
-
-
-def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
-    """The rest of any forecaster, sharing its weights. It takes `features` in place of any `images`.
-
-    With `until`, it stops before the layer of that name, and gives that layer's arguments.
-    """
-    embedding = model.get_layer("image_embedding") if "images" in model.input else None
-    tensors = {**model.input, **({"images": embedding.output} if embedding else {})}
-    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in tensors.items()}
-    arguments = {}
-
-    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
-        arguments[layer.name] = list(args)
-        return args[0] if layer is embedding else layer(*args, **kwargs)
-
-    # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
-    twin = _rewired(model, dict(inputs), call)
-    if embedding:
-        inputs["features"] = inputs.pop("images")
-        inputs["features"].name = "features"
-    return keras.Model(inputs, arguments[until] if until else twin.output)
-
-
-def for_last_visits(model: keras.Model) -> keras.Model:
-    """A forecaster, sharing its weights, that need be right only at each eye's last visit.
-
-    That spares DLSTM its pass for each shorter prefix. Any other model is returned as it is.
-    """
-    if not any(isinstance(layer, DistancedLSTM) for layer in model.layers):
-        return model
-
-    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
-        return layer(*args, **kwargs, **({"whole_only": True} if isinstance(layer, DistancedLSTM) else {}))
-
-    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in model.input.items()}
-    return _rewired(model, inputs, call)
-
-
-def _rewired(model: keras.Model, inputs: dict[str, Any], call: Callable[..., Any]) -> keras.Model:
-    uncompiled = keras.Model(model.input, model.output)  # Keras would clone the optimiser and the loss too.
-    return keras.models.clone_model(uncompiled, inputs, clone_function=lambda same: same, call_function=call)
+    return SequenceModel(inputs, risks, "glim_survival", l2=settings.l2, l2_rule=settings.l2_rule)
 
 
 def _embed(inputs: dict[str, Any], settings: ForecasterSettings, width: int, pretrained: bool) -> tuple:
@@ -183,3 +134,9 @@ def _start_rising(kernel: keras.Variable, d_model: int) -> None:
     values = kernel.numpy()
     values[[-1, -1 - d_model]] = 0.1
     kernel.assign(values)
+
+
+# MOVED
+from retinacast.models.visits import for_last_visits as for_last_visits  # noqa: E402
+from retinacast.models.visits import from_features as from_features  # noqa: E402
+from retinacast.models.visits import image_encoder_of as image_encoder_of  # noqa: E402

@@ -1,15 +1,47 @@
-"""GPT-2 (Radford et al., 2019) as a functional model: the paper's contextualised keyword encoder."""
+"""GPT-2 (Radford et al., 2019), the captioner's keyword encoder: its model, weights and tokenizer."""
 
 import dataclasses
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
 import keras
+import numpy as np
+import tensorflow as tf
 
 from retinacast.errors import InputError
-from retinacast.layers.gpt2_block import GPT2Block
-from retinacast.layers.gpt2_embedding import GPT2Embedding
-from retinacast.models.gpt2_files import GPT2Shape, read_gpt2
-from retinacast.models.hub import assign_weights
+from retinacast.layers.gpt2 import GPT2Block, GPT2Embedding
+from retinacast.models.hub import assign_weights, fetch_file, read_json, read_safetensors
+
+# The causal masks, which transformers stores beside the weights.
+_CONSTANTS = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
+_LAST_PARTS = {
+    "w": "weight",
+    "g": "weight",
+    "gamma": "weight",
+    "embeddings": "weight",
+    "b": "bias",
+    "beta": "bias",
+}
+# Variants that have GPT-2's names and shapes, and would give wrong states without any error.
+_ASSUMED = {
+    "activation_function": "gelu_new",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+}
+
+
+@dataclass(frozen=True)
+class GPT2Shape:
+    """The defaults are those of the smallest published model."""
+
+    vocabulary_size: int = 50257
+    positions: int = 1024
+    width: int = 768
+    blocks: int = 12
+    heads: int = 12
+    epsilon: float = 1e-5
 
 
 def build_gpt2(shape: GPT2Shape, *, blank: bool = False) -> keras.Model:
@@ -71,3 +103,104 @@ def published_names(model: keras.Model) -> dict[str, keras.Variable]:
     for name, layer in layers.items():
         variables[f"{name}.weight"], variables[f"{name}.bias"] = layer.weights
     return variables
+
+
+def read_gpt2(source: str) -> tuple[GPT2Shape, dict[str, np.ndarray], Path]:
+    """The model's sizes, its arrays under the names of model.safetensors, and the file that held them."""
+    folder = Path(source).expanduser()
+    if not (source and folder.is_dir()) or (folder / "model.safetensors").is_file():
+        path = fetch_file(source, "model.safetensors")
+        published = read_safetensors(path)
+    elif (path := folder / "tf_model.h5").is_file():
+        published = _read_h5(path)
+    elif indexes := sorted(folder.glob("*.ckpt*.index")):
+        if len(indexes) > 1:
+            raise InputError(
+                f"{folder} has {len(indexes)} checkpoints. Keep only the one to be loaded there."
+            )
+        published = _read_checkpoint(path := indexes[0])
+    else:
+        raise InputError(f"The folder {folder} has no model.safetensors, tf_model.h5 or model.ckpt.index.")
+
+    arrays = {}
+    for name, array in published.items():
+        if (usual := _usual_name(name)) in arrays:
+            raise InputError(f"The weights in {path} hold {usual} twice.")
+        if not _CONSTANTS.fullmatch(usual):
+            # TensorFlow's forms give dense biases and kernels a leading axis of one.
+            extra_axis = array.ndim == (2 if usual.endswith("bias") else 3) and len(array) == 1
+            arrays[usual] = array[0] if extra_axis else array
+    arrays.pop("lm_head.weight", None)  # It predicts the next token, which an encoder never does.
+    return _read_shape(source, arrays, path), arrays, path
+
+
+def _usual_name(name: str) -> str:
+    """'x/transformer/h_._0/ln_1/gamma:0' and 'model/h0/ln_1/g' are both 'h.0.ln_1.weight'."""
+    dotted = re.sub(r"\bh(?:_\._)?(\d+)\b", r"h.\1", name.removesuffix(":0")).replace("/", ".")
+    if not (own := re.search(r"\b(h\.\d+|wte|wpe|ln_f)\b.*", dotted)):
+        return name
+    layer, _, last = own[0].rpartition(".")
+    return f"{layer}.{_LAST_PARTS.get(last, last)}" if layer else f"{last}.weight"
+
+
+def _read_h5(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with h5py.File(path, "r") as file:
+            names: list[str] = []
+            file.visit(names.append)
+            return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
+    except OSError as error:
+        raise InputError(f"{path} could not be read as weights ({error}). Fetch it again.") from error
+
+
+def _read_checkpoint(index: Path) -> dict[str, np.ndarray]:
+    try:
+        reader = tf.train.load_checkpoint(str(index.with_suffix("")))
+        return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+        raise InputError(f"{index} could not be read as a checkpoint ({error}). Fetch it again.") from error
+
+
+def _read_shape(source: str, arrays: dict[str, np.ndarray], origin: Path) -> GPT2Shape:
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        path = next((p for p in (folder / "config.json", folder / "hparams.json") if p.is_file()), None)
+    else:
+        path = fetch_file(source, "config.json")
+    if path is None:
+        # Only the number of heads can't be seen in the arrays, and the published model's is known.
+        if "wte.weight" in arrays and arrays["wte.weight"].shape == (50257, 768):
+            return GPT2Shape()
+        raise InputError(f"{origin} needs its config.json or hparams.json beside it.")
+
+    config = read_json(path)
+    for name, assumed in _ASSUMED.items():
+        if config.get(name, assumed) != assumed:
+            raise InputError(f"{path} has {name} = {config[name]}, but only GPT-2's {assumed} is supported.")
+    try:
+        return GPT2Shape(
+            vocabulary_size=int(config.get("vocab_size") or config["n_vocab"]),
+            positions=int(config.get("n_positions") or config["n_ctx"]),
+            width=int(config["n_embd"]),
+            blocks=int(config["n_layer"]),
+            heads=int(config["n_head"]),
+            epsilon=float(config.get("layer_norm_epsilon", 1e-5)),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} does not describe a GPT-2 model: no usable {error}.") from None
+
+
+def read_gpt2_tokenizer(source: str) -> str:
+    """GPT-2's tokenizer as JSON, which the `tokenizers` library loads without transformers' slow import."""
+    from transformers import GPT2Tokenizer
+
+    openai = (Path(source).expanduser() / "encoder.json").is_file()
+    names = ("encoder.json", "vocab.bpe") if openai else ("vocab.json", "merges.txt")
+    vocabulary_path, merges_path = (fetch_file(source, name) for name in names)
+    vocabulary = read_json(vocabulary_path)
+    try:
+        lines = merges_path.read_text(encoding="utf-8").split("\n")
+        merges = [tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")]
+        return GPT2Tokenizer(vocab=vocabulary, merges=merges).backend_tokenizer.to_str()
+    except Exception as error:  # The Rust library raises plain Exception.
+        raise InputError(f"{vocabulary_path} and {merges_path} do not make a tokenizer ({error}).") from error

@@ -1,5 +1,6 @@
 """Pretrained weights: finding their files, and putting their arrays into Keras variables."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,16 @@ def fetch_file(source: str, filename: str) -> Path:
             f"Could not fetch {filename} of {source} from the Hugging Face hub ({cause}). Try again when "
             f"online, or download {url} elsewhere and give its folder in place of the model's name."
         ) from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} could not be read as JSON ({error}).") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} should hold a JSON object.")
+    return value
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:

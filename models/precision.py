@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from retinacast.layers.freezing import all_layers
+from retinacast.layers.base import all_layers
 
 
 @contextmanager

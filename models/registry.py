@@ -10,17 +10,7 @@ from weakref import WeakKeyDictionary
 import keras
 
 from retinacast.errors import InputError
-from retinacast.models.baselines import (
-    ag_cnn,
-    cabnet,
-    cog_net,
-    controls,
-    deep_cnn,
-    deepgf,
-    dlstm,
-    mil_vt,
-    tlstm,
-)
+from retinacast.models.baselines import controls, recurrent, single_image
 from retinacast.models.captioner import build_captioner
 from retinacast.models.ensemble import ensemble
 from retinacast.models.glim import build_conditional_glim, build_glim, build_survival_glim
@@ -41,14 +31,14 @@ REGISTRY = {
     "glim-survival": Entry(build_survival_glim, ByHorizon()),
     "captioner": Entry(build_captioner, NextWord()),
     "transformer": Entry(partial(build_glim, name="transformer")),
-    "deepgf": Entry(deepgf.build),
-    "dlstm": Entry(dlstm.build),
-    "tlstm": Entry(tlstm.build),
-    "ag-cnn": Entry(ag_cnn.build),
-    "deep-cnn": Entry(deep_cnn.build),
-    "mil-vt": Entry(mil_vt.build),
-    "cabnet": Entry(cabnet.build),
-    "cog-net": Entry(cog_net.build),
+    "deepgf": Entry(recurrent.build_deepgf),
+    "dlstm": Entry(recurrent.build_dlstm),
+    "tlstm": Entry(recurrent.build_tlstm),
+    "ag-cnn": Entry(single_image.build_ag_cnn),
+    "deep-cnn": Entry(single_image.build_deep_cnn),
+    "mil-vt": Entry(single_image.build_mil_vt),
+    "cabnet": Entry(single_image.build_cabnet),
+    "cog-net": Entry(single_image.build_cog_net),
     "always-negative": Entry(controls.always_negative),
     "carry-forward": Entry(controls.carry_forward),
     "times-regression": Entry(controls.times_regression),

@@ -1,18 +1,19 @@
 """What every forecaster is built from: its inputs, a token for each photograph, and its output."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from retinacast.layers.change_embedding import ChangeEmbedding
 from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
-from retinacast.layers.each_photograph import EachPhotograph
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.time_encoding import ElapsedMonths
-from retinacast.layers.visit_embedding import PrincipalComponents
+from retinacast.layers.time_lstm import DistancedLSTM
+from retinacast.layers.visit_embedding import EachPhotograph, PrincipalComponents
 from retinacast.layers.visit_order import Ignoring, LatestPhotograph
-from retinacast.models.encoders.chosen import pretrained_encoder
-from retinacast.models.penalty import functional_model
+from retinacast.models.base import SequenceModel
+from retinacast.models.encoders import pretrained_encoder
 from retinacast.settings import ForecasterSettings
 
 _NEAR_ZERO = 0.002
@@ -128,18 +129,62 @@ def risks_from(hidden: Any, logit: keras.layers.Layer | None = None, shortcut: A
     )
 
 
-def risks_of_states(states: Any, inputs: dict[str, Any], settings: ForecasterSettings) -> Any:
-    """The head of a recurrent baseline."""
-    return risks_from(hidden_head(states, settings), shortcut=covariate_logits(inputs, settings))
-
-
 def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: Any) -> keras.Model:
     """A model with all of GLIM-Net's inputs. `unused` are the tensors that `risks` does not depend on."""
     if unused:
         risks = Ignoring(name="unused_inputs")(risks, list(unused))
-    return functional_model(inputs, risks, settings.model.replace("-", "_"), settings.l2, settings.l2_rule)
+    return SequenceModel(
+        inputs, risks, settings.model.replace("-", "_"), l2=settings.l2, l2_rule=settings.l2_rule
+    )
 
 
 def near_zero() -> keras.initializers.Initializer:
     """For weights that a small cohort would leave mostly as they start, and so mostly noise."""
     return keras.initializers.RandomNormal(stddev=_NEAR_ZERO)
+
+
+def image_encoder_of(model: keras.Model) -> keras.layers.Layer:
+    """The part of a forecaster that sees one photograph: (batch, size, size, 3) -> (batch, features)."""
+    return model.get_layer("image_embedding").encoder
+
+
+def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
+    """The rest of any forecaster, sharing its weights. It takes `features` in place of any `images`.
+
+    With `until`, it stops before the layer of that name, and gives that layer's arguments.
+    """
+    embedding = model.get_layer("image_embedding") if "images" in model.input else None
+    tensors = {**model.input, **({"images": embedding.output} if embedding else {})}
+    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in tensors.items()}
+    arguments = {}
+
+    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
+        arguments[layer.name] = list(args)
+        return args[0] if layer is embedding else layer(*args, **kwargs)
+
+    # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
+    twin = _rewired(model, dict(inputs), call)
+    if embedding:
+        inputs["features"] = inputs.pop("images")
+        inputs["features"].name = "features"
+    return SequenceModel(inputs, arguments[until] if until else twin.output)
+
+
+def for_last_visits(model: keras.Model) -> keras.Model:
+    """A forecaster, sharing its weights, that need be right only at each eye's last visit.
+
+    That spares DLSTM its pass for each shorter prefix. Any other model is returned as it is.
+    """
+    if not any(isinstance(layer, DistancedLSTM) for layer in model.layers):
+        return model
+
+    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
+        return layer(*args, **kwargs, **({"whole_only": True} if isinstance(layer, DistancedLSTM) else {}))
+
+    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in model.input.items()}
+    return SequenceModel(inputs, _rewired(model, inputs, call).output)
+
+
+def _rewired(model: keras.Model, inputs: dict[str, Any], call: Callable[..., Any]) -> keras.Model:
+    uncompiled = keras.Model(model.input, model.output)  # Keras would clone the optimiser and the loss too.
+    return keras.models.clone_model(uncompiled, inputs, clone_function=lambda same: same, call_function=call)

@@ -87,7 +87,7 @@ class PerTarget(WeightedSum):
     """Any Keras loss, applied to each forecast or word by itself.
 
     Stock losses average over the last axis. For a forecaster that is the visits, so they would count
-    padding and could not take the sample weights.
+    padding and could not take the sample weights. Our models' `compile` wraps a loss in this by itself.
 
     Args:
         loss: a Keras loss, its name, or a function of `(y_true, y_pred)`.

@@ -1,1 +1,1 @@
-"""The models that GLIM-Net is compared with, a file a paper. docs/baselines.md lists the departures."""
+"""The models that GLIM-Net is compared with. docs/forecasting.md says how each differs from its original."""

@@ -1,25 +1,25 @@
 """Pretrained image encoders: ours, those of keras.applications and of the hub, and a researcher's own."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
 
 from retinacast.errors import InputError
-from retinacast.layers.freezing import set_trainable
-from retinacast.models.encoders.applications import build_application, build_vgg
+from retinacast.layers.base import set_trainable
+from retinacast.models.encoders.cnn import build_application, build_resnet18, build_vgg
 from retinacast.models.encoders.custom import build_from_file, build_from_model
 from retinacast.models.encoders.fine_tuning import unfreeze_last_blocks
-from retinacast.models.encoders.resnet import build_resnet18
 from retinacast.models.encoders.vit import build_vit
 from retinacast.settings.encoders import APPLICATIONS, CUSTOM, check_image_encoder
 
-__all__ = ["build_image_encoder", "unfreeze_last_blocks"]
+__all__ = ["build_image_encoder", "pretrained_encoder", "unfreeze_last_blocks"]
 
 
 def build_image_encoder(encoder: str | keras.Model, size: int, weights: str | None = "") -> keras.Model:
     """A frozen model from (batch, size, size, 3) RGB in 0..255 to (batch, features).
 
-    `encoder` is any of those in docs/encoders.md. A Keras model is copied, and is never changed.
+    `encoder` is any of those in docs/forecasting.md. A Keras model is copied, and is never changed.
 
     `weights` is "" for the encoder's usual ones, or else a folder or hub name with a model.safetensors (for
     keras.applications, a weights file). None downloads no weights, and leaves a named encoder untrained.
@@ -53,3 +53,13 @@ def _named(name: str, size: int, weights: str | None) -> keras.Model:
     if name in APPLICATIONS:
         return build_application(APPLICATIONS[name], size, weights)
     return build_vit(name, size, weights)
+
+
+def pretrained_encoder(settings: Any, pretrained: bool = True) -> keras.Model:
+    """Frozen but for its last `fine_tune_blocks`. Without `pretrained`, no weights are downloaded."""
+    chosen = settings.image_encoder if settings.own_encoder is None else settings.own_encoder
+    encoder = build_image_encoder(
+        chosen, settings.image_size, settings.encoder_weights if pretrained else None
+    )
+    unfreeze_last_blocks(encoder, settings.fine_tune_blocks)
+    return encoder

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from retinacast.errors import InputError
-from retinacast.layers.freezing import all_layers, set_trainable
+from retinacast.layers.base import all_layers, set_trainable
 from retinacast.screening import parts_of
 
 # Each of NASNet's cells reads the two before it, so no single tensor separates them.

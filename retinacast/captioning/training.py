@@ -29,7 +29,7 @@ from retinacast.data.text.usage import Usage
 from retinacast.data.text.vocabulary import Vocabulary
 from retinacast.errors import InputError
 from retinacast.models.captioner import from_frozen_features, part_of
-from retinacast.models.gpt2_files import read_gpt2_tokenizer
+from retinacast.models.gpt2 import read_gpt2_tokenizer
 from retinacast.models.registry import build_from
 from retinacast.runs import Run, Trained
 from retinacast.runs.facts import CaptionerFacts

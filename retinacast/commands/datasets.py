@@ -87,7 +87,7 @@ def save_run(
     A forecaster is calibrated, and its thresholds chosen, on the validation patients. `history` is what
     `fit` returned, by default the model's latest. A run in `out` is replaced only with `overwrite`.
     """
-    from retinacast.layers.adapted import unadapted_layers
+    from retinacast.layers.base import unadapted_layers
     from retinacast.models.registry import SETTINGS_OF
     from retinacast.training.history import history_entry
 

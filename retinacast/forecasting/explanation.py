@@ -11,8 +11,8 @@ from retinacast.data.clips import Clip
 from retinacast.forecasting.forecaster import Forecaster, from_latest
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.models.ensemble import members_of
-from retinacast.models.glim import from_features, image_encoder_of
 from retinacast.models.graph import at_least_two, graph_function, input_specs
+from retinacast.models.visits import from_features, image_encoder_of
 
 # Grad-CAM reads the deepest map that still has this many cells on a side.
 _FEWEST_CELLS = 6

@@ -29,9 +29,9 @@ from retinacast.forecasting.validation import calibrate, set_thresholds, split_s
 from retinacast.forecasting.visuals import visuals_of
 from retinacast.measuring.covariate import with_measured_ratio
 from retinacast.models.ensemble import layers_named
-from retinacast.models.glim import for_last_visits, from_features, image_encoder_of
 from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from, objective_of
+from retinacast.models.visits import for_last_visits, from_features, image_encoder_of
 from retinacast.runs import Run, Trained
 from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings

@@ -13,8 +13,8 @@ from retinacast.data.photographs.alignment import align_photographs
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import EyeHistory, Photograph
 from retinacast.features import Encoded
-from retinacast.models.glim import image_encoder_of
 from retinacast.models.graph import graph_function
+from retinacast.models.visits import image_encoder_of
 from retinacast.settings import ForecasterSettings
 
 # A larger cohort streams from the cache on disk.

@@ -25,8 +25,8 @@ from retinacast.measuring.ellipses import Ellipse
 from retinacast.measuring.results import Measurement
 from retinacast.measuring.search import search
 from retinacast.measuring.views import ellipse_of, from_view, standardised
+from retinacast.models.base import load_model
 from retinacast.models.outliner import CLOSE_REACH, VIEW_SIZE, build_patch_encoder
-from retinacast.models.saving import load_model
 
 _FIRST_REACH_IN_DISC_RADII = 3.0
 _CLEAR_PROBABILITY = 0.9

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from retinacast.errors import InputError
-from retinacast.layers.freezing import all_layers
+from retinacast.layers.base import all_layers
 from retinacast.models.graph import graph_function
 from retinacast.models.precision import in_bfloat16
 from retinacast.settings import Settings

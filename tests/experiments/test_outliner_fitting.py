@@ -17,8 +17,8 @@ from retinacast.experiments.studies.outliner.features import Features
 from retinacast.experiments.studies.outliner.outlines import Outlined, read_outlines, split_by_patient
 from retinacast.measuring.ellipses import Ellipse
 from retinacast.measuring.results import NO_DISC, Measurement
+from retinacast.models.base import load_model
 from retinacast.models.outliner import PATCHES_SHAPE, VIEW_SIZE
-from retinacast.models.saving import load_model
 
 DISC, CUP = Ellipse(80, 70, 60, 70), Ellipse(76, 72, 28, 30)
 

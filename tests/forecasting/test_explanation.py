@@ -7,8 +7,8 @@ from retinacast.data.clips import cut
 from retinacast.data.sources import read_visits
 from retinacast.forecasting.explanation import Explainer
 from retinacast.forecasting.forecaster import Forecaster, from_latest
-from retinacast.models.glim import image_encoder_of
 from retinacast.models.registry import build_from
+from retinacast.models.visits import image_encoder_of
 from retinacast.settings import resolve
 from tests.cohorts import UNCALIBRATED
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from retinacast.layers.attention_decoder import AttentionDecoder
-from retinacast.layers.keyword_pooling import TokensToWords
+from retinacast.layers.caption_embedding import TokensToWords
 
 VOCABULARY, PLACES, WIDTH = 8, 6, 4
 RNG = np.random.default_rng(0)

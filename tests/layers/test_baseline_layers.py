@@ -7,12 +7,15 @@ import tensorflow as tf
 from scipy.special import expit
 
 from retinacast.data.photographs.views import Window, draw_polar
+from retinacast.layers.baseline_parts import (
+    CategoryAttention,
+    PolarTransform,
+    ResponseNormalization,
+    TwoHeads,
+)
 from retinacast.layers.change_embedding import ChangeEmbedding
-from retinacast.layers.classifier_parts import CategoryAttention, ResponseNormalization, TwoHeads
-from retinacast.layers.convolution import NormalizedConvolution, rectified
-from retinacast.layers.distanced_lstm import DistancedLSTM
-from retinacast.layers.polar import PolarTransform
-from retinacast.layers.time_lstm import OverVisits
+from retinacast.layers.image_embedding import NormalizedConvolution, rectified
+from retinacast.layers.time_lstm import DistancedLSTM, OverVisits
 
 RNG = np.random.default_rng(0)
 TOKENS, MONTHS = RNG.normal(size=(1, 4, 3)).astype("float32"), np.array([[0, 5, 30, 36]], "float32")

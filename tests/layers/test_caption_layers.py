@@ -2,11 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from retinacast.layers.feature_scaling import FeatureScaling
-from retinacast.layers.gpt2_attention import MaskedSelfAttention
-from retinacast.layers.gpt2_block import GPT2Block
-from retinacast.layers.gpt2_embedding import GPT2Embedding
-from retinacast.layers.keyword_pooling import BagOfWords, KeywordMean
+from retinacast.layers.caption_embedding import BagOfWords, FeatureScaling, KeywordMean
+from retinacast.layers.gpt2 import GPT2Block, GPT2Embedding, MaskedSelfAttention
 from retinacast.layers.prefix_bilstm import PrefixBiLSTM
 
 WORDS = np.array([[1, 5, 6, 4, 5], [1, 4, 0, 0, 0], [1, 6, 6, 0, 0]], "int32")

@@ -6,8 +6,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from retinacast.layers import MultiScaleEmbedding
-from retinacast.layers.convolution import NormalizedConvolution
-from retinacast.layers.each_photograph import EachPhotograph
+from retinacast.layers.image_embedding import NormalizedConvolution
+from retinacast.layers.visit_embedding import EachPhotograph
 
 RNG = np.random.default_rng(0)
 

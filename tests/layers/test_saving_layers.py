@@ -12,10 +12,9 @@ from retinacast.layers import (
     TimeSensitiveAttention,
 )
 from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
-from retinacast.layers.each_photograph import EachPhotograph
 from retinacast.layers.hazard import CumulativeRisk
 from retinacast.layers.time_condition import EachPass, TimeCondition
-from retinacast.layers.visit_embedding import LabelEmbedding, PrincipalComponents
+from retinacast.layers.visit_embedding import EachPhotograph, LabelEmbedding, PrincipalComponents
 
 STATES, EACH = (None, 8), (None,)
 ATTENTION = {"initial_a": 0.3, "initial_b": 0.1, "delta_months": 0.5, "causal": False, "score_scale": "head"}

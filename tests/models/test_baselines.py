@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from retinacast.errors import InputError
-from retinacast.models.glim import for_last_visits, from_features, image_encoder_of
 from retinacast.models.registry import REGISTRY, build_from
+from retinacast.models.visits import for_last_visits, from_features, image_encoder_of
 from retinacast.settings import preset_values, resolve, validate
 from retinacast.settings.baselines import BASELINES
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from retinacast.models import build
-from retinacast.models.glim import from_features, image_encoder_of
 from retinacast.models.graph import graph_function
 from retinacast.models.registry import build_from
+from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.settings import resolve
 
 TINY = {

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from retinacast.errors import InputError
 from retinacast.models import load_gpt2
-from retinacast.models.gpt2_files import read_gpt2_tokenizer
+from retinacast.models.gpt2 import read_gpt2_tokenizer
 from tests.tiny_gpt2 import BLOCKS, CONFIG, HEADS, tiny_arrays, write_tiny_gpt2
 
 TOKENS = np.array([5, 9, 200, 9, 31])

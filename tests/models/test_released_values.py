@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from retinacast.layers import MultiScaleEmbedding
-from retinacast.layers.freezing import all_layers
+from retinacast.layers.base import all_layers
 from retinacast.layers.time_attention import TimeSensitiveAttention
 from retinacast.models import build
-from retinacast.models.saving import load_model, save_model
+from retinacast.models.base import load_model, save_model
 
 TINY = {"image_size": 32, "cnn_width": 2, "cnn_blocks": 1, "d_model": 8, "heads": 2, "feed_forward": 8}
 TINY |= {"encoder_layers": 1, "decoder_layers": 1}

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from retinacast.callbacks import StagedLearningRate
-from retinacast.layers.convolution import NormalizedConvolution
+from retinacast.layers.image_embedding import NormalizedConvolution
 from retinacast.settings import resolve
 from retinacast.training.devices import strategy_for
 from tests.training.examples import Arrays, fitted

@@ -13,11 +13,11 @@ from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.photographs import inspection, preparation
 from retinacast.data.sources import read_visits
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.layers.convolution import NormalizedConvolution
-from retinacast.layers.each_photograph import EachPhotograph
-from retinacast.models.glim import image_encoder_of
+from retinacast.layers.image_embedding import NormalizedConvolution
+from retinacast.layers.visit_embedding import EachPhotograph
 from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from
+from retinacast.models.visits import image_encoder_of
 from retinacast.runs.workspace import claim
 from retinacast.settings import resolve
 from tests.cohorts import QUICK, UNCALIBRATED, rows_from, write_rows

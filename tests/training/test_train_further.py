@@ -9,7 +9,7 @@ import pytest
 
 import retinacast
 from retinacast import InputError
-from retinacast.models.glim import image_encoder_of
+from retinacast.models.visits import image_encoder_of
 from tests.cohorts import QUICK, read_rows, rows_from
 
 pytestmark = pytest.mark.slow

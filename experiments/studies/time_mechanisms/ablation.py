@@ -15,9 +15,9 @@ from retinacast.forecasting.evaluation.metrics import WITHIN_FOLDS, score_foreca
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.training import ForecastDatasets
 from retinacast.forecasting.visuals import Visuals
-from retinacast.models.glim import from_features
 from retinacast.models.inspection import time_parameters
 from retinacast.models.registry import objective_of
+from retinacast.models.visits import from_features
 from retinacast.reporting.bootstrap import summarise
 from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings

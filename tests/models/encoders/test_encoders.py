@@ -70,7 +70,7 @@ def test_the_first_features_depend_on_every_place_in_the_feature_map(pretrained)
 
 
 def test_it_builds_untrained_without_a_download(monkeypatch):
-    monkeypatch.delattr("retinacast.models.encoders.resnet.fetch_file")
+    monkeypatch.delattr("retinacast.models.encoders.cnn.fetch_file")
     features = build_image_encoder("resnet18", 35, None)(pictures(35))
     assert features.shape == (2, 512)
     assert np.std(features) > 0
@@ -137,7 +137,7 @@ def test_vgg_names_a_weights_file_that_is_absent_or_damaged(tmp_path, monkeypatc
 
 
 def test_vgg_gives_up_on_a_server_that_never_answers_and_says_what_to_do(tmp_path, monkeypatch):
-    monkeypatch.setattr("retinacast.models.encoders.applications.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("retinacast.models.encoders.cnn.TIMEOUT_SECONDS", 0.1)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/vgg.h5"

@@ -3,8 +3,8 @@ import pytest
 
 from retinacast.backend import keras
 from retinacast.errors import InputError
-from retinacast.layers.each_photograph import EachPhotograph
-from retinacast.layers.freezing import UnfreezableModel
+from retinacast.layers.visit_embedding import EachPhotograph
+from retinacast.models.base import SequenceModel
 from retinacast.models.encoders import build_image_encoder, unfreeze_last_blocks
 from tests.models.encoders.test_vit_encoders import write_vit
 
@@ -56,7 +56,7 @@ def test_a_block_of_resnet_is_a_residual_block():
 
 def around(encoder):
     images, present = keras.Input((None, 12, 12, 3)), keras.Input((None,))
-    return UnfreezableModel([images, present], layers.Dense(1)(EachPhotograph(encoder)(images, present)))
+    return SequenceModel([images, present], layers.Dense(1)(EachPhotograph(encoder)(images, present)))
 
 
 def test_a_step_changes_the_last_blocks_alone_and_no_statistics():

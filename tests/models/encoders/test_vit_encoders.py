@@ -7,7 +7,7 @@ from scipy.special import erf, expit, softmax
 
 from retinacast.backend import keras
 from retinacast.errors import InputError
-from retinacast.models.encoders import build_image_encoder, vit_config
+from retinacast.models.encoders import build_image_encoder, vit
 from tests.models.encoders.test_encoders import fingerprint, pictures
 
 MEAN, STD = [0.3, 0.4, 0.5], [0.2, 0.3, 0.6]
@@ -25,7 +25,7 @@ IMAGES = np.random.default_rng(0).uniform(0, 255, (2, 12, 12, 3)).astype("float3
 
 @pytest.fixture(autouse=True)
 def _tinier(monkeypatch):
-    monkeypatch.setitem(vit_config._TIMM_SIZES, "tiny", (12, 2, 3))
+    monkeypatch.setitem(vit._TIMM_SIZES, "tiny", (12, 2, 3))
 
 
 def write_vit(folder, kind):

@@ -1,13 +1,15 @@
-"""The layers that three single-image baselines need and Keras lacks."""
+"""The small layers that Deep CNN, MIL-VT, CABNet and DeepGF need and Keras lacks."""
 
+import math
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from retinacast.layers.configured import ConfiguredLayer, register
-from retinacast.layers.convolution import NormalizedConvolution
+from retinacast.layers.base import register
+from retinacast.layers.image_embedding import NormalizedConvolution
 
 
 @register
@@ -24,14 +26,14 @@ class ResponseNormalization(keras.layers.Layer):
 
 
 @register
-class InstancePooling(ConfiguredLayer):
+class InstancePooling(keras.layers.Layer):
     """MIL-VT's: the class token, joined by an attention-weighted sum of the embedded patch tokens.
 
     (batch, 1 + patches, width) -> (batch, width + units).
     """
 
     def __init__(self, units: int = 256, dropout: float = 0.2, **kwargs: Any) -> None:
-        super().__init__({"units": units, "dropout": dropout}, **kwargs)
+        super().__init__(**kwargs)
         self.units, layers = units, keras.layers
 
         def stage(width: int) -> list[keras.layers.Layer]:
@@ -54,7 +56,7 @@ class InstancePooling(ConfiguredLayer):
 
 
 @register
-class TwoHeads(ConfiguredLayer):
+class TwoHeads(keras.layers.Layer):
     """MIL-VT's logit: the mean of a head on the first `split` features and one on the rest.
 
     In training each forecast comes from one head, drawn at random, so the expected loss is the mean of the
@@ -62,7 +64,7 @@ class TwoHeads(ConfiguredLayer):
     """
 
     def __init__(self, split: int, **kwargs: Any) -> None:
-        super().__init__({"split": split}, **kwargs)
+        super().__init__(**kwargs)
         self.split, self.heads = split, [keras.layers.Dense(1), keras.layers.Dense(1)]
         self.seeds = keras.random.SeedGenerator()
 
@@ -98,14 +100,14 @@ class GlobalAttention(keras.layers.Layer):
 
 
 @register
-class CategoryAttention(ConfiguredLayer):
+class CategoryAttention(keras.layers.Layer):
     """CABNet's second block: the maps, times the mean over classes of each class's score and map.
 
     A class has `detectors` channels. Its score is the mean of their maxima, and its map is their mean.
     """
 
     def __init__(self, classes: int = 2, detectors: int = 5, **kwargs: Any) -> None:
-        super().__init__({"classes": classes, "detectors": detectors}, **kwargs)
+        super().__init__(**kwargs)
         self.groups = classes, detectors
         self.detect = NormalizedConvolution(classes * detectors, 1, relu=True)
 
@@ -119,3 +121,27 @@ class CategoryAttention(ConfiguredLayer):
 
     def compute_output_shape(self, maps_shape: tuple) -> tuple:
         return maps_shape
+
+
+@register
+class PolarTransform(keras.layers.Layer):
+    """The inner circle of (batch, size, size, channels), unrolled to the same shape, as the polar view is.
+
+    Rows are angle, clockwise from three o'clock, and columns are radius.
+    """
+
+    def call(self, images: Any) -> Any:
+        size, channels = images.shape[2:]
+        angles = (np.arange(size)[:, None] + 0.5) * (2 * math.pi / size)
+        radii = (np.arange(size) + 0.5) / 2
+        y, x = (((size - 1) / 2 + wave(angles) * radii).ravel() for wave in (np.sin, np.cos))
+        pixels, unrolled = ops.reshape(images, (-1, size * size, channels)), 0
+        for row in (np.floor(y), np.floor(y) + 1):
+            for column in (np.floor(x), np.floor(x) + 1):
+                share = ((1 - np.abs(y - row)) * (1 - np.abs(x - column)))[:, None]
+                index = (row.clip(0, size - 1) * size + column.clip(0, size - 1)).astype("int32")
+                unrolled += ops.take(pixels, index, axis=1) * ops.cast(share, images.dtype)
+        return ops.reshape(unrolled, (-1, size, size, channels))
+
+    def compute_output_shape(self, images_shape: tuple) -> tuple:
+        return images_shape
