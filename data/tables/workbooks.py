@@ -72,7 +72,7 @@ def open_workbook(path: Path) -> Workbook | None:
         if sum(member.file_size for member in archive.infolist()) > limit * 10**6:
             raise InputError(f"{path} unpacks to over the limit of {limit} MB. Save its table as CSV.")
         if {"content.xml", "xl/workbook.bin"} & set(archive.namelist()):
-            return _OtherWorkbook(path, data)
+            return _OtherWorkbook(path, data, has_merges="content.xml" not in archive.namelist())
         if "[Content_Types].xml" not in archive.namelist():
             raise InputError(
                 f"{path} is a zip archive, not a workbook. Unpack it, or export its table as CSV."
@@ -130,10 +130,10 @@ class _Xlsx(Workbook):
 class _OtherWorkbook(Workbook):
     """xls, xlsb and ods."""
 
-    def __init__(self, path: Path, data: bytes) -> None:
+    def __init__(self, path: Path, data: bytes, has_merges: bool = True) -> None:
         import python_calamine as calamine
 
-        self.path = path
+        self.path, self._has_merges = path, has_merges
         try:
             self._book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
         except calamine.PasswordError as error:
@@ -145,10 +145,10 @@ class _OtherWorkbook(Workbook):
         self.hidden = {sheet.name for sheet in sheets if sheet.visible != calamine.SheetVisibleEnum.Visible}
 
     def _read(self, name: str) -> tuple[Iterable[list[str]], _Merges]:
-        sheet = self._book.get_sheet_by_name(name)
+        sheet = self._book.get_sheet_by_name(name, load_merged_cells=self._has_merges)
         merges = [
             (top + 1, bottom + 1, left)
-            for (top, left), (bottom, right) in sheet.merged_cell_ranges or ()
+            for (top, left), (bottom, right) in (sheet.merged_cell_ranges if self._has_merges else ())
             if left == right
         ]
         return ([cell_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)), merges
