@@ -18,6 +18,7 @@ class Photograph:
     `disc` is the user's own (x, y) of the optic disc, in the upright original's pixels. `origin` says
     where the file was named, such as "visits.csv, row 5", for messages. `kind` and `disc_diameter_px` are
     what the table states of it, if anything: a whole photograph or a crop of the disc, and the disc's size.
+    Reading a table fills `digest`, the file's SHA-256, and `flags`, which say why the picture is unusable.
     """
 
     path: Path
@@ -25,6 +26,8 @@ class Photograph:
     origin: str = field(default="", compare=False)
     kind: Literal["whole", "crop"] | None = field(default=None, kw_only=True)
     disc_diameter_px: float | None = field(default=None, kw_only=True)
+    digest: str = field(default="", compare=False, kw_only=True)
+    flags: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
 
 
 @dataclass(frozen=True)

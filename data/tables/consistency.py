@@ -4,7 +4,7 @@ import datetime
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -111,6 +111,7 @@ def _inspect(reader: RowReader, entries: Sequence[Entry], options: TableOptions)
             reader.table.refuse(f"The photograph {name} {seen.problem.rstrip('.')}.", entry.row)
             continue
         entry.digest, entry.flags = seen.digest, seen.flags
+        entry.photograph = replace(entry.photograph, digest=seen.digest, flags=seen.flags)
         if disc and not (0 <= disc[0] <= seen.width and 0 <= disc[1] <= seen.height):
             reader.table.refuse(
                 f"The disc at ({disc[0]:g}, {disc[1]:g}) is outside {name}, which is {seen.width} by "
