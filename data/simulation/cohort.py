@@ -11,8 +11,7 @@ import numpy as np
 
 from retinacast.data.records import DAYS_PER_MONTH
 from retinacast.data.simulation import history
-from retinacast.data.simulation.anatomy import FINDINGS
-from retinacast.data.simulation.camera import CAMERAS
+from retinacast.data.simulation.drawing import CAMERAS, FINDINGS
 from retinacast.data.simulation.truth import (
     TYPICAL_THRESHOLD,
     CohortTruth,
