@@ -10,14 +10,17 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from retinacast.data.records import DAYS_PER_MONTH
-from retinacast.data.simulation import history
 from retinacast.data.simulation.drawing import CAMERAS, FINDINGS
 from retinacast.data.simulation.truth import (
     TYPICAL_THRESHOLD,
     CohortTruth,
+    HistoryTruth,
     SimulatedEye,
     SimulatedVisit,
     cup_after,
+    draw_history_cups,
+    draw_history_labels,
+    draw_history_schedules,
     share_negative,
 )
 from retinacast.errors import InputError, unknown_name
@@ -82,13 +85,13 @@ def simulate_truth(
     # Apart from each other, so that the conversion rate can't change a date, a camera or a lesion.
     clinic, disease, losses = np.random.default_rng(seed).spawn(3)
 
-    owners, sides = _pair_eyes(eyes, clinic)
+    patient_of_eye, sides = _pair_eyes(eyes, clinic)
     draw = _by_history if scenario == "history" else _by_size
-    courses = draw(owners, round(eyes * conversion_rate), clinic, disease)
+    courses = draw(patient_of_eye, round(eyes * conversion_rate), clinic, disease)
 
     records = []
-    for index, owner in enumerate(owners):
-        patient, labels = courses.patients[owner], courses.labels[index]
+    for index, number in enumerate(patient_of_eye):
+        patient, labels = courses.patients[number], courses.labels[index]
         months = patient.days[: len(labels)] / DAYS_PER_MONTH
         cups = cup_after(months, courses.first_cups[index], courses.growths[index])
         usual_pressure = clinic.normal(15.5, 2) + courses.raised_mmhg[index]
@@ -109,7 +112,7 @@ def simulate_truth(
         finding = FINDINGS[clinic.integers(len(FINDINGS))] if clinic.random() < 0.6 else None
         records.append(
             SimulatedEye(
-                patient_id=f"SIM{owner + 1:04d}",
+                patient_id=f"SIM{number + 1:04d}",
                 eye=sides[index],
                 sex=patient.sex,
                 growth_per_year=float(courses.growths[index]),
@@ -125,15 +128,16 @@ def simulate_truth(
 
 
 def _by_size(
-    owners: np.ndarray, converting: int, clinic: np.random.Generator, disease: np.random.Generator
+    patient_of_eye: np.ndarray, converting: int, clinic: np.random.Generator, disease: np.random.Generator
 ) -> _Courses:
-    counts = _visit_counts(owners, clinic)
-    patients = _patients(_schedules(owners, counts, clinic), clinic)
+    counts = _visit_counts(patient_of_eye, clinic)
+    patients = _patients(_schedules(patient_of_eye, counts, clinic), clinic)
     months = [
-        patients[owner].days[:count] / DAYS_PER_MONTH for owner, count in zip(owners, counts, strict=True)
+        patients[number].days[:count] / DAYS_PER_MONTH
+        for number, count in zip(patient_of_eye, counts, strict=True)
     ]
     span_months = np.array([times[-1] for times in months])
-    first_cups, growths = _trajectories(owners, span_months, converting, disease)
+    first_cups, growths = _trajectories(patient_of_eye, span_months, converting, disease)
     limits = _thresholds(first_cups, cup_after(span_months, first_cups, growths), converting, disease)
     labels = [
         share_negative(cup_after(times, first_cup, growth)) <= limit
@@ -143,16 +147,16 @@ def _by_size(
 
 
 def _by_history(
-    owners: np.ndarray, converting: int, clinic: np.random.Generator, disease: np.random.Generator
+    patient_of_eye: np.ndarray, converting: int, clinic: np.random.Generator, disease: np.random.Generator
 ) -> _Courses:
-    intervals, gaps_days = history.draw_schedules(owners[-1] + 1, clinic)
+    intervals, gaps_days = draw_history_schedules(patient_of_eye[-1] + 1, clinic)
     patients = _patients(list(gaps_days), clinic)
-    months = np.array([patients[owner].days for owner in owners]) / DAYS_PER_MONTH
-    first_cups, growths = history.draw_cups(intervals[owners], disease)
-    labels, typical = history.draw_labels(growths, months, converting, disease)
-    truth = partial(history.HistoryTruth, typical_threshold=typical)
+    months = np.array([patients[number].days for number in patient_of_eye]) / DAYS_PER_MONTH
+    first_cups, growths = draw_history_cups(intervals[patient_of_eye], disease)
+    labels, typical = draw_history_labels(growths, months, converting, disease)
+    truth = partial(HistoryTruth, typical_threshold=typical)
     # A pressure that gave the growth away would let a model pass the ceilings.
-    return _Courses(patients, first_cups, growths, np.zeros(len(owners)), list(labels), truth)
+    return _Courses(patients, first_cups, growths, np.zeros(len(patient_of_eye)), list(labels), truth)
 
 
 def _pair_eyes(eyes: int, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
@@ -163,9 +167,9 @@ def _pair_eyes(eyes: int, rng: np.random.Generator) -> tuple[np.ndarray, list[st
     return np.repeat(np.arange(patients), 1 + has_both), [side for pair in sides for side in pair]
 
 
-def _visit_counts(owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    spare = round(len(owners) * (_VISITS_PER_EYE - _FEWEST_VISITS))
-    loyalty = rng.gamma(4, size=owners[-1] + 1)[owners]
+def _visit_counts(patient_of_eye: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    spare = round(len(patient_of_eye) * (_VISITS_PER_EYE - _FEWEST_VISITS))
+    loyalty = rng.gamma(4, size=patient_of_eye[-1] + 1)[patient_of_eye]
     return _FEWEST_VISITS + rng.multinomial(spare, loyalty / loyalty.sum())
 
 
@@ -179,14 +183,14 @@ def _gaps_days(count: int, rng: np.random.Generator) -> np.ndarray:
     return gaps.round().clip(1, _LONGEST_GAP_DAYS).astype(int)
 
 
-def _schedules(owners: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _schedules(patient_of_eye: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Each patient's gaps in days."""
-    most_visits = np.zeros(owners[-1] + 1, int)
-    np.maximum.at(most_visits, owners, counts)
+    most_visits = np.zeros(patient_of_eye[-1] + 1, int)
+    np.maximum.at(most_visits, patient_of_eye, counts)
     gaps = [_gaps_days(count - 1, rng) for count in most_visits]
-    if len(owners) >= 100:  # In a smaller cohort, the published extremes would weigh too much.
-        for owner, extreme in zip(rng.permutation(len(gaps)), (1, _LONGEST_GAP_DAYS), strict=False):
-            gaps[owner][rng.integers(len(gaps[owner]))] = extreme
+    if len(patient_of_eye) >= 100:  # In a smaller cohort, the published extremes would weigh too much.
+        for number, extreme in zip(rng.permutation(len(gaps)), (1, _LONGEST_GAP_DAYS), strict=False):
+            gaps[number][rng.integers(len(gaps[number]))] = extreme
     return gaps
 
 
@@ -212,17 +216,17 @@ def _conversion_chance(first_cups: np.ndarray, last_cups: np.ndarray) -> np.ndar
 
 
 def _trajectories(
-    owners: np.ndarray, span_months: np.ndarray, converting: int, rng: np.random.Generator
+    patient_of_eye: np.ndarray, span_months: np.ndarray, converting: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each eye's first cup and growth per year, such that about `converting` eyes are expected to convert.
 
     Both kinds of eye are placed relative to their own follow-up. Otherwise the eyes followed longest would
     convert most, and the calendar alone would forecast well.
     """
-    count, span_years = len(owners), span_months / 12
+    count, span_years = len(patient_of_eye), span_months / 12
 
     def alike_in_fellow_eyes() -> np.ndarray:
-        return 0.8 * rng.normal(size=owners[-1] + 1)[owners] + 0.6 * rng.normal(size=count)
+        return 0.8 * rng.normal(size=patient_of_eye[-1] + 1)[patient_of_eye] + 0.6 * rng.normal(size=count)
 
     quiet_last = np.clip(0.44 + 0.11 * alike_in_fellow_eyes(), 0.2, 0.72)
     quiet_growth = np.minimum(rng.lognormal(np.log(0.005), 0.8, count), (quiet_last - 0.15) / span_years)
