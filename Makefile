@@ -134,6 +134,5 @@ caption-odir: $(READY) ## Compare keyword encoders on ODIR: DATA=folder [GLOVE=f
 caption-medpix: $(READY) ## Compare keyword encoders on MedPix: DATA=folder [GLOVE=file]
 	$(call sweep,$(call table,captions.csv)) $(glove)
 
-bench: $(READY) ## Measure speed and memory [DATA=GRAPE's folder RUN=a captioner's PARTS="step scale ..." AGAINST=a checkout]
-	$(MODULE).benchmarks $(PARTS) $(if $(DATA),--data "$(call table,visits.csv)") $(if $(RUN),--run "$(RUN)") \
-		$(if $(AGAINST),--against "$(AGAINST)")
+bench: $(READY) ## Measure speed and memory [DATA=GRAPE's folder RUN=a captioner's PARTS="step scale ..."]
+	$(MODULE).benchmark $(PARTS) $(if $(DATA),--data "$(call table,visits.csv)") $(if $(RUN),--run "$(RUN)")
