@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from retinacast.data.follow_up import follow_up
+from retinacast.data.follow_up import at_risk, follow_up
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.settings import ForecasterSettings
 
@@ -23,6 +24,14 @@ class Clip:
         if self.begin <= visit + ahead < self.end and self.eye.visits[visit + ahead].label is not None:
             return self.eye.visits[visit + ahead]
         return None
+
+
+class Question(NamedTuple):
+    """The risk `months_ahead` after `clip.eye.visits[visit]`. None for a model not told the date."""
+
+    clip: Clip
+    visit: int
+    months_ahead: float | None = None
 
 
 def targets_of(clip: Clip, visit: int, settings: ForecasterSettings) -> list[Visit | None]:
@@ -46,6 +55,11 @@ def next_label(clip: Clip, visit: int, settings: ForecasterSettings) -> int | No
         return target.label
     later = follow_up(clip.eye.visits, visit, settings.confirm_conversion)
     return later and int(later.first_positive is target)
+
+
+def never_positive(eye: EyeHistory, visit: int, settings: ForecasterSettings) -> bool:
+    """Whether an eye is graded negative at this visit, and is still at risk."""
+    return eye.visits[visit].label == 0 and at_risk(eye.visits[: visit + 1], settings.confirm_conversion)
 
 
 def is_scored(visit: Visit, settings: ForecasterSettings) -> bool:

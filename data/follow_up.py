@@ -1,11 +1,13 @@
-"""What became of an eye after a visit at which it was negative.
+"""Who is at risk of converting, and what became of an eye after a visit at which it was.
 
-An eye converts between its last negative visit and its first positive one. One that has not converted is
-censored at its last graded visit. Labels can revert, and each negative visit starts a new period at risk.
+An eye converts once: between its last negative visit and its first positive one. Its time at risk ends
+there, even if a later label is negative again. An eye that has not converted is censored at its last graded
+visit.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from retinacast.data.records import Visit
@@ -23,26 +25,31 @@ class FollowUp(NamedTuple):
         return self.first_positive is not None
 
     @property
-    def months(self) -> float:
-        """The one time that Kaplan-Meier's estimate needs: the middle of the interval, or the censoring."""
-        end = self.first_positive or self.last_negative
-        return (self.last_negative.months + end.months) / 2 - self.start.months
-
-    @property
     def interval_months(self) -> tuple[float, float]:
         """The bounds of the time to conversion. The second is infinite for a censored eye."""
         end = self.first_positive.months if self.first_positive else float("inf")
         return self.last_negative.months - self.start.months, end - self.start.months
 
 
+def at_risk(visits: Sequence[Visit], confirm: bool = False) -> bool:
+    """Whether an eye with these visits so far can still convert: it has never been positive.
+
+    With `confirm`, a positive that the next graded visit contradicts does not count.
+    """
+    labels = [visit.label for visit in visits if visit.label is not None]
+    if confirm:
+        return labels[-1:] != [1] and (1, 1) not in pairwise(labels)
+    return 1 not in labels
+
+
 def follow_up(visits: Sequence[Visit], index: int, confirm: bool = False) -> FollowUp | None:
-    """None unless the visit is negative, and a later one tells something.
+    """None unless the visit is negative, the eye is `at_risk` there, and a later visit tells something.
 
     With `confirm`, a positive visit counts only if the next graded one is positive too. The last graded visit
     can then only confirm, so eyes are censored at the one before it, whatever either shows.
     """
     start = last_negative = visits[index]
-    if start.label != 0:
+    if start.label != 0 or not at_risk(visits[: index + 1], confirm):
         return None
     graded = [visit for visit in visits[index + 1 :] if visit.label is not None]
     for visit, confirming in zip(graded, graded[1:] if confirm else graded, strict=False):

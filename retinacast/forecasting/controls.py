@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from retinacast.data.clips import is_scored
+from retinacast.data.clips import cut, never_positive, next_label
 from retinacast.data.records import EyeHistory
 from retinacast.forecasting.calibration import choose_thresholds
 from retinacast.forecasting.control_inputs import (
@@ -72,7 +72,7 @@ def fit_controls(
     if covariates is None:
         covariates = sorted({name for q in training for name in q.eye.visits[q.visit].covariates})
     fitted = Controls(covariates=list(covariates))
-    negative_now = np.array([q.eye.visits[q.visit].label == 0 for q in validation], dtype=bool)
+    negative_now = np.array([never_positive(q.eye, q.visit, settings) for q in validation], dtype=bool)
     photographic = ["photograph", "label_and_photograph"] * settings.reads_photographs
     for name in ("times", *photographic, *["covariates", "decayed_means"] * bool(covariates)):
         if len(set(labels)) < 2:
@@ -131,11 +131,11 @@ def _questions(
 ) -> tuple[list[Question], np.ndarray]:
     pairs = at_most_so_many(
         [
-            (Question(eye, index, following.months - visit.months), following.label)
+            (Question(eye, index, following.months - visit.months), label)
             for eye in eyes
-            if eye.split == split
+            if eye.split == split and (clip := cut(eye, settings))
             for index, (visit, following) in enumerate(zip(eye.visits, eye.visits[1:], strict=False))
-            if is_scored(visit, settings) and following.label is not None
+            if (label := next_label(clip, index, settings)) is not None
         ]
     )
     return [question for question, _ in pairs], np.array([label for _, label in pairs], dtype=int)

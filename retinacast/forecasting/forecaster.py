@@ -1,14 +1,16 @@
 """A trained forecaster, applied to eye histories. Each photograph is embedded once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
-from retinacast.data.clips import Clip, clips_with_targets, cut, next_label
-from retinacast.data.follow_up import latest_label
+from retinacast.data.clips import Clip, Question, clips_with_targets, cut, next_label
+from retinacast.data.follow_up import at_risk
 from retinacast.data.forecast_examples import UNKNOWN, padded_inputs
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import EyeHistory, Photograph, Visit
@@ -40,6 +42,28 @@ class AtVisit(NamedTuple):
     @property
     def visit(self) -> Visit:
         return self.clip.eye.visits[self.index]
+
+
+class _Asked(NamedTuple):
+    """A clip's questions: their `numbers`, and the `places` and `turns` that they have in `horizons`.
+
+    `horizons` is (shown visits, k), and negative where nothing is asked.
+    """
+
+    clip: Clip
+    numbers: list[int]
+    places: list[int]
+    turns: list[int]
+    horizons: np.ndarray
+
+    @classmethod
+    def of(cls, questions: Sequence[Question], numbers: list[int], dated: bool) -> Self:
+        clip, counters = questions[numbers[0]].clip, defaultdict[int, count](count)
+        places = [clip.shown.index(questions[number].visit) for number in numbers]
+        turns = [next(counters[place]) if dated else 0 for place in places]
+        horizons = np.full((len(clip.shown), max(turns) + 1), -1, "float32")
+        horizons[places, turns] = [questions[number].months_ahead if dated else 0 for number in numbers]
+        return cls(clip, numbers, places, turns, horizons)
 
 
 class Forecaster:
@@ -77,6 +101,49 @@ class Forecaster:
 
     def _inputs(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         return padded_inputs(clips, self.images, self.settings) | self.objective.inputs(_padded(horizons))
+
+    def predict(self, questions: Sequence[Question]) -> pd.DataFrame:
+        """A row for each question: the calibrated `risk` and, for an ensemble, `risk_low` and `risk_high`."""
+        raw = self.raw_risks(questions)
+        graded = (q.clip.eye.visits[q.visit].label if q.clip.graded else None for q in questions)
+        labels = np.array([UNKNOWN if label is None else label for label in graded])
+        low, high = interval(raw, labels, self.facts) if self.settings.members > 1 else (np.nan, np.nan)
+        risks = calibrated_by_label(pooled(raw), labels, self.facts.calibration)
+        return pd.DataFrame({"risk": risks, "risk_low": low, "risk_high": high})
+
+    def raw_risks(self, questions: Sequence[Question]) -> np.ndarray:
+        """(questions, members), before calibration. A clip's questions share a pass through the model."""
+        by_clip: dict[int, list[int]] = defaultdict(list)
+        for number, question in enumerate(questions):
+            by_clip[id(question.clip)].append(number)
+        asked = [_Asked.of(questions, numbers, self.settings.conditional) for numbers in by_clip.values()]
+        self.visuals.embed([each.clip for each in asked])
+        raw = np.empty((len(questions), self.settings.members), "float32")
+        for batch in self._batches_of(asked):
+            months = _padded([each.horizons for each in batch])
+            inputs = padded_inputs([each.clip for each in batch], self.images, self.settings)
+            parts = self._few_passes_each(inputs | self.objective.inputs(months))
+            output = np.sum([self.sequence_model(part, training=False) for part in parts], axis=0)
+            output = output.reshape(*months.shape, self.settings.members)
+            for own, each in zip(output, batch, strict=True):
+                raw[each.numbers] = own[each.places, each.turns]
+        return raw
+
+    def _batches_of(self, asked: Sequence["_Asked"]) -> Iterator[list["_Asked"]]:
+        """Shortest clips first, in batches of bounded memory."""
+        batch: list[_Asked] = []
+        passes = widest = 0
+        tokens = min(_TOKENS_IN_A_BATCH, _FEATURES_IN_A_BATCH // (self.images.shape[0] if self.images else 1))
+        for each in sorted(asked, key=lambda each: len(each.horizons)):
+            (visits, k), own = each.horizons.shape, len(each.numbers) if self.settings.embeds_horizon else 1
+            risks = _RISKS_IN_A_GROUP // (max(widest, k) * self.settings.members)
+            if batch and (passes + own) * visits > min(tokens, risks, _PAIRS_OF_VISITS_IN_A_BATCH // visits):
+                yield batch
+                batch, passes, widest = [], 0, 0
+            batch.append(each)
+            passes, widest = passes + own, max(widest, k)
+        if batch:
+            yield batch
 
     def risks(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Calibrated risks for each clip's (shown visits, k) months ahead, in the same shape.
@@ -160,7 +227,9 @@ class Forecaster:
         return forecasts
 
     def _can_forecast(self, clip: Clip) -> bool:
-        return bool(clip.shown) and not (self.settings.survival and latest_label(clip.eye.visits) == 1)
+        return bool(clip.shown) and not (
+            self.settings.survival and not at_risk(clip.eye.visits, self.settings.confirm_conversion)
+        )
 
     def _raw(self, clips: Sequence[Clip], horizons: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Each clip's (shown visits, k, members), before calibration."""
@@ -251,7 +320,9 @@ def from_latest(clip: Clip, months: Sequence[float | None]) -> np.ndarray:
 
 
 def _padded(horizons: Sequence[np.ndarray]) -> np.ndarray:
-    padded = np.full((len(horizons), max(map(len, horizons)), horizons[0].shape[1]), -1, "float32")
+    padded = np.full(
+        (len(horizons), max(map(len, horizons)), max(own.shape[1] for own in horizons)), -1, "float32"
+    )
     for row, own in zip(padded, horizons, strict=True):
-        row[: len(own)] = own
+        row[: len(own), : own.shape[1]] = own
     return padded

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from retinacast.data.clips import never_positive
 from retinacast.data.records import EyeHistory
 from retinacast.forecasting.evaluation.horizons import horizon_forecasts, horizon_results
 from retinacast.forecasting.evaluation.metrics import calibration_slope, score_forecasts
@@ -43,9 +44,11 @@ def _scores(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> Iterator[_Sco
                 names = ("mean_risk", "observed_rate", "calibration_slope", "brier")
                 yield from _calibration(f"Within {months} months", *(Estimate(**its[name]) for name in names))
     outcomes, facts = forecaster.backtest(eyes), forecaster.facts
-    negative = [outcome for outcome in outcomes if outcome.current_label == 0]
+    negative = [
+        outcome for outcome in outcomes if never_positive(outcome.eye, outcome.visit, forecaster.settings)
+    ]
     groups = [
-        ("Next visit, negative now", negative, facts.for_negative_now),
+        ("Next visit, never yet positive", negative, facts.for_negative_now),
         ("Next visit, all eyes", outcomes, facts.for_all),
     ]
     for forecasts, some, threshold in groups[: 2 - forecaster.settings.survival]:

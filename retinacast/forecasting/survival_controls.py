@@ -7,7 +7,6 @@ import numpy as np
 from retinacast.data.clips import is_scored
 from retinacast.data.follow_up import FollowUp, follow_up
 from retinacast.data.records import EyeHistory
-from retinacast.forecasting.censoring import Times
 from retinacast.forecasting.control_inputs import (
     Features,
     Question,
@@ -19,6 +18,7 @@ from retinacast.forecasting.control_inputs import (
 )
 from retinacast.forecasting.controls import at_most_so_many, linear_term
 from retinacast.forecasting.odds_regression import fit_odds, risks_by, total_log_likelihood
+from retinacast.forecasting.survival import Conversions
 from retinacast.runs.facts import Controls, SurvivalControls, SurvivalRegression
 from retinacast.settings import ForecasterSettings
 
@@ -35,7 +35,7 @@ def fit_survival_controls(
     )
     if not any(outcome.converted for outcome in outcomes):
         return None
-    risks = Times.of(outcomes).kaplan_meier(np.ones((1, len(outcomes))), _KAPLAN_MEIER_MONTHS)[0]
+    risks = Conversions(*_intervals(outcomes).T).observed_risk(_KAPLAN_MEIER_MONTHS)[0]
     fitted = SurvivalControls(kaplan_meier=risks.round(6).tolist())
     names = ["photograph"] * settings.reads_photographs + ["covariates", "decayed_means"] * bool(covariates)
     for name in names + ["covariates_and_photograph"] * (len(names) == 3):

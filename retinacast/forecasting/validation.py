@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retinacast.data.clips import Clip, clips_with_targets, is_scored, next_label
+from retinacast.data.clips import Clip, clips_with_targets, is_scored, never_positive, next_label
 from retinacast.data.follow_up import follow_up
 from retinacast.data.forecast_examples import UNKNOWN
 from retinacast.data.records import EyeHistory
@@ -64,13 +64,13 @@ def calibrate(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> None:
 
 
 def set_thresholds(forecaster: Forecaster, outcomes: Sequence[Outcome]) -> None:
-    negative_now = np.array([outcome.current_label == 0 for outcome in outcomes], bool)
+    negative_now = np.array([never_positive(o.eye, o.visit, forecaster.settings) for o in outcomes], bool)
     chosen, facts = choose_thresholds(*_columns(outcomes), negative_now), forecaster.facts
     facts.threshold, facts.threshold_negative_now = chosen.threshold, chosen.threshold_negative_now
 
 
 def split_scores(split: str, outcomes: Sequence[Outcome], settings: ForecasterSettings) -> list[SplitScore]:
-    groups = {"negative now": [outcome for outcome in outcomes if outcome.current_label == 0]}
+    groups = {"never yet positive": [o for o in outcomes if never_positive(o.eye, o.visit, settings)]}
     scores = []
     for name, some in (groups if settings.survival else groups | {"all": outcomes}).items():
         (risks, labels), patients = _columns(some), [outcome.eye.patient_id for outcome in some]

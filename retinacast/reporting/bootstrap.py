@@ -81,12 +81,11 @@ def summarise(draws: np.ndarray, undefined: str = "") -> Estimate:
     if not np.isfinite(draws[0]):
         return Estimate(None, note=undefined)
     value, defined = float(draws[0]), draws[1:][np.isfinite(draws[1:])]
-    if len(defined) < 2:
+    # Without the resamples in which the score is undefined, the interval would be too narrow.
+    if len(defined) < max(2, 0.95 * (len(draws) - 1)):
         return Estimate(value, note=_NO_INTERVAL)
     low, high = np.quantile(defined, [0.025, 0.975])
-    shaky = len(defined) < 0.95 * (len(draws) - 1)
-    note = "rests on very few patients, so the interval is too narrow" if shaky else ""
-    return Estimate(value, min(float(low), value), max(float(high), value), note)
+    return Estimate(value, min(float(low), value), max(float(high), value))
 
 
 def summarise_share(draws: np.ndarray, patients: int, undefined: str = "") -> Estimate:
@@ -105,6 +104,4 @@ def summarise_share(draws: np.ndarray, patients: int, undefined: str = "") -> Es
     spread = 1.96**2 / size
     centre = (share + spread / 2) / (1 + spread)
     half = (spread * share * (1 - share) + spread**2 / 4) ** 0.5 / (1 + spread)
-    return Estimate(
-        share, min(max(centre - half, 0.0), share), max(min(centre + half, 1.0), share), plain.note
-    )
+    return Estimate(share, min(max(centre - half, 0.0), share), max(min(centre + half, 1.0), share))

@@ -33,7 +33,7 @@ class Thresholds(BaseModel):
 
     @property
     def for_negative_now(self) -> float:
-        """Eyes that are negative now have their own, since their risks are far lower."""
+        """Eyes that have never been positive have their own, since their risks are far lower."""
         return self.threshold_negative_now or self.for_all
 
 
@@ -82,9 +82,10 @@ class SplitScore(BaseModel):
 
 
 class Verdict(BaseModel):
-    """How the model did against its controls on the test split, for one kind of forecast."""
+    """How the model did against its controls on the test split, for a horizon or for the next visit."""
 
     forecasts: str
+    months: float | None = None
     outcome: str
     sentence: str
 
@@ -115,6 +116,12 @@ class ForecasterFacts(Thresholds):
     training_ranges: TrainingRanges | None = None
     # Whether the covariate vcdr was measured in the photographs, since the table had none.
     measures_ratio: bool = False
+    # The ranges of whole months at which the test split can be scored.
+    tested_months: list[tuple[int, int]] = []
+
+    def is_tested(self, months: float) -> bool:
+        """Whether `evaluate` scores this horizon on the run's test split."""
+        return any(first <= max(1, round(months)) <= last for first, last in self.tested_months)
 
 
 class CaptionerFacts(BaseModel):

@@ -1,9 +1,11 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from retinacast.data.clips import cut, next_label, targets_of
-from retinacast.data.follow_up import follow_up
+from retinacast.data.follow_up import at_risk, follow_up
 from retinacast.data.simulation import simulate_truth
 from retinacast.settings import resolve
 from tests.cohorts import eye_of
@@ -12,22 +14,44 @@ OPEN = math.inf
 
 
 @pytest.mark.parametrize(
-    ("labels", "index", "confirm", "interval", "months"),
+    ("labels", "index", "confirm", "interval"),
     [
-        ([0, 0, 1], 0, False, (12, 24), 18),
-        ([0, None, 1], 0, False, (0, 24), 12),
-        ([0, 0, None], 0, False, (12, OPEN), 12),
-        ([0, 1, 0, 0, 1], 0, False, (0, 12), 6),
-        ([0, 1, 0, 0, 1], 2, False, (12, 24), 18),
-        ([0, 1, 0, 1, None, 1], 0, True, (24, 36), 30),
-        ([0, 0, 1], 0, True, (12, OPEN), 12),
-        ([0, 0, 0], 0, True, (12, OPEN), 12),
-        ([0, 1, 0], 0, True, (12, OPEN), 12),
+        ([0, 0, 1], 0, False, (12, 24)),
+        ([0, None, 1], 0, False, (0, 24)),
+        ([0, 0, None], 0, False, (12, OPEN)),
+        ([0, 1, 0, 0, 1], 0, False, (0, 12)),
+        ([0, 1, 0, 1, None, 1], 0, True, (24, 36)),
+        ([0, 1, 0, 1, None, 1], 2, True, (0, 12)),
+        ([0, 0, 1], 0, True, (12, OPEN)),
+        ([0, 0, 0], 0, True, (12, OPEN)),
+        ([0, 1, 0], 0, True, (12, OPEN)),
     ],
 )
-def test_a_conversion_lies_between_two_visits(labels, index, confirm, interval, months):
-    later = follow_up(eye_of(labels).visits, index, confirm)
-    assert (later.interval_months, later.months) == (interval, months)
+def test_a_conversion_lies_between_two_visits(labels, index, confirm, interval):
+    assert follow_up(eye_of(labels).visits, index, confirm).interval_months == interval
+
+
+@pytest.mark.parametrize(
+    ("labels", "unconfirmed", "confirmed"),
+    [
+        ([None], True, True),
+        ([0, None, 0], True, True),
+        ([0, 1, None], False, False),
+        ([0, 1, 0], False, True),
+        ([1, None, 1, 0], False, False),
+        ([1, 1, 1, 0], False, False),
+    ],
+)
+def test_the_time_at_risk_ends_at_the_first_positive_or_the_first_confirmed(labels, unconfirmed, confirmed):
+    assert [at_risk(eye_of(labels).visits, confirm) for confirm in (False, True)] == [unconfirmed, confirmed]
+
+
+@given(st.lists(st.sampled_from([0, 1, None]), min_size=1, max_size=9), st.booleans())
+def test_an_eye_converts_once_in_training_and_in_scores(labels, confirm):
+    settings = resolve("glim-survival", confirm_conversion=confirm)
+    clip = cut(eye_of(labels), settings)
+    assert len({later.months for visit in clip.shown if (later := targets_of(clip, visit, settings)[1])}) <= 1
+    assert sum(next_label(clip, visit, settings) or 0 for visit in clip.shown) <= 1
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
     page = browser.open_sound(scored.out / "report.html")
     assert page.images == 10
     headings = (
-        "eyes that are negative now",
+        "eyes that have never been positive",
         "already positive",
         "The paper’s protocol",
         "By camera",
@@ -170,7 +170,6 @@ def test_another_table_is_scored_whole_with_a_warning_about_patients_seen(run, c
     metrics = retinacast.evaluate(run, table, out=tmp_path)
     assert (metrics["design"], metrics["all"]["counts"]["patients"]) == ("other_table", 11)
     assert "1 patient seen in training" in metrics["warnings"][0] and seen in metrics["warnings"][0]
-    assert metrics["by_seen_in_training"]["seen"]["all"]["counts"]["forecasts"] == 2
     assert "seen in training" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

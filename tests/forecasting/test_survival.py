@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import retinacast
 from retinacast import InputError
-from retinacast.data.clips import cut
+from retinacast.data.clips import Question, cut
 from retinacast.data.tables.writing import write_visits
 from retinacast.experiments.studies import survival_checks
 from retinacast.forecasting.forecaster import Forecaster
@@ -93,8 +93,12 @@ def test_forecasts_rise_with_time_and_lie_within_their_intervals(run, table, tmp
 def test_a_later_visit_changes_no_earlier_risk(run):
     forecaster, eye = Forecaster.from_run(run), max(run.training_records(), key=lambda eye: len(eye.visits))
     clips = [cut(eye, run.settings, 0, end) for end in (3, len(eye.visits))]
-    short, whole = forecaster.risks(clips, [np.full((len(clip.shown), 1), 24.0) for clip in clips])
-    np.testing.assert_allclose(short, whole[:3], rtol=1e-4)
+    questions = [Question(clip, visit, 24.0) for clip in clips for visit in range(3)]
+    short, whole = np.split(forecaster.predict([*questions, Question(clips[1], 1, 60.0)]).to_numpy()[:6], 2)
+    np.testing.assert_allclose(short, whole, rtol=1e-4)
+    np.testing.assert_allclose(
+        short[:, 0], forecaster.risks(clips[:1], [np.full((3, 1), 24.0)])[0][:, 0], 1e-4
+    )
 
 
 @slow

@@ -12,10 +12,9 @@ from sksurv.util import Surv
 
 from retinacast.data.follow_up import follow_up
 from retinacast.data.records import EyeHistory, Visit
-from retinacast.forecasting.censoring import Times
 from retinacast.forecasting.control_inputs import Question
 from retinacast.forecasting.evaluation.horizons import HorizonForecast, horizon_results
-from retinacast.forecasting.evaluation.survival_metrics import score_at_horizon
+from retinacast.forecasting.survival import Conversions, score_at_horizon
 from retinacast.forecasting.survival_controls import apply_survival_controls, fit_survival_controls
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.runs.facts import Controls
@@ -26,7 +25,8 @@ def censored(rows, seed):
     rng = np.random.default_rng(seed)
     rate = np.exp(rng.normal(-4, 1, rows))
     converting, leaving = rng.exponential(1 / rate), rng.uniform(1, 80, rows)
-    return Times(np.minimum(converting, leaving), converting < leaving), 1 - np.exp(-24 * rate)
+    positive_by = np.where(converting < leaving, converting + 1e-5, np.nan)
+    return Conversions(np.minimum(converting, leaving), positive_by), 1 - np.exp(-24 * rate)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -35,38 +35,63 @@ def test_the_scores_are_scikit_survivals(seed):
     risk, outcomes = risk.round(1), Surv.from_arrays(times.converted, times.months)
     (ours,) = score_at_horizon(times, {"": risk}, 24, Resampling(range(150), 0)).values()
     months, surviving = kaplan_meier_estimator(times.converted, times.months)
-    assert {
-        name: ours[name].value for name in ("auc", "brier", "concordance", "observed_rate")
-    } == pytest.approx(
+    assert ours["observed_rate"].value == pytest.approx(1 - surviving[months <= 24][-1], abs=0.02)
+    assert {name: ours[name].value for name in ("auc", "brier", "concordance")} == pytest.approx(
         {
             "auc": metrics.cumulative_dynamic_auc(outcomes, outcomes, risk, [24])[0][0],
             "brier": metrics.brier_score(outcomes, outcomes, 1 - risk, [24])[1][0],
             "concordance": metrics.concordance_index_ipcw(outcomes, outcomes, risk, tau=24)[0],
-            "observed_rate": 1 - surviving[months <= 24][-1],
         }
     )
 
 
 def test_a_resample_scores_as_its_rows_repeated_would():
     times, risk = censored(60, 0)
-    times, resampling = (
-        Times(np.ceil(times.months / 6) * 6, times.converted),
-        Resampling(np.arange(60) // 2, 1),
-    )
+    times = Conversions(np.floor(times.low / 12) * 12, np.ceil(times.high / 12) * 12)
+    resampling = Resampling(np.arange(60) // 2, 1)
     rows = np.repeat(np.arange(60), resampling.apply(lambda weights: weights)[1].astype(int))
     (weighted,) = score_at_horizon(times, {"": risk}, 24, resampling).values()
     (repeated,) = score_at_horizon(times.part(rows), {"": risk[rows]}, 24, Resampling(rows, 0)).values()
     for name, draws in weighted.draws.items():
-        assert draws[1] == pytest.approx(repeated[name].value)
+        assert draws[1] == pytest.approx(repeated[name].value, abs=0.01 if name == "observed_rate" else 1e-9)
 
 
-def test_with_tied_times_the_weighted_cases_are_kaplan_meiers_estimate():
-    times, _ = censored(200, 0)
-    times, ones = Times(np.ceil(times.months / 6) * 6, times.converted), np.ones((1, 200))
-    weights, (expected,) = times.censoring_weights(ones, 24)[0], times.kaplan_meier(ones, np.array([24]))[0]
-    assert (weights[times.cases(24)].mean() * times.cases(24).mean(), weights.mean()) == pytest.approx(
-        (expected, 1)
+def seen_every(gap_months, jitter, shape, eyes=20_000):
+    """Conversions of eyes with Weibull times, of which 5% leave at each visit, and their true risks."""
+    rng = np.random.default_rng(0)
+    scale = 120 * np.exp(rng.normal(0, 0.5, eyes))
+    converting = scale * rng.weibull(shape, eyes)
+    visits = np.cumsum(gap_months * rng.uniform(1 - jitter, 1 + jitter, (eyes, 30)), axis=1)
+    attended = np.arange(30) < rng.geometric(0.05, (eyes, 1))
+    positive = attended & (visits >= converting[:, None])
+    times = Conversions(
+        np.where(attended & ~positive, visits, 0).max(axis=1), np.where(positive, visits, np.inf).min(axis=1)
     )
+    return times, lambda months: 1 - np.exp(-((months / scale) ** shape))
+
+
+@pytest.mark.parametrize("shape", [0.7, 1, 2])
+@pytest.mark.parametrize(
+    ("gap_months", "jitter", "scored"),
+    [
+        (6, 0, [12, 24, 60]),
+        (12, 0.2, [12, 24, 60]),
+        (18, 0, [60]),
+        (18, 0.1, [60]),
+        (18, 0.6, [12, 24, 60]),
+        (36, 0, []),
+        (36, 0.5, [24, 60]),
+    ],
+)
+def test_a_horizon_is_scored_near_the_truth_or_not_at_all(gap_months, jitter, scored, shape):
+    times, true_risks = seen_every(gap_months, jitter, shape)
+    eyes = np.arange(len(times.low))
+    assert [months for months in (12, 24, 60) if not times.why_unscored(months, eyes)] == scored
+    for months in scored:
+        true = true_risks(months)
+        (scores,) = score_at_horizon(times, {"": true}, months, Resampling(eyes, 0)).values()
+        assert scores["observed_rate"].value == pytest.approx(true.mean(), abs=0.015)
+        assert scores["brier"].value == pytest.approx((true * (1 - true)).mean(), abs=0.015)
 
 
 def followed(count, seed):
@@ -129,4 +154,4 @@ def test_any_small_cohort_gives_results_that_can_be_saved(count, seed, fixed):
         if (later := follow_up(eye.visits, 0))
     ]
     for section in json.loads(json.dumps(horizon_results(rows, [2, 24]), allow_nan=False)).values():
-        assert section["scored"] == (section["counts"]["eyes_reaching"] >= 10)
+        assert section["counts"]["eyes_reaching"] >= 10 if section["scored"] else section["note"]

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from retinacast.forecasting.censoring import Times
-from retinacast.forecasting.evaluation.horizons import HorizonForecast, risk_groups
+from retinacast.forecasting.evaluation.horizons import HorizonForecast, conversions_of, risk_groups
 from retinacast.forecasting.evaluation.metrics import MODEL
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.reporting.figures import GUIDE, Finish, small_chart
@@ -33,7 +32,7 @@ def calibration(groups: Sequence[Mapping[str, Any]], months: float, finish: Fini
         top = min(1.0, 1.05 * top)
         axes.plot([0, top], [0, top], **GUIDE)
         axes.set(xlim=(0, top), ylim=(0, top))
-        axes.set(xlabel=f"Mean risk given, within {months:g} months", ylabel="Converted (Kaplan-Meier)")
+        axes.set(xlabel=f"Mean risk given, within {months:g} months", ylabel="Converted")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(PercentFormatter(1, decimals=0))
         return finish(figure)
@@ -41,21 +40,19 @@ def calibration(groups: Sequence[Mapping[str, Any]], months: float, finish: Fini
 
 def kaplan_meier(rows: Sequence[HorizonForecast], place: int, months: float, finish: Finish) -> str:
     """Up to the horizon, for the thirds of the risk given for it, each with a 95% band by patient."""
-    times, risks = Times.of([row.later for row in rows]), np.array([row.risks[MODEL][place] for row in rows])
+    times, risks = conversions_of(rows), np.array([row.risks[MODEL][place] for row in rows])
     grid = np.linspace(0, months, 121)
     with small_chart() as (figure, axes):
         for some, style in reversed(list(zip(risk_groups(risks, len(_GROUPS)), _GROUPS, strict=False))):
             own, resampling = times.part(some), Resampling([rows[row].eye.patient_id for row in some], 200)
-            curves = resampling.apply(lambda weights, own=own: own.kaplan_meier(weights, grid))  # type: ignore[misc]
+            curves = resampling.apply(lambda weights, own=own: own.observed_risk(grid, weights))  # type: ignore[misc]
             followed = grid <= own.months.max()
             label = f"Risk {risks[some].min():.0%} to {risks[some].max():.0%} ({len(some):,} forecasts)"
-            axes.step(grid[followed], curves[0, followed], where="post", label=label, linewidth=1.6, **style)
+            axes.plot(grid[followed], curves[0, followed], label=label, linewidth=1.6, **style)
             low, high = np.quantile(curves[:, followed], [0.025, 0.975], axis=0)
-            axes.fill_between(
-                grid[followed], low, high, step="post", color=style["color"], alpha=0.15, linewidth=0
-            )
+            axes.fill_between(grid[followed], low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.set(xlim=(0, months), ylim=(0, min(1.0, max(0.1, 1.4 * axes.get_ylim()[1]))))
-        axes.set(xlabel="Months after the forecast", ylabel="Converted (Kaplan-Meier)")
+        axes.set(xlabel="Months after the forecast", ylabel="Converted")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.legend(loc="upper left", borderaxespad=0.2, labelspacing=0.2)
         return finish(figure)

@@ -10,11 +10,10 @@ from retinacast.data.clips import Clip, cut, is_scored
 from retinacast.data.follow_up import FollowUp, follow_up
 from retinacast.data.records import EyeHistory
 from retinacast.data.tables.table import counted
-from retinacast.forecasting.censoring import Times
 from retinacast.forecasting.control_inputs import Question
 from retinacast.forecasting.evaluation.judging import judge_forecasts, miscalibration
 from retinacast.forecasting.evaluation.metrics import MODEL, calibration_slope
-from retinacast.forecasting.evaluation.survival_metrics import TITLES, score_at_horizon
+from retinacast.forecasting.survival import HORIZON_SCORES, Conversions, score_at_horizon
 from retinacast.forecasting.survival_controls import KAPLAN_MEIER, apply_survival_controls
 from retinacast.reporting.bootstrap import Estimate, Resampling, summarise, summarise_share
 from retinacast.reporting.verdict import FEWEST_PATIENTS, judge
@@ -22,15 +21,14 @@ from retinacast.reporting.verdict import FEWEST_PATIENTS, judge
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
 
-FEWEST_EYES = 10
 CONTROLS = {
-    KAPLAN_MEIER: "Kaplan-Meier alone",
+    KAPLAN_MEIER: "The training eyes' average risk",
     "photograph": "Regression on the latest photograph",
     "covariates": "Regression on the latest covariates",
     "decayed_means": "Regression on covariates and their decayed means",
     "covariates_and_photograph": "Regression on the latest covariates and photograph",
 }
-_SCORES = (*TITLES, "observed_rate", "excess_risk", "calibration_slope")
+_SCORES = (*HORIZON_SCORES, "excess_risk", "calibration_slope")
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class HorizonForecast:
             "months": round(visit.months, 2),
             "negative_until": round(low, 6),
             "positive_by": round(high, 6) if self.later.converted else None,
-            "time": round(self.later.months, 6),
+            "time": round((low + high) / 2 if self.later.converted else low, 6),
             "converted": int(self.later.converted),
             **({"fold": self.fold} if self.fold else {}),
         }
@@ -100,6 +98,18 @@ def horizon_results(
     return {f"{ahead:g}": _section(rows, place, ahead, better_informed) for place, ahead in enumerate(months)}
 
 
+def conversions_of(rows: Sequence[HorizonForecast]) -> Conversions:
+    return Conversions(*np.reshape([row.later.interval_months for row in rows], (-1, 2)).T)
+
+
+def tested_months(rows: Sequence[HorizonForecast]) -> list[tuple[int, int]]:
+    """The ranges of whole months that the report would score."""
+    times, eyes = conversions_of(rows), np.array([id(row.eye) for row in rows])
+    scored = [not times.why_unscored(months, eyes) for months in range(1, int(times.low.max(initial=0)) + 1)]
+    changes = np.flatnonzero(np.diff([False, *scored, False])).reshape(-1, 2)
+    return [(int(start) + 1, int(end)) for start, end in changes]
+
+
 def risk_groups(risks: np.ndarray, count: int) -> list[np.ndarray]:
     """The rows of up to `count` groups of equal size, lowest risks first. Equal risks stay together."""
     group = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
@@ -109,24 +119,21 @@ def risk_groups(risks: np.ndarray, count: int) -> list[np.ndarray]:
 def _section(
     rows: Sequence[HorizonForecast], place: int, months: float, better_informed: Collection[str]
 ) -> dict[str, Any]:
-    times = Times.of([row.later for row in rows])
+    times = conversions_of(rows)
     patients = np.array([row.eye.patient_id for row in rows], str)
     eyes = np.array([f"{row.eye.patient_id} {row.eye.eye}" for row in rows], str)
-    cases, reaching = times.cases(months), times.reaching(months)
+    shares, reaching = times.converted_by(months), times.low >= months
+    cases = shares >= 0.5
     counts = {
         "patients": len(set(patients)),
         "eyes": len(set(eyes)),
         "forecasts": len(rows),
         "events": int(cases.sum()),
-        "censored_before": int((~cases & ~reaching).sum()),
+        "censored_before": int((~times.converted & ~reaching).sum()),
         "eyes_converting": len(set(eyes[cases])),
         "eyes_reaching": len(set(eyes[reaching])),
     }
-    if counts["eyes_reaching"] < FEWEST_EYES:
-        note = (
-            f"{counted(counts['eyes_reaching'], 'eye')} stayed negative and in follow-up for "
-            f"{months:g} months, and a score needs {FEWEST_EYES}"
-        )
+    if note := times.why_unscored(months, eyes):
         nothing = Estimate(None, note=note)
         unscored = {"scored": False, "note": note, "counts": counts, "controls": {}, "calibration": []}
         return unscored | dict.fromkeys(_SCORES, nothing.as_json()) | {"verdict": judge("AUC", nothing, {})}
@@ -138,7 +145,7 @@ def _section(
     model = controls.pop(MODEL)
     excess = summarise(model.draws["mean_risk"] - model.draws["observed_rate"])
     slope = calibration_slope(
-        cases, risks[MODEL], resampling, lambda w: w * times.censoring_weights(w, months)
+        shares, risks[MODEL], resampling, lambda w: w * times.censoring_weights(w, months)
     )
     converting = len(set(patients[cases]))
     too_few = f"only {counted(converting, 'patient')} converted" * (converting < FEWEST_PATIENTS)
@@ -165,14 +172,14 @@ def _section(
             model, {name: (CONTROLS[name], its) for name, its in controls.items()}, too_few
         ),
     }
-    sentence = "" if too_few else miscalibration(model, excess, "converted, by Kaplan-Meier's estimate")
+    sentence = "" if too_few else miscalibration(model, excess, "converted, allowing for censoring")
     return section | ({"miscalibration": sentence} if sentence else {})
 
 
 def _against_kaplan_meier(
-    times: Times, risks: np.ndarray, patients: np.ndarray, months: float
+    times: Conversions, risks: np.ndarray, patients: np.ndarray, months: float
 ) -> dict[str, Any]:
     resampling = Resampling(patients.tolist())
-    draws = resampling.apply(lambda weights: times.kaplan_meier(weights, np.array([months]))[:, 0])
+    draws = resampling.apply(lambda weights: times.observed_risk(months, weights)[:, 0])
     observed = summarise_share(draws, resampling.patients)
     return {"forecasts": len(risks), "mean_risk": float(risks.mean()), "observed_rate": observed.as_json()}

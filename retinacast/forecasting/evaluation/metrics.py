@@ -118,7 +118,10 @@ def score_forecasts(
 
 
 def ranking(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """AUC and average precision under each row of weights (resamples, rows)."""
+    """AUC and average precision under each row of weights (resamples, rows).
+
+    A row may be `positive` in part, and then counts on both sides.
+    """
     order = np.argsort(-risk)
     last_of_tie = np.flatnonzero(np.diff(risk[order], append=-1.0))
     weights = weights[:, order]
@@ -138,7 +141,7 @@ def auc_within(weights: np.ndarray, positive: np.ndarray, risk: np.ndarray, fold
     """
     ranked_right, pairs = np.zeros((2, len(weights)))
     for rows in (folds == fold for fold in np.unique(folds)):
-        own_pairs = (weights @ (rows & positive)) * (weights @ (rows & ~positive))
+        own_pairs = (weights @ (rows * positive)) * (weights @ (rows * (1 - positive)))
         ranked_right += own_pairs * np.nan_to_num(ranking(weights[:, rows], positive[rows], risk[rows])[0])
         pairs += own_pairs
     return ranked_right / pairs
@@ -157,7 +160,7 @@ def calibration_slope(
     outcome = np.asarray(labels, dtype=float)
     log_odds = logit(np.clip(np.asarray(risks, dtype=float), 1e-6, 1 - 1e-6))
     reason = "needs both outcomes, with risks that vary and overlap"
-    events, others = log_odds[outcome == 1], log_odds[outcome == 0]
+    events, others = log_odds[outcome > 0], log_odds[outcome < 1]
     if not (len(events) and len(others) and events.min() < others.max() and others.min() < events.max()):
         return Estimate(None, note=reason)
     x = (log_odds - log_odds.mean()) / log_odds.std()

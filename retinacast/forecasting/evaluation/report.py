@@ -9,11 +9,12 @@ from retinacast.console import say
 from retinacast.forecasting.evaluation import figures, horizon_figures
 from retinacast.forecasting.evaluation.cohort_table import cohort_table
 from retinacast.forecasting.evaluation.folder import COHORT, CURVES, HORIZONS, figure_name
-from retinacast.forecasting.evaluation.horizons import FEWEST_EYES, HorizonForecast
+from retinacast.forecasting.evaluation.horizons import HorizonForecast
 from retinacast.forecasting.evaluation.metrics import MODEL, TITLES
 from retinacast.forecasting.evaluation.results import forecast_results, negative_now
 from retinacast.forecasting.evaluation.rows import Backtest, ScoredForecast
 from retinacast.forecasting.evaluation.summary import print_summary
+from retinacast.forecasting.survival import FEWEST_EYES
 from retinacast.outputs import Outputs
 from retinacast.reporting.figures import FigureFiles, learning_curves
 from retinacast.reporting.held_out import HeldOut
@@ -50,7 +51,7 @@ def report_forecasts(
         auc_curve=learning_curves(histories, {"val_auc": "Validation"}, "AUC"),
     )
     tables = {COHORT: cohort, HORIZONS: [line for row in at_horizons for line in row.for_csv(months)]}
-    predictions = [row.for_csv(by, held_out.seen) for row in rows]
+    predictions = [row.for_csv(by) for row in rows]
     write_results(out, held_out, metrics, predictions, page, tables, files.contents)
     print_summary(metrics, settings)
     say(f"\nReport: {out.folder / REPORT}")

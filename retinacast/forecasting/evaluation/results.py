@@ -25,7 +25,7 @@ _WITHOUT_JUDGEMENT = ("counts", "thresholds", "scores", "controls")
 
 
 def negative_now(rows: Sequence[ScoredForecast]) -> list[ScoredForecast]:
-    return [row for row in rows if row.outcome.current_label == 0]
+    return [row for row in rows if row.at_risk]
 
 
 def control_titles(facts: Sequence[ForecasterFacts]) -> dict[str, str]:
@@ -43,6 +43,8 @@ def forecast_results(
     rows = [row for backtest in backtests for row in backtest.rows]
     unavailable = {name: reason for backtest in backtests for name, reason in backtest.unavailable.items()}
     facts = [backtest.facts for backtest in backtests]
+    if backtests[0].months and not all(each.controls and each.controls.survival for each in facts):
+        unavailable["conversion_by_a_date"] = "the run holds none, and `--folds` fits some"
     covariates, titles = _covariates_of_controls(facts), control_titles(facts)
     sees_discs = settings.image_encoder != "none" or facts[0].measures_ratio
     on_covariates = ("covariates", "decayed_means", "covariates_and_photograph")
@@ -83,7 +85,6 @@ def forecast_results(
         "by_horizon": _groups(rows, subgroups.by_horizon([row.outcome.months_ahead for row in rows])),
         "by_history": _groups(rows, subgroups.by_history([row.history_visits for row in rows])),
         "by_fold": _by_value(rows, [row.fold for row in rows]) if len(backtests) > 1 else {},
-        "by_seen_in_training": _by_seen(rows, held_out.seen) if held_out.seen else {},
         "by_column": {column: _by_value(rows, [row.cell(column) for row in rows]) for column in by},
     }
 
@@ -110,14 +111,10 @@ def _by_value(rows: Sequence[ScoredForecast], cells: Sequence[Any]) -> dict[str,
     return _groups(rows, subgroups.by_value(cells))
 
 
-def _by_seen(rows: Sequence[ScoredForecast], seen: frozenset[str]) -> dict[str, Any]:
-    return _by_value(rows, ["seen" if row.outcome.eye.patient_id in seen else "not seen" for row in rows])
-
-
 def _validation_conversions(backtests: Sequence[Backtest]) -> int:
     """The fewest, in any fold, of the validation forecasts that were negative now and turned positive."""
     scores = (score for backtest in backtests for score in backtest.facts.scores)
-    counts = [s.positive for s in scores if (s.split, s.eyes) == ("validation", "negative now")]
+    counts = [s.positive for s in scores if (s.split, s.eyes) == ("validation", "never yet positive")]
     return min(counts, default=0)
 
 
@@ -131,19 +128,17 @@ def _warnings(held_out: HeldOut, backtests: Sequence[Backtest], settings: Foreca
         warnings.append(
             f"The model uses {', '.join(absent)}, which no visit here has. They count as missing."
         )
-    if backtests[0].months and not all(b.facts.controls and b.facts.controls.survival for b in backtests):
-        warnings.append("The run holds no controls for conversion by a date. `--folds` fits some.")
     if any(backtest.facts.threshold is None for backtest in backtests):
         warnings.append(f"The validation data could not set a threshold{where}, so it is 0.5.")
     elif any(b.facts.threshold_negative_now is None and negative_now(b.rows) for b in backtests):
         warnings.append(
-            f"The validation data could not set a threshold for eyes negative now{where}, "
+            f"The validation data could not set a threshold for eyes never yet positive{where}, "
             "so they take the one for all eyes."
         )
     elif 0 < (events := _validation_conversions(backtests)) < _FEW_EVENTS:
         warnings.append(
-            f"The threshold for eyes negative now rests on only {counted(events, 'positive outcome')} in "
-            f"the validation data{where}, so it may balance sensitivity and specificity badly."
+            f"The threshold for eyes never yet positive rests on only {counted(events, 'positive outcome')} "
+            f"in the validation data{where}, so it may balance sensitivity and specificity badly."
         )
     if any(not backtest.facts.calibration for backtest in backtests):
         warnings.append(f"Risks are not calibrated{where}: use them only to rank eyes.")

@@ -1,10 +1,10 @@
 """A forecaster's forecasts as rows, each beside its outcome and the controls' answers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retinacast.data.clips import cut, is_scored, next_label
+from retinacast.data.clips import cut, is_scored, never_positive, next_label
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.forecasting.control_inputs import Question
@@ -39,6 +39,7 @@ class ScoredForecast:
 
     outcome: "Outcome"
     calls: Mapping[str, Call]
+    at_risk: bool
     fold: int | None = None
     risk_labels_withheld: float | None = None
 
@@ -56,7 +57,7 @@ class ScoredForecast:
             (v.covariates.get(column, v.columns[column]) for v in earlier if column in v.columns), None
         )
 
-    def for_csv(self, by: Sequence[str], seen: Collection[str]) -> dict[str, Any]:
+    def for_csv(self, by: Sequence[str]) -> dict[str, Any]:
         outcome, call, withheld = self.outcome, self.calls[MODEL], self.risk_labels_withheld
         visit = outcome.eye.visits[outcome.visit]
         cells = {
@@ -67,12 +68,12 @@ class ScoredForecast:
             "visits": self.history_visits,
             "months_ahead": round(outcome.months_ahead, 2),
             "current_label": outcome.current_label,
+            "at_risk": int(self.at_risk),
             "label": outcome.label,
             **call._asdict(),
             **({} if withheld is None else {"risk_labels_withheld": withheld}),
             **{f"control_{name}": other.risk for name, other in self.calls.items() if name != MODEL},
             **({"fold": self.fold} if self.fold else {}),
-            **({"seen_in_training": int(outcome.eye.patient_id in seen)} if seen else {}),
             "flags": "; ".join(outcome.flags),
         }
         return cells | {f"by_{column}": self.cell(column) for column in by}
@@ -132,7 +133,11 @@ def scored_rows(
     for index, outcome in enumerate(outcomes):
         calls = {MODEL: Call(outcome.risk, forecaster.facts.for_all, forecaster.facts.for_negative_now)}
         calls |= {name: Call(float(risks[index]), *cuts) for name, (risks, *cuts) in answers.items()}
-        rows.append(ScoredForecast(outcome, calls, fold))
+        rows.append(
+            ScoredForecast(
+                outcome, calls, never_positive(outcome.eye, outcome.visit, forecaster.settings), fold
+            )
+        )
     return rows, unavailable
 
 

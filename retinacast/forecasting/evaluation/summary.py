@@ -10,7 +10,7 @@ from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.outputs import print_heading
 from retinacast.settings import ForecasterSettings
 
-_SECTIONS = {"negative_now": "Eyes negative now", "all": "All eyes"}
+_SECTIONS = {"negative_now": "Eyes never yet positive", "all": "All eyes"}
 
 
 def print_summary(metrics: Mapping[str, Any], settings: ForecasterSettings) -> None:
@@ -26,11 +26,13 @@ def _print_horizons(horizons: Mapping[str, Any]) -> None:
     if scored:
         sections = {title: {**its, "scores": its} for title, its in scored.items()}
         _print_scores(
-            "Conversion of eyes negative now: AUC (95% interval), weighted for censoring", "auc", sections
+            "Conversion of eyes never yet positive: AUC (95% interval), weighted for censoring",
+            "auc",
+            sections,
         )
         rows = {
             "Mean risk": "mean_risk",
-            "Kaplan-Meier's risk": "observed_rate",
+            "Observed risk": "observed_rate",
             "Slope": "calibration_slope",
         }
         cells = ((title, *(Estimate(**its[name]) for its in scored.values())) for title, name in rows.items())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from retinacast.data.records import EyeHistory
 from retinacast.forecasting.evaluation.comparison import verdict_on
-from retinacast.forecasting.evaluation.horizons import horizon_forecasts, horizon_results
+from retinacast.forecasting.evaluation.horizons import horizon_forecasts, horizon_results, tested_months
 from retinacast.forecasting.evaluation.results import control_titles, negative_now
 from retinacast.forecasting.evaluation.rows import scored_rows
 from retinacast.forecasting.months import CLINICS_MONTHS
@@ -20,13 +20,15 @@ def record_test_results(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) ->
     """Add them to its `facts`. Nothing is chosen by them."""
     facts, outcomes = forecaster.facts, forecaster.backtest(eyes)
     facts.scores += split_scores("test", outcomes, forecaster.settings)
-    if not outcomes:
-        verdicts = {}
-    elif forecaster.settings.survival:
-        results = horizon_results(horizon_forecasts(forecaster, eyes, CLINICS_MONTHS), CLINICS_MONTHS)
-        verdicts = {f"Conversion within {months} months": its["verdict"] for months, its in results.items()}
-    else:
+    settings, facts.verdicts = forecaster.settings, []
+    at_horizons = horizon_forecasts(forecaster, eyes, CLINICS_MONTHS if settings.conditional else ())
+    facts.tested_months = tested_months(at_horizons)
+    if outcomes and settings.survival:
+        for months, its in horizon_results(at_horizons, CLINICS_MONTHS).items():
+            name = f"Conversion within {months} months"
+            facts.verdicts.append(Verdict(forecasts=name, months=float(months), **its["verdict"]))
+    elif outcomes:
         rows, _ = scored_rows(forecaster, outcomes, facts.controls)
-        name, some = ("eyes negative now", now) if (now := negative_now(rows)) else ("all eyes", rows)
-        verdicts = {f"The next visit of {name}": verdict_on(some, control_titles([facts]))}
-    facts.verdicts = [Verdict(forecasts=name, **its) for name, its in verdicts.items()]
+        name, some = ("eyes never yet positive", now) if (now := negative_now(rows)) else ("all eyes", rows)
+        verdict = verdict_on(some, control_titles([facts]))
+        facts.verdicts.append(Verdict(forecasts=f"The next visit of {name}", **verdict))
