@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 import safetensors.numpy
 
 from retinacast.errors import InputError
@@ -37,6 +38,13 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def make_private(path: Path) -> None:
+    """Let only its owner open a file or folder that tells of patients, unless RETINACAST_SHARE_FILES is 1."""
+    if os.environ.get("RETINACAST_SHARE_FILES") != "1":
+        with suppress(PermissionError):  # A disk that has no permissions, such as a USB stick, refuses.
+            path.chmod(path.stat().st_mode & ~0o077)
 
 
 def skipped_rows_beside(out: Path) -> Path:
@@ -97,9 +105,7 @@ def digest_of(*parts: object) -> str:
 
 def cache_folder() -> Path:
     """RETINACAST_CACHE if it is set, else `retinacast` in the user's cache folder."""
-    if chosen := os.environ.get("RETINACAST_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinacast"
+    return Path(os.environ.get("RETINACAST_CACHE") or platformdirs.user_cache_dir("retinacast"))
 
 
 class ArrayCache:
@@ -110,6 +116,9 @@ class ArrayCache:
 
     def __init__(self, name: str) -> None:
         self.folder = cache_folder() / name
+        with suppress(OSError):  # `put` reports a cache that can't be written, and reading needs none.
+            self.folder.mkdir(parents=True, exist_ok=True)
+            make_private(self.folder)
 
     def path(self, key: str) -> Path:
         return self.folder.joinpath(key[:2], f"{key}.arrays")
@@ -130,6 +139,7 @@ class ArrayCache:
         try:
             with replacing(self.path(key), durable=False) as temporary:
                 temporary.write_bytes(content + _checksum(content))
+                make_private(temporary)
         except InputError as error:
             raise InputError(
                 f"{error} Free some space, or set RETINACAST_CACHE to another folder."

@@ -18,13 +18,13 @@ LOOKALIKES = [
 
 
 def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if "/." not in f"/{name}"}
 
 
-def assert_spares_foreign_files(command, earlier, scratch, except_for=()):
+def assert_spares_foreign_files(command, earlier, scratch, no_digest=()):
     """Put foreign files under the names in `earlier`: alone, and in place of some of that output."""
-    names = sorted(contents(earlier).keys() - set(except_for))
+    names = sorted(contents(earlier))
     assert names
 
     def attempt(foreign, among_earlier):
@@ -47,5 +47,6 @@ def assert_spares_foreign_files(command, earlier, scratch, except_for=()):
         attempt
     )
     for name in names:
-        test = example({name: b"mine"}, False)(example({name: b"mine"}, True)(test))
+        edited = b"mine" if name in no_digest else (earlier / name).read_bytes() + b" "
+        test = example({name: b"mine"}, False)(example({name: edited}, True)(test))
     settings(max_examples=12, report_multiple_bugs=False)(test)()

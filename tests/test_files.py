@@ -1,11 +1,12 @@
-import hashlib
+import os
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinacast.files import ArrayCache, file_digest, guard_formula, replacing, unguard_formula
+from retinacast.files import ArrayCache, guard_formula, replacing, unguard_formula
 
 
 @given(st.text("'=+-@ \t\ra1"))
@@ -23,17 +24,21 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
 
 
 @given(st.integers(0, 10_000), st.integers(1, 255))
-def test_a_damaged_cache_entry_is_absent_or_right(place, change):
+def test_a_damaged_cache_entry_is_absent(place, change):
     cache, values = ArrayCache("test"), np.arange(300.0)
     cache.put("key", values=values)
+    assert np.array_equal(cache.get("key")["values"], values)
     content = bytearray(cache.path("key").read_bytes())
     content[place % len(content)] ^= change
     cache.path("key").write_bytes(content)
-    entry = cache.get("key")
-    assert entry is None or (list(entry) == ["values"] and np.array_equal(entry["values"], values))
+    assert cache.get("key") is None
 
 
-@pytest.mark.parametrize("size", [0, 2**24 + 5])
-def test_a_digest_made_in_blocks_is_that_of_the_whole_file(tmp_path, size):
-    (tmp_path / "file").write_bytes(content := np.random.default_rng(0).bytes(size))
-    assert file_digest(tmp_path / "file") == hashlib.sha256(content).hexdigest()
+@pytest.mark.parametrize(("shared", "others"), [("", 0), ("1", 0o044)])
+def test_the_cache_is_its_owners_unless_it_is_shared(tmp_path, monkeypatch, request, shared, others):
+    request.addfinalizer(partial(os.umask, os.umask(0o022)))
+    monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path))
+    monkeypatch.setenv("RETINACAST_SHARE_FILES", shared)
+    (tmp_path / "views").mkdir()  # As an earlier release left it, open to all.
+    (cache := ArrayCache("views")).put("key", values=np.zeros(3))
+    assert [path.stat().st_mode & 0o066 for path in (cache.folder, cache.path("key"))] == [others, others]

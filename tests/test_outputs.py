@@ -1,42 +1,43 @@
 """The rule itself. tests/commands/test_foreign_files.py tries it on each command."""
 
+import json
 import os
+from pathlib import Path
 
 import pytest
 
 from retinacast.errors import InputError
-from retinacast.outputs import Outputs, containing, csv_starting, csv_with, is_ours, json_with
-
-OURS = containing("ours")
-
-
-def contents(folder):
-    return {p.relative_to(folder).as_posix(): p.read_text() for p in folder.rglob("*") if p.is_file()}
+from retinacast.files import file_digest
+from retinacast.outputs import Outputs
+from tests.foreign_files import contents
 
 
-def write(outputs, *names):
+def write(outputs, *names, text="new"):
+    outputs.add(*names)
     with outputs.writing(last=names[-1]) as staging:
         for name in names:
-            (staging / name).write_text("ours, new")
+            (staging / name).write_text(text)
 
 
-def test_our_files_are_replaced_or_removed_and_no_others(tmp_path):
-    for name, text in {"a": "ours", "b": "ours", "c": "theirs", "d": "ours", "e": "ours"}.items():
-        (tmp_path / name).write_text(text)
-    outputs = Outputs(tmp_path, [tmp_path / "d"], overwrite=True)
-    outputs.add("a", OURS)
-    outputs.remove_earlier("abcd", OURS)
-    write(outputs, "a")
-    assert contents(tmp_path) == {"a": "ours, new", "c": "theirs", "d": "ours", "e": "ours"}
+def test_unchanged_files_are_replaced_or_removed_and_no_others(tmp_path):
+    write(Outputs(tmp_path, "score"), *"abcd", text="old")
+    (tmp_path / "c").write_text("edited")
+    (tmp_path / "e").write_text("old")
+    write(Outputs(tmp_path, "score", [tmp_path / "d"], overwrite=True), "a")
+    assert contents(tmp_path) == {"a": b"new", "c": b"edited", "d": b"old", "e": b"old"}
 
 
-def test_a_foreign_file_needs_overwrite_unless_the_user_named_it(tmp_path):
-    (out := tmp_path / "a.csv").write_text("theirs")
+def test_a_file_that_was_edited_or_is_another_commands_needs_overwrite(tmp_path):
+    write(Outputs.for_table(out := tmp_path / "a.csv", "check"), "a.csv", text="old")
+    write(Outputs.for_table(tmp_path / "b.csv", "check"), "b.csv")
     with pytest.raises(InputError, match=r"a\.csv is there already.*--overwrite"):
-        Outputs(tmp_path).add("a.csv", OURS)
-    Outputs(tmp_path, overwrite=True).add("a.csv", OURS)
-    write(Outputs.for_table(out, OURS), "a.csv")
-    assert contents(tmp_path) == {"a.csv": "ours, new"}
+        Outputs.for_table(out, "forecast")
+    write(Outputs.for_table(out, "check"), "a.csv", text="again")
+    out.write_text("agaim")
+    with pytest.raises(InputError, match=r"a\.csv has changed since.*--overwrite"):
+        Outputs.for_table(out, "check")
+    write(Outputs.for_table(out, "check", overwrite=True), "a.csv")
+    assert contents(tmp_path) == {"a.csv": b"new", "b.csv": b"new"}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_a_foreign_file_needs_overwrite_unless_the_user_named_it(tmp_path):
 def test_an_input_is_never_replaced(tmp_path, way):
     table = out = tmp_path / "table.csv"
     if way != "absent":
-        table.write_text("ours")
+        write(Outputs.for_table(table, "check"), table.name)
     if way == "linked folder":
         (tmp_path / "link").symlink_to(tmp_path)
         out = tmp_path / "link" / "table.csv"
@@ -54,56 +55,81 @@ def test_an_input_is_never_replaced(tmp_path, way):
     if way == "link from it":
         table, out = out, table
     with pytest.raises(InputError, match="never replaced"):
-        Outputs.for_table(out, OURS, [table], overwrite=True)
+        Outputs.for_table(out, "check", [table], overwrite=True)
     with pytest.raises(InputError, match="never replaced"):
-        Outputs.for_table(out, OURS, overwrite=True).protect([table])
+        Outputs.for_table(out, "check", overwrite=True).protect([table])
 
 
 def test_in_a_folder_that_is_read_only_our_files_are_replaced(tmp_path):
     (tmp_path / "labels.csv").write_text("theirs")
-    (tmp_path / "risks.csv").write_text("ours")
     with pytest.raises(InputError, match="never replaced"):
-        Outputs.for_table(tmp_path / "labels.csv", OURS, [tmp_path], overwrite=True)
-    write(Outputs.for_table(tmp_path / "risks.csv", OURS, [tmp_path]), "risks.csv")
-    assert contents(tmp_path) == {"labels.csv": "theirs", "risks.csv": "ours, new"}
+        Outputs.for_table(tmp_path / "labels.csv", "forecast", [tmp_path], overwrite=True)
+    for text in ("old", "new"):
+        write(Outputs.for_table(tmp_path / "risks.csv", "forecast", [tmp_path]), "risks.csv", text=text)
+    assert contents(tmp_path) == {"labels.csv": b"theirs", "risks.csv": b"new"}
 
 
 def test_a_failure_leaves_the_earlier_output_whole(tmp_path):
-    for name in "ab":
-        (tmp_path / name).write_text("ours")
+    write(Outputs(tmp_path, "score"), *"ab", text="old")
+    before = set(tmp_path.iterdir())
     for folder in (tmp_path, tmp_path / "new"):
-        outputs = Outputs(folder)
-        outputs.add("a", OURS)
-        outputs.remove_earlier("b", OURS)
-        with pytest.raises(KeyboardInterrupt), outputs.writing(last="a") as staging:
+        with pytest.raises(KeyboardInterrupt), Outputs(folder, "score").writing(last="a") as staging:
             (staging / "a").write_text("half")
             raise KeyboardInterrupt
-    assert contents(tmp_path) == {"a": "ours", "b": "ours"}
-    assert len(list(tmp_path.iterdir())) == 2
+    assert contents(tmp_path) == {"a": b"old", "b": b"old"}
+    assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("stopped_at", "abc")
+def test_after_a_kill_among_the_moves_the_same_command_goes_through(tmp_path, monkeypatch, stopped_at):
+    write(Outputs(tmp_path, "score"), *"abc", text="old")
+    replace = Path.replace
+
+    def interrupt(source, target):
+        if target == tmp_path / stopped_at:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", interrupt)
+        write(Outputs(tmp_path, "score"), *"abc", text="cut short")
+    assert "c" not in contents(tmp_path)
+    write(Outputs(tmp_path, "score"), *"abc")
+    assert contents(tmp_path) == dict.fromkeys("abc", b"new")
 
 
 def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
-    outputs = Outputs(tmp_path)
-    outputs.add("a", OURS)
-    (tmp_path / "a").write_text("theirs")
-    with pytest.raises(InputError, match="--overwrite"):
-        write(outputs, "b", "a")
-    assert contents(tmp_path) == {"a": "theirs"}
+    with pytest.raises(InputError, match="--overwrite"), Outputs(tmp_path, "score").writing() as staging:
+        (staging / "a").write_text("new")
+        (tmp_path / "a").write_text("theirs")
+    assert contents(tmp_path) == {"a": b"theirs"}
 
 
 def test_folders_and_links_are_not_ours(tmp_path):
-    (tmp_path / "folder").mkdir()
-    (tmp_path / "kept").write_text("ours")
+    write(Outputs(tmp_path, "score"), "link")
+    (tmp_path / "link").rename(tmp_path / "kept")
     (tmp_path / "link").symlink_to("kept")
+    (tmp_path / "folder").mkdir()
     with pytest.raises(InputError, match="is a folder"):
-        Outputs(tmp_path, overwrite=True).add("folder", OURS)
+        Outputs(tmp_path, "score", overwrite=True).add("folder")
     with pytest.raises(InputError, match="--overwrite"):
-        Outputs(tmp_path).add("link", OURS)
+        Outputs(tmp_path, "score").add("link")
 
 
-@pytest.mark.parametrize("content", [b"", b"\xff\xfe\x00", b'["a"]', b"a", b"a,bc\n", b"[" * 10**5], ids=len)
-def test_odd_content_is_not_ours(tmp_path, content):
-    (path := tmp_path / "file").write_bytes(content)
-    assert not any(
-        is_ours(path, ours) for ours in (csv_starting("a", "b"), csv_with("a", "b"), json_with("a"))
+def test_a_record_that_is_damaged_or_points_outside_its_folder_claims_nothing(tmp_path):
+    (theirs := tmp_path / "thesis.txt").write_text("Chapter 1")
+    write(Outputs(out := tmp_path / "out", "score"), "a")
+    digests = [file_digest(theirs)]
+    (record := out / ".retinacast" / "score.json").write_text(
+        json.dumps({"../thesis.txt": digests, str(theirs): digests})
     )
+    write(Outputs(out, "score"), "b")
+    assert theirs.exists()
+    record.write_text('["b"')
+    with pytest.raises(InputError, match="--overwrite"):
+        Outputs(out, "score").add("b")
+
+
+def test_files_that_may_tell_of_patients_are_their_owners(tmp_path):
+    write(Outputs(tmp_path, "score"), "a")
+    assert (tmp_path / "a").stat().st_mode & 0o077 == 0

@@ -1,7 +1,6 @@
 """Writing the simulated cohort as an ordinary folder of tables and JPEGs."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from retinacast.data.simulation.camera import photograph
 from retinacast.data.simulation.cohort import Scenario, require_whole, simulate_truth
 from retinacast.data.simulation.descriptions import describe
 from retinacast.data.simulation.truth import CohortTruth, SimulatedEye
-from retinacast.outputs import Outputs, containing, csv_with, is_ours, never, starting
+from retinacast.outputs import Outputs
 
 _Cells = dict[str, object]
 
@@ -31,8 +30,6 @@ _COLUMNS = {
     "captions.csv": ("image", "patient_id", "eye", "age", "sex", "keywords", "description"),
     "visits.csv": ("patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop"),
 }
-_IS_MARKER = containing('"simulated_by": "retinacast"')
-_PHOTOGRAPH = re.compile(r"SIM\d+_O[DS]_\d+\.jpg")
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,10 @@ def simulate(
         eyes=eyes, conversion_rate=conversion_rate, seed=seed, lost_share=lost_share, scenario=scenario
     )
     folder = Path(out)
-    outputs = _outputs(folder, truth, overwrite)
+    outputs = Outputs(folder, "simulate", overwrite=overwrite, private=False)
+    images = (_image_name(eye, index) for eye in truth.eyes for index in range(len(eye.visits)))
+    outputs.add(MARKER, *_COLUMNS, *images)
+    outputs.require_own_folder()
     arguments = {"eyes": int(eyes), "seed": int(seed), "image_size": int(image_size)}
     rngs = [np.random.default_rng([seed, index, 1]) for index in range(eyes)]
     with outputs.writing(last="visits.csv") as staging:
@@ -117,31 +117,6 @@ def _drawing_threads() -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         cv2.setNumThreads(opencv_threads)
-
-
-def holds_simulation(folder: Path) -> bool:
-    return is_ours(folder / MARKER, _IS_MARKER)
-
-
-def _outputs(folder: Path, truth: CohortTruth, overwrite: bool) -> Outputs:
-    """A clinic's table may have the same columns as ours, so without the marker nothing is ours."""
-    outputs, earlier = Outputs(folder, overwrite=overwrite), holds_simulation(folder)
-    outputs.add(MARKER, _IS_MARKER)
-    for name, columns in _COLUMNS.items():
-        outputs.add(name, partial(_is_table, columns) if earlier else never)
-    is_photograph = starting(b"\xff\xd8\xff\xe0") if earlier else never
-    for eye in truth.eyes:
-        for index in range(len(eye.visits)):
-            outputs.add(_image_name(eye, index), is_photograph)
-    names = (f"images/{path.name}" for path in folder.glob("images/*") if _PHOTOGRAPH.fullmatch(path.name))
-    outputs.remove_earlier(names, is_photograph)
-    outputs.require_own_folder()
-    return outputs
-
-
-def _is_table(columns: tuple[str, ...], path: Path) -> bool:
-    rows = path.read_text(encoding="utf-8").splitlines()[1:]
-    return csv_with(*columns)(path) and all(map(_PHOTOGRAPH.search, rows))
 
 
 def _image_name(eye: SimulatedEye, index: int) -> str:

@@ -10,15 +10,13 @@ from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import counted
 from retinacast.files import write_csv
-from retinacast.outputs import Outputs, csv_starting
-
-IS_SKIPPED_LIST = csv_starting("row", "reason")
+from retinacast.outputs import Outputs
 
 
 def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skipped.csv") -> None:
     """Print the notes, protect the photographs, and add the list of skipped rows to `outputs`.
 
-    Without `outputs`, skipped rows go to the screen. Without skipped rows, an earlier list is removed.
+    Without `outputs`, skipped rows go to the screen.
     """
     if outputs is None:
         reading.announce()
@@ -26,9 +24,7 @@ def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skippe
     outputs.protect(photograph_paths(reading))
     announce_list(reading, outputs.folder / name)
     if reading.skipped:
-        outputs.add(name, IS_SKIPPED_LIST, lambda path: write_skipped(path, reading))
-    else:
-        outputs.remove_earlier([name], IS_SKIPPED_LIST)
+        outputs.defer(name, lambda path: write_skipped(path, reading))
 
 
 def announce_list(reading: Reading[Any], path: Path) -> None:

@@ -19,7 +19,7 @@ from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.tumor_cifar.backgrounds import backgrounds, source_digest
 from retinacast.data.tumor_cifar.nodules import FRAMES, SIDE, degrade, draw_nodules, paint
 from retinacast.errors import InputError
-from retinacast.outputs import Outputs, csv_with, is_ours, never, starting
+from retinacast.outputs import Outputs
 
 MARKER, _FRAMES, _SAMPLES = "tumor-cifar.json", "frames.npy", "samples.csv"
 FULL_SIZE = (40_000, 10_000, 10_000)
@@ -47,7 +47,9 @@ def tumor_cifar(
     plan = plan_of(source, samples, version, jpeg_quality, seed)
     if finished(folder, plan) and not overwrite:
         return folder
-    outputs = _outputs(folder, source, overwrite)
+    outputs = Outputs(folder, "tumor-cifar", [source] if source else [], overwrite, private=False)
+    outputs.add(MARKER, _FRAMES, _SAMPLES)
+    outputs.require_own_folder()
 
     choosing, growing, noise = np.random.default_rng(seed).spawn(3)
     images, nodules = (
@@ -70,20 +72,6 @@ def tumor_cifar(
         files.write_csv(staging / _SAMPLES, ("split", "label", *_TIMES), rows)
         files.write_json(staging / MARKER, plan)
     return folder
-
-
-def _outputs(folder: Path, cifar: Path | None, overwrite: bool) -> Outputs:
-    def is_marker(path: Path) -> bool:
-        """Earlier releases marked an unfinished set with an empty object."""
-        return bool(_saved_plan(folder)) or path.read_bytes().strip() == b"{}"
-
-    outputs = Outputs(folder, [cifar] if cifar else [], overwrite)
-    earlier = is_ours(folder / MARKER, is_marker)
-    outputs.add(MARKER, is_marker)
-    outputs.add(_FRAMES, starting(np.lib.format.MAGIC_PREFIX) if earlier else never)
-    outputs.add(_SAMPLES, csv_with("split", "label", *_TIMES) if earlier else never)
-    outputs.require_own_folder()
-    return outputs
 
 
 def plan_of(

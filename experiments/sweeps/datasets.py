@@ -14,18 +14,10 @@ from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tumor_cifar import folder as tumor_cifar
 from retinacast.experiments.sweeps.experiment import Experiment, Simulated
-from retinacast.files import digest_of, guard_formula, replacing, write_csv
-from retinacast.outputs import Outputs, csv_with, is_ours
+from retinacast.files import digest_of, guard_formula, write_csv
+from retinacast.outputs import Outputs
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
-_SIMULATED = {
-    "simulated-captions.csv": csv_with(
-        "image", "patient_id", "eye", "age", "sex", "keywords", "description", "split"
-    ),
-    "simulated-visits.csv": csv_with(
-        "patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop", "split"
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -54,19 +46,15 @@ def data_for(
     if cohort.scenario == "history":
         description += ", built so that history matters"
 
-    def made() -> bool:
-        return is_ours(table, _SIMULATED[table.name])
-
-    if not made():
-        outputs = Outputs(folder, overwrite=overwrite)
-        for file, ours in _SIMULATED.items():
-            outputs.add(file, ours)
+    if not table.exists():
         if dry_run:
             return Data(None, description)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            if not made():
-                _simulate(cohort, folder)
+            if not table.exists():
+                _simulate(cohort, folder, overwrite)
+    elif not Outputs(folder, "sweep-data").is_ours(table.name):
+        _simulate(cohort, folder, overwrite)
     return Data(table, description)
 
 
@@ -82,9 +70,8 @@ def on_disk(source: Source, options: TableOptions, out: Path, overwrite: bool) -
     csv.writer(text).writerows([guard_formula(cell) for cell in row] for row in dataframe_rows(source))
     content = text.getvalue().encode()
     table = out / "data" / f"dataframe-{digest_of(content)[:12]}.csv"
-    Outputs(table.parent, overwrite=overwrite).add(table.name, lambda path: path.read_bytes() == content)
-    with replacing(table) as temporary:
-        temporary.write_bytes(content)
+    with Outputs.for_table(table, "sweep-data", overwrite=overwrite).writing() as staging:
+        (staging / table.name).write_bytes(content)
     return table, replace(options, encoding="utf-8", image_folder=options.image_folder or Path.cwd())
 
 
@@ -104,16 +91,20 @@ def _tumor_cifar(experiment: Experiment, cifar: Path | None, out: Path, dry_run:
     return Data(folder, tumor_cifar.description(folder))
 
 
-def _simulate(plan: Simulated, folder: Path) -> None:
+def _simulate(plan: Simulated, folder: Path, overwrite: bool) -> None:
     """Both tables get one split, so that every seed is scored on the same patients, as in the papers."""
+    outputs = Outputs(folder, "sweep-data", overwrite=overwrite, private=False)
+    outputs.add("simulated-captions.csv", "simulated-visits.csv")
     remark(f"Simulating a cohort of {plan.eyes:,} eyes in {folder}.")
-    cohort = simulate(folder / "simulated", **plan.model_dump(exclude={"validation_share", "test_share"}))
+    shape = plan.model_dump(exclude={"validation_share", "test_share"})
+    cohort = simulate(folder / "simulated", **shape, overwrite=overwrite)
     eyes = assign_splits(read_visits(cohort.visits).records, plan.validation_share, plan.test_share, 0)
     splits = {eye.patient_id: eye.split for eye in eyes}
-    for source in (cohort.captions, cohort.visits):
-        with source.open(encoding="utf-8", newline="") as file:
-            rows = [
-                {**row, "image": f"simulated/{row['image']}", "split": splits[row["patient_id"]]}
-                for row in csv.DictReader(file)
-            ]
-        write_csv(folder / f"simulated-{source.name}", list(rows[0]), rows)
+    with outputs.writing() as staging:
+        for source in (cohort.captions, cohort.visits):
+            with source.open(encoding="utf-8", newline="") as file:
+                rows = [
+                    {**row, "image": f"simulated/{row['image']}", "split": splits[row["patient_id"]]}
+                    for row in csv.DictReader(file)
+                ]
+            write_csv(staging / f"simulated-{source.name}", list(rows[0]), rows)

@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retinacast.outputs import is_ours, json_with
-
-holds_scores = json_with("scores")
-
 
 class Scoring(NamedTuple):
     """`count` is the visits ahead of a forecast, or the beams of a caption."""
@@ -53,8 +49,7 @@ class Job:
     def forget_scores(self) -> None:
         """Those of a run that was deleted would pass for the scores of the one trained in its place."""
         for path in self.folder.glob("*-*.json"):
-            if is_ours(path, holds_scores):
-                path.unlink()
+            path.unlink()
 
     def scores_file(self, scoring: Scoring) -> Path:
         return self.folder / f"{'-'.join(filter(None, map(str, scoring)))}.json"

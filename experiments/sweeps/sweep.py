@@ -17,7 +17,7 @@ from retinacast.experiments.sweeps.experiment import find, load
 from retinacast.experiments.sweeps.jobs import Job
 from retinacast.experiments.sweeps.names import job_for, local_files
 from retinacast.experiments.sweeps.notes import DataFacts
-from retinacast.experiments.sweeps.outputs import check_job_files, declare_outputs, write_outputs
+from retinacast.experiments.sweeps.outputs import declare_outputs, write_outputs
 from retinacast.experiments.sweeps.pending import forget_if_incomplete, only_chosen, run_pending
 from retinacast.experiments.sweeps.plan import PlannedRow, chosen_rows, in_precision_begun, plan_rows
 from retinacast.experiments.sweeps.pools import usual_processes
@@ -102,7 +102,6 @@ def sweep_with(
     facts = facts._replace(name=found.description or facts.name)
     rows = only_chosen(rows, chosen, jobs)
     scorings = [(jobs[each], row.scoring) for row in rows if not row.skipped for each in row.settings]
-    check_job_files(scorings, out, inputs, overwrite)
     if dry_run:
         return list_runs(f"{path.stem} on {facts.name}", rows, jobs)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from retinacast.captioning.results import COLUMNS, Caption, write_captions
+from retinacast.captioning.results import Caption, write_captions
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import SUFFIXES
 from retinacast.data.records import CaptionExample, Photograph
@@ -13,7 +13,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import announce
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
-from retinacast.outputs import Outputs, csv_with
+from retinacast.outputs import Outputs
 from retinacast.runs import Run
 from retinacast.runs.inputs import inputs_of
 from retinacast.settings import CaptionerSettings
@@ -50,7 +50,7 @@ def caption(
     path, outputs, name = path_of(source), None, Path(out or "").name
     if out is not None:
         inputs = [*filter(None, [path]), *inputs_of(run)]
-        outputs = Outputs.for_table(Path(out), csv_with(*COLUMNS), inputs, overwrite)
+        outputs = Outputs.for_table(Path(out), "caption", inputs, overwrite)
     record = {"keywords": keywords, "age": age, "sex": sex, "eye": eye}
     given = {name: str(value).strip() for name, value in record.items() if value is not None}
 

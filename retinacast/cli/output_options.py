@@ -6,5 +6,5 @@ import typer
 
 Overwrite = Annotated[
     bool,
-    typer.Option("--overwrite", help="Also replace files that this command did not write. Never an input."),
+    typer.Option("--overwrite", help="Also replace files that you made or changed. Never an input."),
 ]

@@ -15,7 +15,6 @@ from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import MEASUREMENTS_ALONE, names_in
 from retinacast.data.tables.doubts import reverts
-from retinacast.data.tables.opening import open_table
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.skipped import announce
@@ -25,7 +24,7 @@ from retinacast.data.tables.writing import write_captions, write_visits
 from retinacast.data.text.words import split_characters
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
-from retinacast.outputs import Outputs, csv_starting
+from retinacast.outputs import Outputs
 from retinacast.settings.common import Settings
 
 
@@ -60,7 +59,7 @@ def check(
     """
     options = options or TableOptions()
     path, clean = path_of(table), None if out is None else Path(out)
-    outputs = clean and Outputs.for_table(clean, _is_clean_table, [path] if path else [], overwrite)
+    outputs = clean and Outputs.for_table(clean, "check", [path] if path else [], overwrite)
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
@@ -83,8 +82,6 @@ def check(
     if reading.problems or not (clean and outputs):
         announce(reading, None)
     else:
-        if kind == "visits" and not overwrite:
-            _refuse_to_lose_labels(clean, reading.records)
         announce(reading, outputs, skipped_rows_beside(clean).name)
         write: Callable[[Path, Any, Path], None] = write_visits if kind == "visits" else write_captions
         with outputs.writing(last=clean.name) as staging:
@@ -94,24 +91,6 @@ def check(
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
     return Check(kind, reading, summary, _splitting_obstacle(reading.records))
-
-
-def _is_clean_table(path: Path) -> bool:
-    return csv_starting("patient_id", "eye")(path) or csv_starting("image", "keywords", "description")(path)
-
-
-def _refuse_to_lose_labels(out: Path, eyes: Sequence[Any]) -> None:
-    """A DICOM folder's table is written for its labels to be typed in, and a second `check` has none."""
-    if not out.is_file() or any(visit.label is not None for eye in eyes for visit in eye.visits):
-        return
-    try:
-        earlier = open_table(out, TableOptions())
-    except (InputError, OSError):
-        return
-    if any(row.cells.get("label") for row in earlier.rows):
-        raise InputError(
-            f"{out} has labels, and the new table has none. Choose another --out, or pass --overwrite."
-        )
 
 
 def _splitting_obstacle(records: Sequence[Any]) -> str | None:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,23 +9,16 @@ from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.files import write_text
-from retinacast.outputs import Outputs, is_ours, never, page_titled
+from retinacast.outputs import Outputs
 from retinacast.reporting.pages import embed_image, render
 
 PHOTOGRAPHS_ON_A_PAGE = 240
 _THUMBNAIL_SIDE = 224
 _FIRST_PAGE = "contact-sheet.html"
-_LINK = re.compile(r'<a href="(contact-sheet-\d+\.html)">')
-_IS_PAGE = page_titled("Contact sheet")
 
 
 def declare_contact_sheet(outputs: Outputs, photographs: int) -> None:
-    """Add the pages to `outputs`. Further pages are ours only if our earlier first page links to them."""
-    first = outputs.folder / _FIRST_PAGE
-    earlier = _LINK.findall(first.read_text("utf-8", "replace")) if is_ours(first, _IS_PAGE) else []
-    for name in _page_names(photographs):
-        outputs.add(name, _IS_PAGE if name in (_FIRST_PAGE, *earlier) else never)
-    outputs.remove_earlier(earlier, _IS_PAGE)
+    outputs.add(*_page_names(photographs))
 
 
 def _page_names(photographs: int) -> list[str]:

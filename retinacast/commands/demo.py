@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retinacast.commands.demo_folder import PICTURE_DPI, demo_folder
 from retinacast.commands.evaluate import evaluate
 from retinacast.commands.train import train
 from retinacast.console import print_table, remark, say
@@ -12,11 +11,17 @@ from retinacast.data.clips import cut
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
 from retinacast.data.simulation.cohort import require_whole
-from retinacast.errors import DownloadError
+from retinacast.errors import DownloadError, InputError
+from retinacast.forecasting.evaluation.folder import declare_files
+from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.flags import with_flags
 from retinacast.forecasting.forecasts import write_forecasts
+from retinacast.forecasting.months import CLINICS_MONTHS
 from retinacast.outputs import Outputs
+from retinacast.reporting.outputs import REPORT, results_folder
 from retinacast.runs import Run
+from retinacast.runs.run import MANIFEST
+from retinacast.runs.workspace import refuse_other_contents, run_outputs
 
 if TYPE_CHECKING:
     import keras
@@ -63,7 +68,8 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
     """
     require_whole("seed", seed, 0, 2**31 - 1)
     out = Path(out)
-    folder = demo_folder(out, 2 * _SHOWN, overwrite)
+    files, pages = _declare_outputs(out, overwrite)
+    replaces = {name: _may_replace_run(out / name, overwrite) for name in ("forecaster", "captioner")}
     say(
         f"1. Simulating {EYES:,} eyes, built so that their history matters. No real eye appears in this demo."
     )
@@ -83,7 +89,7 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
         model="c-glim",
         image_encoder=_ring_encoder(),
         seed=seed,
-        overwrite=folder.replaces["forecaster"],
+        overwrite=replaces["forecaster"],
         **_FORECASTER,
     )
 
@@ -98,11 +104,11 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
     )
 
     say("\n4. Forecasting.")
-    _forecast(run, cohort, held_out, folder.files, folder.pages)
+    _forecast(run, cohort, held_out, files, pages)
 
     say("\n5. Describing photographs, with GPT-2 reading the keywords.")
     try:
-        _describe(cohort, out / "captioner", folder.replaces["captioner"])
+        _describe(cohort, out / "captioner", replaces["captioner"])
     except DownloadError as error:
         remark(f"The captioner is left out. {error}")
 
@@ -111,6 +117,41 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
     say(f"A page on each eye: {out / 'eyes' / 'index.html'}")
     say(f"The report:         {report}")
     return report
+
+
+def _declare_outputs(out: Path, overwrite: bool) -> tuple[Outputs, Outputs]:
+    """The demo's own files and its eye pages. A refusal comes now, and not at a later step."""
+    files, pages = (
+        Outputs(out, "demo", overwrite=overwrite),
+        Outputs(out / "eyes", "demo", overwrite=overwrite),
+    )
+    files.add("forecasts.csv", "risk.png")
+    declare_pages(pages, 2 * _SHOWN)
+    declare_files(results_folder(out / "evaluation", overwrite=overwrite), CLINICS_MONTHS)
+    if not _holds_demo_run(out / "forecaster"):  # Then a report here is about a real cohort.
+        files.add(f"evaluation/{REPORT}")
+    return files, pages
+
+
+def _may_replace_run(folder: Path, overwrite: bool) -> bool:
+    """Whether to train with `overwrite`. `train` itself resumes an unfinished run, or refuses."""
+    refuse_other_contents(folder)
+    run_outputs(folder, (), overwrite)
+    if overwrite or _holds_demo_run(folder):
+        return True
+    if (folder / MANIFEST).exists():
+        raise InputError(f"{folder} holds a run of your own. Choose another --out, or pass --overwrite.")
+    return False
+
+
+def _holds_demo_run(folder: Path) -> bool:
+    try:
+        run = Run.open(folder)
+    except InputError:
+        return False
+    return run.simulated and Path("..", "simulated") in (
+        Path(path).parent for path in run.manifest.data.paths
+    )
 
 
 def _ring_encoder() -> "keras.Model":
@@ -165,9 +206,7 @@ def _draw(forecaster: "Forecaster", eye: EyeHistory, title: str, path: Path) -> 
     (course,) = courses(forecaster, [cut(eye, forecaster.settings)], _MONTHS)
     attention = Explainer(forecaster, course.months_ahead).attention(course.clip)
     with page_style():
-        timeline(course, pictures_of(forecaster.prepared([eye])), attention, title).savefig(
-            path, dpi=PICTURE_DPI
-        )
+        timeline(course, pictures_of(forecaster.prepared([eye])), attention, title).savefig(path, dpi=130)
 
 
 def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:

@@ -1,15 +1,13 @@
 """Polar images, disc positions and a contact sheet for a person to check."""
 
-import csv
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from retinacast.commands.contact_sheet import declare_contact_sheet, write_contact_sheet
 from retinacast.data.photograph_lists import POLAR_SUFFIX, list_photographs, relative_name
@@ -19,12 +17,11 @@ from retinacast.data.sources import Source, path_of, source_path
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import announce
 from retinacast.errors import InputError
-from retinacast.files import unguard_formula, write_csv
-from retinacast.outputs import Outputs, csv_header, csv_with, is_ours
+from retinacast.files import write_csv
+from retinacast.outputs import Outputs
 
 _SIZE = 224
 _COLUMNS = ("image", "disc_x", "disc_y", "disc_source", "polar", "flags", "image_kind", "disc_diameter_px")
-_SIGNATURE = "retinacast prepare"
 _MAX_STEM_BYTES = 200
 
 
@@ -65,14 +62,12 @@ def prepare(
     out = source_path(out)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder to write to.")
-    outputs = Outputs(out, filter(None, map(path_of, sources)), overwrite)
-    outputs.add("discs.csv", _is_our_table)
+    outputs = Outputs(out, "prepare", filter(None, map(path_of, sources)), overwrite)
+    outputs.add("discs.csv")
     reading = list_photographs(sources, options or TableOptions())
     announce(reading, outputs)
     names = list(_polar_names([photograph.path for photograph in reading.records]))
-    listed = _listed_polar_images(out / "discs.csv")
-    for name in names:
-        outputs.add(name, lambda path: path.name in listed or _is_signed(path))
+    outputs.add(*names)
     declare_contact_sheet(outputs, len(names))
     prepared = prepare_photographs(reading.records, "polar", _SIZE)
 
@@ -80,9 +75,7 @@ def prepare(
 
         def write(pair: tuple[Prepared, str]) -> PolarImage:
             view, name = pair
-            signature = PngImagePlugin.PngInfo()
-            signature.add_text("Software", _SIGNATURE)
-            Image.fromarray(view.pixels()).save(staging / name, compress_level=1, pnginfo=signature)
+            Image.fromarray(view.pixels()).save(staging / name, compress_level=1)
             photograph, x, y = view.photograph, round(view.window.x, 2), round(view.window.y, 2)
             source = "table" if photograph.disc else "found"
             return PolarImage(
@@ -93,25 +86,6 @@ def prepare(
         write_contact_sheet(staging, prepared)
         write_csv(staging / "discs.csv", _COLUMNS, (_row(result, out.resolve()) for result in results))
     return results
-
-
-def _is_our_table(path: Path) -> bool:
-    """The first release wrote no kind and no diameter."""
-    return tuple(csv_header(path)) in (_COLUMNS, _COLUMNS[:-2])
-
-
-def _listed_polar_images(table: Path) -> set[str]:
-    """Those that the first release wrote have no signature, and are known by its discs.csv."""
-    if not is_ours(table, csv_with(*_COLUMNS[:-2])):
-        return set()
-    with suppress(csv.Error), table.open(encoding="utf-8", errors="replace", newline="") as file:
-        return {unguard_formula(row["polar"] or "") for row in csv.DictReader(file)}
-    return set()
-
-
-def _is_signed(path: Path) -> bool:
-    with path.open("rb") as file:
-        return f"Software\0{_SIGNATURE}".encode() in file.read(128)
 
 
 def _polar_names(paths: Sequence[Path]) -> Iterator[str]:

@@ -16,10 +16,9 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record
-from retinacast.runs.repeating import as_begun, saved_precision
 from retinacast.runs.run import MODEL
 from retinacast.runs.seen import digests_kept
-from retinacast.runs.workspace import Workspace, claim
+from retinacast.runs.workspace import Workspace, claim, complete_more_epochs
 from retinacast.settings import Settings, combine
 from retinacast.settings.precision import settled
 from retinacast.training.devices import (
@@ -33,12 +32,12 @@ from retinacast.training.devices import (
 
 @dataclass(frozen=True)
 class Extras:
-    """What a training is given besides its settings. With `extends`, it adds epochs to `start_from`."""
+    """What a training is given besides its settings. It may add `more_epochs` to `start_from`."""
 
     callbacks: Sequence[Any] = ()
     loss: Any = None
     start_from: Run | None = None
-    extends: bool = False
+    more_epochs: int = 0
 
 
 def train(
@@ -88,6 +87,8 @@ def train_from(
     model, preset, config, settings = choices
     if not isinstance(more_epochs, int) or more_epochs < 0 or (more_epochs and out is None):
         raise InputError("--more-epochs takes a whole number above 0, and the finished run as --out.")
+    if out is not None and more_epochs and complete_more_epochs(Path(out), more_epochs):
+        return Run.open(out)
     start_from = out if more_epochs else start_from
     earlier = None if start_from is None else Run.open(start_from)
     if earlier and more_epochs:
@@ -100,7 +101,7 @@ def train_from(
     if out is None:
         path = path_of(table)
         out = Path("runs", f"{path.absolute().stem if path else 'dataframe'}-{chosen.model}")
-    extras = Extras(callbacks, loss, earlier, bool(more_epochs))
+    extras = Extras(callbacks, loss, earlier, more_epochs)
     return train_and_keep(chosen, table, Path(out), options, overwrite, extras)[0]
 
 
@@ -115,9 +116,7 @@ def train_and_keep(
     """The run, its records with their splits, and its Keras model if that was trained just now."""
     if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("The setting tensorboard needs that package: pip install tensorboard")
-    settings = (
-        settled(settings) if overwrite else as_begun(settled(settings, saved_precision(folder)), folder)
-    )
+    settings = settled(settings)
     table = TrainingTable.read(source, settings, options, extras.start_from)
     if worker_index() is not None:
         strategy_for(settings)
@@ -125,14 +124,14 @@ def train_and_keep(
     if worker_index():
         return _follow(table.records, Workspace(*plan), extras), table.records, None
     with claim(*plan) as workspace:
-        workspace.refuse_to_replace(TASKS[settings.task].further_files, table.files(), overwrite)
-        if extras.extends:
+        if extras.more_epochs:
             workspace.require_same_but_for_epochs()
         elif not overwrite and workspace.already_finished():
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             from_leader(False)
             return Run.open(folder), table.records, None
-        workspace.begin(overwrite)
+        workspace.refuse_to_replace(TASKS[settings.task].further_files, table.files(), overwrite)
+        workspace.begin(overwrite, extras.more_epochs)
         from_leader(True)
         _require_agreement(True, folder)
         workspace.keep_skipped_rows(table.reading)
@@ -147,7 +146,7 @@ def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> T
     from retinacast.training.logs import log_callbacks  # A mistake in the table should not wait for Keras.
 
     announce_device(settings := workspace.settings)
-    earlier = extras.start_from.history if extras.start_from and extras.extends else ()
+    earlier = extras.start_from.history if extras.start_from and extras.more_epochs else ()
     logs = [] if worker_index() else log_callbacks(settings, workspace.folder)
     data = TASKS[settings.task].datasets(records, settings, extras.start_from)
     trained = data.train_new_model(
@@ -159,7 +158,7 @@ def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> T
 def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:
     """What decides a run besides its settings and data, in words that tell one from another."""
     recipe, run = {}, extras.start_from
-    if run and extras.extends:
+    if run and extras.more_epochs:
         recipe = {name: value for name, value in run.manifest.recipe.items() if name != "loss"}
     elif run:
         recipe["start_from"] = f"the model {run.manifest.files[MODEL][:12]}"

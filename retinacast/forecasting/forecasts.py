@@ -18,7 +18,7 @@ from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.flags import with_flags
 from retinacast.forecasting.months import CLINICS_MONTHS, Months, checked_months
 from retinacast.measuring.covariate import as_in_training
-from retinacast.outputs import Outputs, csv_starting
+from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from retinacast.forecasting.results import Forecast
 
 DEFAULT_MONTHS = (12.0,)
-IS_FORECASTS = csv_starting("patient_id", "eye", "months_ahead", "risk")
 
 
 def forecast(
@@ -48,7 +47,7 @@ def forecast(
     default), and glim-survival a conversion within each of them (12, 24 and 60).
 
     `report` names a folder for a page on each eye, which shows its measured discs unless `measure` is False.
-    `overwrite` lets the pages and the list of skipped rows replace files that `forecast` did not write.
+    `overwrite` also replaces files that `forecast` did not write, or that have changed since.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     settings = run.settings
@@ -56,8 +55,8 @@ def forecast(
         raise InputError(f"{run.folder} holds a captioner. Use `retinacast caption` with it.")
     horizons = _horizons(run, settings, months)
     inputs, out = files_read(table, run), None if out is None else Path(out)
-    risks = None if out is None else Outputs.for_table(out, IS_FORECASTS, inputs, overwrite)
-    pages = None if report is None else Outputs(Path(report), inputs, overwrite)
+    risks = None if out is None else Outputs.for_table(out, "forecast", inputs, overwrite)
+    pages = None if report is None else Outputs(Path(report), "eye-pages", inputs, overwrite)
     reading = read_visits(
         table, options, covariates=settings.covariates, need_images=settings.reads_photographs
     )

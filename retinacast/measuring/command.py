@@ -18,7 +18,7 @@ from retinacast.files import write_csv, write_text
 from retinacast.measuring.pages import declare_pages, pages
 from retinacast.measuring.photographs import measure_photographs
 from retinacast.measuring.results import SIZES, Measurement
-from retinacast.outputs import Outputs, csv_with
+from retinacast.outputs import Outputs
 from retinacast.runs.provenance import is_simulated
 
 TABLE = "measurements.csv"
@@ -50,8 +50,10 @@ def measure(
     options, weights = options or TableOptions(), None if weights is None else source_path(weights)
     outputs = None
     if out is not None:
-        outputs = Outputs(source_path(out), filter(None, [*map(path_of, sources), weights]), overwrite)
-        outputs.add(TABLE, _is_our_table)
+        outputs = Outputs(
+            source_path(out), "measure", filter(None, [*map(path_of, sources), weights]), overwrite
+        )
+        outputs.add(TABLE)
     reading = list_photographs(sources, options)
     announce(reading, outputs)
     listed = list(reading.records)
@@ -78,11 +80,6 @@ def measure(
             write_text(staging / name, page)
         write_csv(staging / TABLE, [*_COLUMNS, *further], rows)
     return [each.measurement for each in measured.values()]
-
-
-def _is_our_table(path: Path) -> bool:
-    endings = ((), _VISIT_COLUMNS, _VISIT_COLUMNS[:3], (*_VISIT_COLUMNS[:2], "months"))
-    return any(csv_with(*_COLUMNS, *ending)(path) for ending in endings)
 
 
 def _eyes(source: Source, listed: Sequence[Photograph], options: TableOptions) -> list[EyeHistory]:

@@ -1,30 +1,23 @@
 """The pages of `retinacast measure`. They are numbered, so that no patient id becomes a file name."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from retinacast.console import track
 from retinacast.data.records import EyeHistory, Photograph
 from retinacast.measuring.photographs import CLOSE_UP_SIZE, Measured
 from retinacast.measuring.section import Shown, section_of
-from retinacast.outputs import Outputs, is_ours, page_titled
+from retinacast.outputs import Outputs
 from retinacast.reporting.pages import ResultSource, render
 
 INDEX = "index.html"
 _TITLE = "Disc and cup"
-_IS_PAGE = page_titled(_TITLE)
-_LINK = re.compile(rb'<a href="((?:discs|photographs)-\d+\.html)">')
 _ON_A_SHEET, _THUMBNAIL_SIZE, _MOST_SHOWN_LARGE = 300, 200, 12
 _SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
 
 
 def declare_pages(outputs: Outputs, photographs: int, eyes: int) -> None:
-    """Of earlier pages that are not written again, only those that the earlier index links to will go."""
-    for name in (*_sheet_names(photographs), *_eye_names(eyes)):
-        outputs.add(name, _IS_PAGE)
-    if is_ours(index := outputs.folder / INDEX, _IS_PAGE):
-        outputs.remove_earlier(map(bytes.decode, _LINK.findall(index.read_bytes())), _IS_PAGE)
+    outputs.add(*_sheet_names(photographs), *_eye_names(eyes))
 
 
 def pages(

@@ -22,7 +22,6 @@ from retinacast.reporting.pages import (
 )
 
 GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
-FILE_MARK = "retinacast evaluate"
 Finish = Callable[[Figure], str]
 
 
@@ -50,7 +49,7 @@ class FigureFiles:
             figure.text(0.15, 1, self.source, va="bottom", fontsize=7, color=MUTED)
             (width, height), below = figure.get_size_inches(), 0.17 * len(labels) + 0.05
             box = Bbox.from_extents(0, -below, width, height + 0.3)
-            figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None, "Creator": FILE_MARK})
+            figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None})
             self.contents[name] = file.getvalue()
             return address
 

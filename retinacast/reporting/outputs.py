@@ -8,32 +8,18 @@ from retinacast.console import remark, say
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.skipped import announce, photograph_paths
 from retinacast.files import write_csv, write_json, write_text
-from retinacast.outputs import Outputs, csv_header, json_with, page_titled
+from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import HeldOut
 
 METRICS, PREDICTIONS, REPORT, SKIPPED = "metrics.json", "predictions.csv", "report.html", "skipped.csv"
 MARKS = ("simulated", "trained_on_simulated", "sees_future")
-_TELLING_COLUMNS = (
-    {"patient_id", "eye", "months_ahead", "current_label", "risk", "threshold_negative_now", "flags"},
-    {"image", "reference", "caption", "confidence", "unsupported_findings", "flags"},
-)
 
 
 def results_folder(folder: Path, inputs: Iterable[Path] = (), overwrite: bool = False) -> Outputs:
     """Raises InputError now, and not after the work, if the results can't go there."""
-    outputs = Outputs(folder, inputs, overwrite)
-    outputs.add(METRICS, json_with("kind", "notice", "design", "patients_seen_in_training"))
-    outputs.add(PREDICTIONS, _is_predictions)
-    outputs.add(REPORT, page_titled("How well does the model"))
+    outputs = Outputs(folder, "evaluate", inputs, overwrite)
+    outputs.add(METRICS, PREDICTIONS, REPORT)
     return outputs
-
-
-def _is_predictions(path: Path) -> bool:
-    """Not if its owner has added a column at the end."""
-    header = csv_header(path)
-    return any(columns <= set(header) for columns in _TELLING_COLUMNS) and (
-        header[-1] in ("flags", *MARKS) or header[-1].startswith("by_")
-    )
 
 
 def announce_records(held_out: HeldOut, out: Outputs) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -13,9 +13,7 @@ from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph
 from retinacast.data.simulation.folder import MARKER
 from retinacast.data.sources import Reading, Source, path_of, read_captions, read_visits
-from retinacast.data.tables.cells import plain_word
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.text_files import possible_encodings
 from retinacast.errors import InputError
 from retinacast.files import digest_of, file_digest
 from retinacast.settings import ForecasterSettings, Settings
@@ -158,11 +156,10 @@ def read_again(
             "Name the table after the run folder."
         )
     for table in found:
-        for options in _readings(table, _options_at(table, data)):
-            with suppress(InputError):
-                records = read_for(settings, table, options).records
-                if own := with_saved_splits(records, data, settings, splits):
-                    return own
+        with suppress(InputError):
+            records = read_for(settings, table, _options_at(table, data)).records
+            if own := with_saved_splits(records, data, settings, splits):
+                return own
     try:
         read_for(settings, found[0], _options_at(found[0], data))
     except InputError as error:
@@ -173,24 +170,6 @@ def read_again(
         f"{found[0]} or its photographs have changed since the run {folder} was trained. "
         "To use the table as it is now, name it after the run folder."
     )
-
-
-def _readings(table: Path, options: TableOptions) -> Iterator[TableOptions]:
-    """The training's options, then others that state what its release took for granted or inferred.
-
-    The first release read 1 and 0 as usual beside any label flag, and chose encodings by another method.
-    """
-    yield options
-    words = {plain_word(word) for word in (*options.positive, *options.negative, *options.ungraded)}
-    usual = dataclasses.replace(
-        options,
-        positive=(*options.positive, *({"1"} - words)),
-        negative=(*options.negative, *({"0"} - words)),
-    )
-    if words:
-        yield usual
-    for encoding in () if options.encoding else possible_encodings(table):
-        yield dataclasses.replace(usual, encoding=encoding)
 
 
 def _options_at(table: Path, data: Provenance) -> TableOptions:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,14 +15,14 @@ from retinacast.data.records import Split
 from retinacast.errors import InputError
 from retinacast.files import file_digest, unguard_formula
 from retinacast.runs.facts import FACTS
+from retinacast.runs.migrate import FORMAT_VERSION, migrate
 from retinacast.runs.provenance import Provenance, Record, read_again
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 
-FORMAT_VERSION = 1
 MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
 UNFINISHED, CSV_LOG, TENSORBOARD = "unfinished", "training-log.csv", "tensorboard"
-PLAN = "plan.json"
+CARD, SKIPPED = "model-card.md", "skipped-rows.csv"
 # The settings that decide nothing about a model.
 LOGS = ("tensorboard", "csv_log")
 # A bare name, so that no run.json can have a file outside its folder read or deleted.
@@ -39,8 +40,9 @@ class Trained:
 
 
 class Manifest(BaseModel):
-    """run.json. It is written last, so a folder that has one is finished. `files` maps names to SHA-256.
+    """run.json. It is written last, so a folder that has one is finished.
 
+    `files` and `notes` map names to SHA-256. A file must stay as it is, and a note is its owner's to change.
     `recipe` names what shaped the run besides its settings and data: a loss, an encoder, a run, a script.
     """
 
@@ -50,6 +52,7 @@ class Manifest(BaseModel):
     data: Provenance
     facts: dict[str, Any]
     files: dict[_FileName, str]
+    notes: dict[_FileName, str] = {}
     recipe: dict[str, str] = {}
 
 
@@ -71,7 +74,7 @@ class Run:
     def open(cls, folder: "Path | str | Run") -> Self:
         """Raises InputError for a folder that is unfinished, damaged or of a newer format."""
         folder = folder.folder if isinstance(folder, Run) else Path(folder)
-        manifest = _read_manifest(folder)
+        manifest = read_manifest(folder)
         try:
             return cls(folder, manifest)
         except ValidationError as error:
@@ -82,6 +85,10 @@ class Run:
                 f"{folder / MANIFEST} has settings that this release can't use. It is damaged, or needs "
                 f"retinacast {manifest.versions.get('retinacast')} or later. {error}"
             ) from None
+
+    def has(self, name: str) -> bool:
+        """Whether the run came with this file, and this user may read it. Those with ids may be withheld."""
+        return name in self.manifest.files and os.access(self.folder / name, os.R_OK)
 
     def file(self, name: str) -> Path:
         """The path of one of the run's files, once its checksum has been verified."""
@@ -142,7 +149,7 @@ class Run:
             }
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         if (folder / UNFINISHED).is_dir():
@@ -153,10 +160,10 @@ def _read_manifest(folder: Path) -> Manifest:
         values = json.loads(path.read_bytes())
         version = values["format_version"]
         newer = version > FORMAT_VERSION
-        manifest = None if newer else Manifest.model_validate(values)
+        manifest = None if newer else Manifest.model_validate(migrate(values))
     except OSError as error:
         raise InputError(f"{path} could not be read: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, ValidationError):
         raise InputError(f"The run {folder} is damaged: {MANIFEST} is cut short or altered.") from None
     if manifest is None:
         raise InputError(

@@ -1,6 +1,7 @@
 """Writing a run folder so that a kill at any moment, or a second process, loses nothing.
 
-Work goes on in `unfinished/`. Its files move up only when all are whole, and run.json comes last.
+Work goes on in `unfinished/`. A run is whole once `unfinished/staged/` has its run.json. Its files then move
+up, with run.json last, and the next command completes a move that was cut short.
 """
 
 import json
@@ -15,33 +16,33 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from retinacast.data.tables.reading import Reading
-from retinacast.data.tables.skipped import IS_SKIPPED_LIST, announce_list, write_skipped
+from retinacast.data.tables.skipped import announce_list, write_skipped
 from retinacast.errors import InputError
-from retinacast.files import file_digest, replacing, write_csv, write_json, write_text
-from retinacast.outputs import Outputs, csv_header, is_ours
+from retinacast.files import file_digest, make_private, replacing, write_csv, write_json, write_text
+from retinacast.outputs import Outputs
+from retinacast.runs.migrate import FORMAT_VERSION, migrate_plan
 from retinacast.runs.model_card import model_card
 from retinacast.runs.provenance import Provenance, Record, split_key
 from retinacast.runs.run import (
-    CSV_LOG,
-    FORMAT_VERSION,
+    CARD,
     HISTORY,
     LOGS,
     MANIFEST,
     MODEL,
-    PLAN,
+    SKIPPED,
     SPLIT,
     UNFINISHED,
     Manifest,
     Run,
     Trained,
+    read_manifest,
 )
 from retinacast.runs.seen import DIGESTS, digests_file
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 from retinacast.version import __version__
 
-_LOCK, _CARD, _SKIPPED = ".lock", "model-card.md", "skipped-rows.csv"
-_CHECKPOINT, _STAGED = "checkpoint.npz", "staged"
+_LOCK, _PLAN, _CHECKPOINT, _STAGED = ".lock", "plan.json", "checkpoint.npz", "staged"
 _ADVICE = "Choose another --out, or replace it with --overwrite."
 
 
@@ -55,28 +56,16 @@ class Workspace:
         self._work = folder / UNFINISHED
         self._staged = self._work / _STAGED
         self._plan = _plan(settings, data.fingerprint, self.recipe)
+        self._outputs: Outputs | None = None
         self.checkpoint = self._work / _CHECKPOINT
-        # A run that is being replaced keeps its own list until the new run is whole.
-        self._replacing = (folder / MANIFEST).exists()
-        self.skipped_rows = (self._work if self._replacing else folder) / _SKIPPED
 
     def holds_a_run(self) -> bool:
-        return self._replacing or self.checkpoint.exists()
+        return (self.folder / MANIFEST).exists() or self.checkpoint.exists()
 
     def refuse_to_replace(self, further: Iterable[str], inputs: Iterable[Path], overwrite: bool) -> None:
-        """Raise InputError if a file that the run will hold is an input, or is not an earlier run's."""
-        own: set[str] = set()
-        for manifest in (self.folder / MANIFEST, self._staged / MANIFEST):  # The second after a late kill.
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                own |= {*json.loads(manifest.read_bytes())["files"], _CARD}
-        outputs = Outputs(self.folder, inputs, overwrite)
-        for name in (MODEL, HISTORY, SPLIT, DIGESTS, _CARD, *further):
-            outputs.add(name, lambda path: path.name in own)
-        outputs.add(_SKIPPED, IS_SKIPPED_LIST)
-        if self.settings.csv_log:
-            outputs.add(
-                CSV_LOG, lambda path: not path.stat().st_size or {"epoch", "val_loss"} < {*csv_header(path)}
-            )
+        """Raise InputError if a file that the run will hold is an input, or is the user's."""
+        self._outputs = run_outputs(self.folder, inputs, overwrite)
+        self._outputs.add(*further)
 
     def require_same_but_for_epochs(self) -> None:
         saved = _plan_of(Run.open(self.folder))
@@ -87,9 +76,9 @@ class Workspace:
 
     def keep_skipped_rows(self, reading: Reading) -> None:
         """Print the reading's notes, and write its list of skipped rows."""
-        announce_list(reading, self.skipped_rows)
+        announce_list(reading, self.folder / SKIPPED)
         if reading.skipped:
-            write_skipped(self.skipped_rows, reading)
+            write_skipped(self._staged / SKIPPED, reading)
 
     def already_finished(self) -> bool:
         """Whether the folder holds this very run. Raises InputError if it holds another."""
@@ -104,21 +93,22 @@ class Workspace:
             shutil.rmtree(self._work, ignore_errors=True)
         return True
 
-    def begin(self, overwrite: bool) -> None:
+    def begin(self, overwrite: bool, more_epochs: int = 0) -> None:
         """Keep the work of an earlier attempt at this very run, or else start afresh."""
         saved = self._saved_plan()
         if saved is not None and not overwrite and self.checkpoint.exists():
             self._refuse_if_different(saved, "an unfinished run")
         if saved != self._plan:
             self.checkpoint.unlink(missing_ok=True)
-            write_json(self._work / PLAN, self._plan)
-        # What a kill left half written can be as large as the model.
-        staged = (path for path in self._staged.glob("*") if path.name != MANIFEST)
-        earlier_list = (
-            [self.skipped_rows] if self._replacing or is_ours(self.skipped_rows, IS_SKIPPED_LIST) else []
+        write_json(
+            self._work / _PLAN, {"format_version": FORMAT_VERSION, **self._plan, "more_epochs": more_epochs}
         )
-        for path in (*staged, *self._work.glob(".*.partial*"), *earlier_list):
+        # What a kill left half written can be as large as the model.
+        shutil.rmtree(self._staged, ignore_errors=True)
+        for path in self._work.glob(".*.partial*"):
             path.unlink(missing_ok=True)
+        self._staged.mkdir()
+        make_private(self._staged)
 
     def begun(self) -> bool:
         """Whether some process has begun this very run in the folder."""
@@ -139,22 +129,17 @@ class Workspace:
             recipe=self.recipe,
             files={name: file_digest(self._staged / name) for name in names},
         )
-        # The card has no checksum, so that its owner may add to it.
-        write_text(self._staged / _CARD, model_card(manifest, trained.history, records))
+        write_text(self._staged / CARD, model_card(manifest, trained.history, records))
+        for name in (SPLIT, DIGESTS, SKIPPED):
+            if (self._staged / name).exists():
+                make_private(self._staged / name)
+        manifest.notes = {
+            n: file_digest(path) for n in (CARD, SKIPPED) if (path := self._staged / n).exists()
+        }
+        if self._outputs:  # Again, since the training may have taken hours.
+            self._outputs.add(*manifest.files, *manifest.notes)
         write_json(self._staged / MANIFEST, manifest.model_dump(mode="json"))
-        try:
-            if self._replacing:
-                self._remove_earlier_run()
-                if self.skipped_rows.exists():
-                    self.skipped_rows.replace(self.folder / _SKIPPED)
-            for name in (*names, _CARD, MANIFEST):
-                (self._staged / name).replace(self.folder / name)
-        except OSError as error:
-            raise InputError(
-                f"The run could not be put in place: {error}. Fix that and repeat the command, which "
-                "resumes after the last epoch."
-            ) from None
-        shutil.rmtree(self._work, ignore_errors=True)
+        _move_up(self.folder)
         return Run.open(self.folder)
 
     def _stage(self, trained: Trained, records: Sequence[Record]) -> None:
@@ -171,19 +156,11 @@ class Workspace:
             with replacing(self._staged / name) as temporary:
                 temporary.write_bytes(content)
 
-    def _remove_earlier_run(self) -> None:
-        names = [MANIFEST, _SKIPPED] if is_ours(self.folder / _SKIPPED, IS_SKIPPED_LIST) else [MANIFEST]
-        with suppress(InputError):
-            names += Run.open(self.folder).manifest.files
-        for name in names:
-            (self.folder / name).unlink(missing_ok=True)
-
     def _saved_plan(self) -> dict[str, Any] | None:
         try:
-            plan = json.loads((self._work / PLAN).read_bytes())
-            # An earlier release's plan lacks the newer settings, whose defaults keep its behaviour.
-            return _plan(validate(dict(plan["settings"])), plan["fingerprint"], plan.get("recipe", {}))
-        except (OSError, ValueError, KeyError, TypeError):
+            plan = migrate_plan(json.loads((self._work / _PLAN).read_bytes()))
+            return _plan(validate(plan["settings"]), plan["fingerprint"], plan["recipe"])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def _refuse_if_different(self, saved: Mapping[str, Any], what: str, advice: str = _ADVICE) -> None:
@@ -200,23 +177,72 @@ class Workspace:
             )
 
 
+def run_outputs(folder: Path, inputs: Iterable[Path], overwrite: bool) -> Outputs:
+    """The files of every run, declared. The record of their digests is the earlier run's run.json."""
+    outputs = Outputs(folder, "train", inputs, overwrite)
+    outputs.digests = {name: [digest] for name, digest in _digests_in(folder).items()}
+    outputs.add(MODEL, HISTORY, SPLIT, DIGESTS, CARD)
+    return outputs
+
+
 @contextmanager
 def claim(
     folder: Path, settings: Settings, data: Provenance, recipe: Mapping[str, str] | None = None
 ) -> Iterator[Workspace]:
     """Lock a run folder, making it if need be. The system frees the lock of a process that dies."""
+    with _locked(folder):
+        if (folder / UNFINISHED / _STAGED / MANIFEST).exists():
+            _move_up(folder)
+        yield Workspace(folder, settings, data, recipe)
+
+
+def complete_more_epochs(folder: Path, more_epochs: int) -> bool:
+    """Put in place a run that was stopped among its last moves. Returns whether it added these epochs."""
+    if not (folder / UNFINISHED / _STAGED / MANIFEST).exists():
+        return False
+    with _locked(folder):
+        added = json.loads((folder / UNFINISHED / _PLAN).read_bytes()).get("more_epochs")
+        _move_up(folder)
+    return added == more_epochs
+
+
+def _move_up(folder: Path) -> None:
+    """Put the staged run in the earlier one's place. It can be stopped and called again at any point."""
+    staged = folder / UNFINISHED / _STAGED
+    new = _digests_in(staged)
+    try:
+        for name, digest in _digests_in(folder).items():
+            if name not in new and (folder / name).is_file() and file_digest(folder / name) == digest:
+                (folder / name).unlink()
+        (folder / MANIFEST).unlink(missing_ok=True)
+        for name in (*new, MANIFEST):
+            if (staged / name).exists():
+                (staged / name).replace(folder / name)
+    except OSError as error:
+        raise InputError(
+            f"The run could not be put in place: {error}. Fix that and repeat the command."
+        ) from None
+    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+
+
+def _digests_in(folder: Path) -> dict[str, str]:
+    with suppress(InputError):
+        manifest = read_manifest(folder)
+        return manifest.files | manifest.notes
+    return {}
+
+
+def _locked(folder: Path) -> Any:
     try:
         refuse_other_contents(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+        return FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"Another process is training into {folder}. Wait, or choose another --out."
         ) from None
     except OSError as error:
         raise InputError(f"{folder} can't be used as a run folder: {error.strerror}.") from None
-    with lock:
-        yield Workspace(folder, settings, data, recipe)
 
 
 def _plan(settings: Settings, fingerprint: str, recipe: Mapping[str, str]) -> dict[str, Any]:
@@ -238,14 +264,13 @@ def _versions() -> dict[str, str]:
 def refuse_other_contents(folder: Path) -> None:
     """Other people have a run.json or an unfinished/ too, and ours would replace or delete theirs."""
     names, work = _names_in(folder), folder / UNFINISHED
-    if work.is_symlink() or _names_in(work) - {PLAN, _CHECKPOINT, _STAGED, _SKIPPED}:
+    if work.is_symlink() or _names_in(work) - {_PLAN, _CHECKPOINT, _STAGED, SKIPPED}:
         raise InputError(f"{work} is a link or holds other files. Move it, or choose another --out.")
-    finished = MANIFEST in names and b'"format_version"' in (folder / MANIFEST).read_bytes()
-    if names and not (
-        finished
-        or {MODEL, HISTORY, _CARD} <= names
-        or (work / PLAN).exists()
-        or names <= {UNFINISHED, _SKIPPED, MODEL, HISTORY, SPLIT, _CARD}
+    if not (
+        names <= {UNFINISHED, SKIPPED, MODEL, HISTORY, SPLIT, CARD}
+        or {MODEL, HISTORY, CARD} <= names  # A run whose run.json is damaged.
+        or (work / _PLAN).exists()
+        or _digests_in(folder)
     ):
         raise InputError(
             f"{folder} holds other files and is not a run folder. Choose another --out: --overwrite replaces "

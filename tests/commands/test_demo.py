@@ -4,7 +4,6 @@ import pytest
 from PIL import Image
 
 import retinacast
-from retinacast.commands.demo_folder import demo_folder
 from retinacast.errors import DownloadError
 from tests.cohorts import read_rows
 from tests.foreign_files import assert_spares_foreign_files
@@ -38,7 +37,8 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
     with Image.open(tmp_path / "risk.png") as picture:
         assert len(picture.getcolors(10**6)) > 1000  # It holds photographs.
 
-    assert demo_folder(tmp_path, 2, overwrite=False).replaces == {"forecaster": True, "captioner": False}
     for photograph in sorted(tmp_path.glob("simulated/images/*"))[1:]:  # One stands for them all.
         photograph.unlink()
-    assert_spares_foreign_files(retinacast.demo, tmp_path, tmp_path_factory.mktemp("again"))
+    assert_spares_foreign_files(
+        retinacast.demo, tmp_path, tmp_path_factory.mktemp("again"), ["forecaster/run.json"]
+    )

@@ -20,7 +20,7 @@ from tests.foreign_files import assert_spares_foreign_files, contents
 SAVED = Path(__file__).parents[1] / "fixtures" / "format-1"
 RUN, VISITS = SAVED / "forecasters" / "c-glim", SAVED / "forecasters" / "simulated" / "visits.csv"
 SKIPPING = retinacast.TableOptions(skip_bad_rows=True)
-NAMED = "named.csv"  # The user names this one, so it may be replaced.
+NAMED = "named.csv"
 
 
 SEES_NO_DISC = SimpleNamespace(measure=lambda _, photograph: Measurement(photograph.path, None, None, ()))
@@ -110,7 +110,7 @@ def test_foreign_files_are_left_as_they_are(name, tmp_path, monkeypatch):
     monkeypatch.setattr("retinacast.measuring.photographs._outliner", lambda *_: SEES_NO_DISC)
     command = getattr(Commands(tmp_path), name)
     command(tmp_path / "earlier")
-    assert_spares_foreign_files(command, tmp_path / "earlier", tmp_path / "out", [NAMED])
+    assert_spares_foreign_files(command, tmp_path / "earlier", tmp_path / "out")
     if name in QUICK_COMMANDS:
         command(tmp_path / "earlier")  # Its own output is no obstacle.
 

@@ -70,8 +70,8 @@ def test_damage_is_named(copy, name, damage):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    edit_manifest(copy, lambda manifest: manifest.update(format_version=2, settings="new"))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    edit_manifest(copy, lambda manifest: manifest.update(format_version=3, settings="new"))
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         Run.open(copy)
 
 

@@ -62,36 +62,45 @@ def test_nothing_is_written_or_deleted_through_a_link(copy, small_cohort, tmp_pa
     assert [path.name for path in (tmp_path / "outside").iterdir()] == ["staged"]
 
 
-@pytest.mark.parametrize("name", ["skipped-rows.csv", "history.json", "model.keras", "run.json"])
-def test_a_replacement_stopped_in_its_last_moves_is_completed(copy, small_run, monkeypatch, name):
-    trained, records = (
-        Trained(small_run.model, small_run.history, small_run.facts),
-        small_run.training_records(),
-    )
-    (copy / "skipped-rows.csv").write_text("old")
+@pytest.mark.parametrize("name", ["history.json", "model.keras", "model-card.md", "run.json"])
+def test_more_epochs_stopped_in_its_last_moves_is_completed_by_the_same_command(
+    copy, small_run, small_cohort, monkeypatch, name
+):
+    history = [*small_run.history, small_run.history[-1] | {"epoch": 3, "best": False}]
     replace = Path.replace
 
-    def fail(source, target):
+    def interrupt(source, target):
         if target == copy / name:
-            raise OSError(errno.EIO, os.strerror(errno.EIO))
+            raise KeyboardInterrupt
         return replace(source, target)
 
-    def replace_run():
-        with claim(copy, small_run.settings, small_run.manifest.data) as workspace:
-            workspace.begin(overwrite=True)
-            workspace.skipped_rows.write_text("new")
-            workspace.finish(trained, records)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", fail)
-        with pytest.raises(InputError, match="could not be put in place"):
-            replace_run()
+    with (
+        monkeypatch.context() as patch,
+        claim(copy, small_run.settings, small_run.manifest.data) as workspace,
+    ):
+        patch.setattr(Path, "replace", interrupt)
+        workspace.begin(overwrite=False, more_epochs=1)
+        with pytest.raises(KeyboardInterrupt):
+            workspace.finish(Trained(small_run.model, history, small_run.facts), small_run.training_records())
     with pytest.raises(InputError, match="is unfinished"):
         Run.open(copy)
-    replace_run()
-    assert Run.open(copy).history == small_run.history
-    assert contents(copy).keys() == {*contents(small_run.folder), "skipped-rows.csv"}
-    assert (copy / "skipped-rows.csv").read_text() == "new"
+    assert retinacast.train(small_cohort, copy, more_epochs=1).history == history
+    assert contents(copy).keys() == contents(small_run.folder).keys()
+    assert not (copy / "unfinished").exists()
+
+
+def test_an_edited_model_card_stops_more_epochs_before_any_work(copy, small_cohort):
+    with (copy / "model-card.md").open("a") as card:
+        card.write("Approved by the ethics board.")
+    before = contents(copy)
+    with pytest.raises(InputError, match=r"model-card\.md has changed since.*--overwrite"):
+        retinacast.train(small_cohort, copy, more_epochs=1)
+    assert retinacast.train(small_cohort, copy, **SETTINGS).history == Run.open(copy).history
+    assert contents(copy) == before
+
+
+def test_only_its_owner_can_read_a_runs_patient_ids(small_run):
+    assert (small_run.folder / "split.csv").stat().st_mode & 0o077 == 0
 
 
 def test_a_second_process_is_turned_away(copy, small_cohort):
@@ -103,7 +112,6 @@ def test_a_second_process_is_turned_away(copy, small_cohort):
 
 @pytest.mark.slow
 def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, monkeypatch):
-    (copy / "skipped-rows.csv").write_text("row,reason,patient_id")
     (copy / "unfinished").mkdir()
     (copy / "unfinished" / ".0123.partial.npz").write_text("Left by a kill")
     before, longer, syncs = contents(copy), {**SETTINGS, "epochs": 3}, []
@@ -126,4 +134,3 @@ def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, mo
     with pytest.raises(InputError, match="an unfinished run that differs from this one: seed"):
         retinacast.train(small_cohort, unfinished, **longer, seed=1)
     assert len(retinacast.train(small_cohort, copy, **longer, overwrite=True).history) == 3
-    assert not (copy / "skipped-rows.csv").exists()

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 from typing import Annotated
-from zipfile import ZipFile, is_zipfile
 
 import typer
 
 from retinacast.console import run_script, say
 from retinacast.experiments.studies.outliner.outlines import read_outlines, split_by_patient
 from retinacast.files import write_json
-from retinacast.outputs import Outputs, json_with
+from retinacast.outputs import Outputs
 
 WEIGHTS, SCORES = "outliner.keras", "scores.json"
 
@@ -33,9 +32,8 @@ def main(
     ] = False,
 ) -> None:
     """Fit the model that outlines disc and cup, and score it on held-out patients."""
-    outputs = Outputs(out, [folder], overwrite)
-    outputs.add(WEIGHTS, _is_outliner)
-    outputs.add(SCORES, json_with("scored_on", "outlined"))
+    outputs = Outputs(out, "outliner", [folder], overwrite)
+    outputs.add(WEIGHTS, SCORES)
     parts = split_by_patient(read_outlines(folder))
 
     from retinacast.experiments.studies.outliner import fitting, scoring
@@ -52,13 +50,6 @@ def main(
         write_json(staging / SCORES, {"scored_on": split, "patients": patients, **scores})
     scoring.print_scores(f"{folder.resolve().name}, {split} patients", scores)
     say(f"\nUse it with: retinacast measure PHOTOGRAPHS --out DIR --weights {out / WEIGHTS}")
-
-
-def _is_outliner(path: Path) -> bool:
-    if not is_zipfile(path):
-        return False
-    with ZipFile(path) as archive:
-        return b'"name": "outliner"' in archive.read("config.json")
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ from retinacast.data.splits import assign_splits
 from retinacast.errors import InputError
 from retinacast.experiments.studies.measured_cohort import measured
 from retinacast.experiments.studies.time_mechanisms.ablation import METRICS, ablate, thinned
-from retinacast.experiments.studies.time_mechanisms.figure import TITLE, draw
+from retinacast.experiments.studies.time_mechanisms.figure import draw
 from retinacast.files import digest_of, write_json
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.outputs import Outputs, containing, is_ours, json_with
+from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.runs import Run
 from retinacast.runs.provenance import is_simulated, read_for
@@ -36,7 +36,6 @@ _FOR_SIMULATED = {
     "epochs": 20,
     "weight_decay": 0.3,
 }
-_is_study = json_with("title", "rows", "learned")
 
 
 def main(
@@ -67,9 +66,8 @@ def main(
         raise InputError("Table IV scores forecasts, and a model with sees_future makes none.")
     cohort = source.name if source else "History cohort"
     title = title or cohort + f", {drop:.0%} of visits dropped" * bool(drop)
-    outputs, name = Outputs(out, [source] if source else []), f"study-{digest_of(title)[:8]}.json"
-    outputs.add(name, _is_study)
-    outputs.add(_PICTURE, containing(TITLE))
+    outputs = Outputs(out, "time-mechanisms", [source] if source else [], private=False)
+    outputs.add(name := f"study-{digest_of(title)[:8]}.json", _PICTURE)
 
     eyes: Sequence[EyeHistory]
     if run:
@@ -87,11 +85,12 @@ def main(
         "settings": settings.model_dump(mode="json"),
         **ablate(eyes, settings, seeds, folds, frozen),
     }
-    earlier = [path for path in out.glob("study-*.json") if path.name != name and is_ours(path, _is_study)]
-    studies = [study, *(json.loads(path.read_bytes()) for path in earlier)]
+    earlier = (each for each in outputs.digests if each != _PICTURE and outputs.is_ours(each))
+    studies = {each: json.loads((out / each).read_bytes()) for each in earlier} | {name: study}
     with outputs.writing() as staging:
-        write_json(staging / name, study)
-        draw(sorted(studies, key=lambda each: each["title"]), staging / _PICTURE)
+        for each, content in studies.items():
+            write_json(staging / each, content)
+        draw(sorted(studies.values(), key=lambda each: each["title"]), staging / _PICTURE)
     _show(study, seeds)
     say(f"The learned time matrix: {out / _PICTURE}")
 

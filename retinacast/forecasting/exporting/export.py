@@ -5,21 +5,20 @@ from pathlib import Path
 
 from retinacast.console import remark
 from retinacast.errors import InputError
-from retinacast.files import write_text
-from retinacast.forecasting.exporting.note import HEADING, note_for
-from retinacast.outputs import Outputs, containing, is_ours, never, starting
+from retinacast.files import digest_of, write_text
+from retinacast.forecasting.exporting.note import note_for
+from retinacast.outputs import Outputs
 from retinacast.runs import Run
 from retinacast.runs.inputs import inputs_of
 from retinacast.settings import ForecasterSettings
 
 _NOTE = "README.md"
-_IS_NOTE = starting(HEADING.encode())
-_SAVED_MODEL = {
-    "saved_model.pb": containing("serve", "months", "risk"),
-    "fingerprint.pb": starting(b"\x08"),
-    "variables/variables.index": containing("CHECKPOINTABLE_OBJECT_GRAPH"),
-    "variables/variables.data-00000-of-00001": containing("ATTRIBUTES/VARIABLE_VALUE"),
-}
+_SAVED_MODEL = (
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables/variables.index",
+    "variables/variables.data-00000-of-00001",
+)
 
 
 def export(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -> Path:
@@ -57,13 +56,13 @@ def export(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -
 
 
 def _outputs(run: Run, out: Path, note: Path, onnx: bool, overwrite: bool) -> Outputs:
-    """Anyone's model looks much like ours, so it is the note that tells an earlier export."""
     if out.name in ("", ".."):
         raise InputError(f"Name a new folder or an .onnx file for the export, and not {out}.")
-    outputs = Outputs(note.parent, inputs_of(run), overwrite)
-    outputs.add(note.name, _IS_NOTE)
-    for name, ours in ({out.name: containing("tf2onnx", "months", "risk")} if onnx else _SAVED_MODEL).items():
-        outputs.add(name, ours if is_ours(note, _IS_NOTE) else never)
-    if not onnx:
+    command = f"export-{digest_of(note.name)[:12]}"
+    outputs = Outputs(note.parent, command, inputs_of(run), overwrite, private=False)
+    if onnx:
+        outputs.add(note.name, out.name)
+    else:
+        outputs.add(note.name, *_SAVED_MODEL)
         outputs.require_own_folder()
     return outputs

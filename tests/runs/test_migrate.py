@@ -10,6 +10,7 @@ import retinacast
 from tests.cohorts import read_rows
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "format-1" / "forecasters"
+LATER = SAVED.parent / "57ad926"
 
 
 def assert_holds(path, expected):
@@ -42,10 +43,29 @@ def test_format_1_runs_of_the_baselines_and_of_the_embedding_of_change_forecast_
         assert risks == pytest.approx(then, abs=0.05 * (max(then) - min(then)) + 2e-6), name
 
 
-def test_the_command_of_a_format_1_run_still_finds_it_though_its_preset_has_changed(tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("name", "table", "months"),
+    [
+        ("survival", "clinic.csv", [12, 24]),
+        ("recalibrated", "other-clinic.csv", [12, 24]),
+        ("members", "clinic.csv", None),
+        ("fine-tuned", "visits.csv", None),
+        ("penalty", "visits.csv", None),
+        pytest.param("vcdr", "visits.csv", [12], marks=pytest.mark.slow),
+    ],
+)
+def test_a_run_of_57ad926_forecasts_as_it_did(name, table, months, tmp_path, downloaded):
+    run = retinacast.Run.open(LATER / name)
+    downloaded(retinacast.forecast, run, LATER / "simulated" / table, tmp_path / "risks.csv", months=months)
+    assert_holds(tmp_path / "risks.csv", LATER / f"{name}-forecasts.csv")
+    assert {record.split for record in run.training_records()} >= {"validation", "test"}
+
+
+def test_the_settings_of_a_format_1_run_still_find_it(tmp_path, capsys):
     folder, table = shutil.copytree(SAVED / "c-glim", tmp_path / "run"), SAVED / "simulated" / "visits.csv"
-    settings = json.loads((folder / "run.json").read_text())["settings"]
-    assert not retinacast.train(table, folder, **settings).settings.covariate_shortcut
-    assert "already holds this run" in capsys.readouterr().err
+    settings = retinacast.Run.open(folder).settings.model_dump()
+    assert not settings["covariate_shortcut"]  # The preset has it, and the run is older.
     with pytest.raises(retinacast.InputError, match="members was 1 and is now 2"):
-        retinacast.train(table, folder, **settings, members=2)
+        retinacast.train(table, folder, **settings | {"members": 2})
+    retinacast.train(table, folder, **settings)
+    assert "already holds this run" in capsys.readouterr().err

@@ -1,0 +1,84 @@
+"""All that runs of format 1 need. They are migrated as they are opened, and their files stay as they are.
+
+No other module asks how old a run is. To change what a run stores, raise `FORMAT_VERSION`, add a step here,
+and keep a tiny run of the released format in tests/fixtures.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT_VERSION = 2
+
+# What a setting came to in the runs that were saved before it existed.
+_ABSENT_SETTINGS = {
+    "fine_tune_blocks": 0,
+    "fine_tune_rate_factor": 0.1,
+    "all_devices": False,
+    "precision": "float32",
+    "xla": False,
+    "tensorboard": False,
+    "csv_log": False,
+}
+_ABSENT_FORECASTER_SETTINGS = {
+    "cnn_blocks": 4,
+    "stem_stride": 4,
+    "centre_pixels": True,
+    "cnn_initializer": "he_uniform",
+    "cnn_momentum": 0.9,
+    "change_places": 6,
+    "align_visits": True,
+    "covariate_shortcut": False,
+    "members": 1,
+    "head_activation": "relu",
+    "dropout_on": "residuals",
+    "l2_rule": "kernels",
+    "target_visit": 0,
+    "target_replication": False,
+    "confirm_conversion": False,
+    "augmentation": "camera",
+}
+_ABSENT_CAPTIONER_SETTINGS = {
+    "gpt2_first_blocks": 0,
+    "decoder": "bilstm",
+    "region_grid": 8,
+    "borrow_keywords": 0.3,
+    "split_characters": False,
+    "min_keyword_count": 1,
+    "consensus_samples": 0,
+}
+
+
+def migrate(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """The contents of a run.json in today's format. `format_version` still says how the run was saved."""
+    if manifest["format_version"] == FORMAT_VERSION:
+        return dict(manifest)
+    return {
+        "recipe": {},
+        **manifest,
+        "settings": _settings(manifest["settings"]),
+        "data": _provenance(manifest["data"]),
+        # Format 1 kept no digest of the model card, so it counts as its owner's.
+        "notes": {},
+    }
+
+
+def migrate_plan(plan: Mapping[str, Any]) -> dict[str, Any]:
+    """The same for the plan.json of an unfinished run."""
+    if plan.get("format_version") == FORMAT_VERSION:
+        return dict(plan)
+    return {"recipe": {}, **plan, "settings": _settings(plan["settings"])}
+
+
+def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
+    own = _ABSENT_CAPTIONER_SETTINGS if saved["model"] == "captioner" else _ABSENT_FORECASTER_SETTINGS
+    return {**_ABSENT_SETTINGS, **own, **saved}
+
+
+def _provenance(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The first release read 1 and 0 as labels beside any that a flag named. Later ones refused them."""
+    options = dict(saved["options"])
+    named = {word.strip() for kind in ("positive", "negative", "ungraded") for word in options.get(kind, ())}
+    if named and "trained_on" not in saved:
+        options["positive"] = [*options["positive"], *({"1"} - named)]
+        options["negative"] = [*options["negative"], *({"0"} - named)]
+    return {"trained_on": "", "trained_on_simulated": False, **saved, "options": options}
