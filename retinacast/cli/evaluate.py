@@ -9,6 +9,11 @@ from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.data.tables.options import TableOptions
 
+NewPatients = Annotated[
+    bool,
+    typer.Option("--new-patients", help="An id that the run was trained on is another person in this table."),
+]
+
 
 @with_table_options
 def evaluate(
@@ -39,6 +44,7 @@ def evaluate(
         bool,
         typer.Option("--measure", help="For a forecaster: add the measured cup-to-disc ratio as a control."),
     ] = False,
+    new_patients: NewPatients = False,
     overwrite: Overwrite = False,
     options: TableOptions,
 ) -> None:
@@ -55,6 +61,7 @@ def evaluate(
         months=parse_months(months),
         beams=beams,
         measure=measure,
+        new_patients=new_patients,
         options=options,
         overwrite=overwrite,
     )

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.cli.evaluate import NewPatients
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import say
 from retinacast.data.tables.options import TableOptions
@@ -19,6 +20,7 @@ def recalibrate(
     test_share: Annotated[
         float, typer.Option(help="The patients kept back to score before and after.")
     ] = 0.5,
+    new_patients: NewPatients = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
     options: TableOptions,
 ) -> None:
@@ -26,6 +28,12 @@ def recalibrate(
     from retinacast.commands import recalibrate as recalibration
 
     new = recalibration.recalibrate(
-        run, table, out, test_share=test_share, options=options, overwrite=overwrite
+        run,
+        table,
+        out,
+        test_share=test_share,
+        new_patients=new_patients,
+        options=options,
+        overwrite=overwrite,
     )
     say(f"\nThe run is in {new.folder}.")

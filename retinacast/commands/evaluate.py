@@ -33,6 +33,7 @@ def evaluate(
     months: Months = None,
     beams: int = 3,
     measure: bool = False,
+    new_patients: bool = False,
     options: TableOptions | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def evaluate(
         )
         return run_folds(held_out, settings, folds, by, outputs, horizons, measure)
 
-    held_out = held_out_of(run, table, options)
+    held_out = held_out_of(run, table, options, new_patients)
     announce_records(held_out, outputs)
     if not isinstance(settings, ForecasterSettings):
         from retinacast.captioning.evaluation.report import report_captions

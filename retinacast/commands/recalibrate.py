@@ -14,7 +14,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
-from retinacast.reporting.held_out import held_out_of, unknown_patients
+from retinacast.reporting.held_out import held_out_of
 from retinacast.reporting.inputs import files_read
 from retinacast.reporting.verdict import FEWEST_PATIENTS
 from retinacast.runs import Run, Trained
@@ -32,6 +32,7 @@ def recalibrate(
     out: Path | str,
     *,
     test_share: float = 0.5,
+    new_patients: bool = False,
     options: TableOptions | None = None,
     overwrite: bool = False,
 ) -> Run:
@@ -50,11 +51,12 @@ def recalibrate(
         raise InputError(
             f"{folder} is the run to recalibrate, which is never replaced. Choose another --out."
         )
-    held_out = held_out_of(run, table, options)
+    held_out = held_out_of(run, table, options, new_patients)
     if held_out.design != "other_table" or not (reading := held_out.reading):
         raise InputError(f"{source_name(table)} is the table that {run.folder} was fitted on. Give another.")
-    eyes = _split(reading.records, test_share, settings, source_name(table))
+    eyes = _split(held_out.records, test_share, settings, source_name(table))
     fitting, test = ([eye for eye in eyes if eye.split == split] for split in ("validation", "test"))
+    eyes += [replace(eye, split="train") for eye in reading.records if eye.patient_id in held_out.seen]
     data = describe(table, options, reading.records, folder, settings)
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
     recipe = {**run.manifest.recipe, "recalibrated": f"the model {run.manifest.files[MODEL][:12]}"}
@@ -66,13 +68,6 @@ def recalibrate(
             )
         workspace.begin(overwrite)
         workspace.keep_skipped_rows(reading)
-        if unknown := unknown_patients(run):
-            remark(f"Warning: {unknown}")
-        if held_out.seen:
-            remark(
-                f"Warning: {counted(len(held_out.seen), 'patient')} of this table may have been seen in "
-                "training, going by their ids or photographs. If so, the new risks will be too confident."
-            )
 
         # A mistake above should not wait for TensorFlow.
         from retinacast.forecasting.forecaster import Forecaster

@@ -1,14 +1,13 @@
 """Choosing the records that an evaluation scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, Literal
 
 from retinacast.data.sources import Source, path_of, source_name
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
-from retinacast.data.tables.table import counted, some
+from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.reporting.pages import ResultSource
 from retinacast.runs import Run
@@ -18,11 +17,10 @@ from retinacast.runs.provenance import (
     is_simulated,
     name_of,
     read_for,
-    split_key,
     with_saved_splits,
 )
 from retinacast.runs.run import SPLIT
-from retinacast.runs.seen import seen_by_photograph
+from retinacast.runs.seen import patient_of, seen_in_training, why_patients_unknown
 from retinacast.settings import ForecasterSettings, Settings
 
 
@@ -30,7 +28,7 @@ from retinacast.settings import ForecasterSettings, Settings
 class HeldOut:
     """`design` says how the records were chosen, and `description` says so in words.
 
-    `seen` has the patients that the model met in training or validation. `own_table` has all records of the
+    `seen` has the patients who were left out because the model met them. `own_table` has all records of the
     run's own table where that was read, and `reading` the table that the user named.
     """
 
@@ -57,57 +55,42 @@ class HeldOut:
         }
 
 
-def held_out_of(run: Run, table: Source | None, options: TableOptions | None) -> HeldOut:
-    """The run's test split, or else every record of a table that is not the run's own."""
+def held_out_of(
+    run: Run, table: Source | None, options: TableOptions | None, new_patients: bool = False
+) -> HeldOut:
+    """The run's test split, or else the patients of another table whom the run did not meet in training.
+
+    With `new_patients`, the user vouches that an id which the run knows is another person here.
+    """
     if table is None:
         return _test_split(run, run.training_records())
     reading = read_for(run.settings, table, options)
-    records, has_splits = reading.records, (run.folder / SPLIT).exists()
-    if not has_splits and fingerprint(records, run.settings) == run.manifest.data.fingerprint:
+    records, name = reading.records, source_name(table)
+    if not run.has(SPLIT) and fingerprint(records, run.settings) == run.manifest.data.fingerprint:
         raise InputError(
             f"This is the run's own table, and without {run.folder / SPLIT} its test split is unknown."
         )
-    splits = run.splits if has_splits else {}
-    if own := with_saved_splits(records, run.manifest.data, run.settings, splits):
-        held_out = _test_split(run, own)
-        warning = "This is the run's own table, so the patients seen in training are left out."
-        return replace(held_out, reading=reading, warnings=(warning,))
-
-    by_id = _patients(record for record in records if splits.get(split_key(record), "test") != "test")
-    by_photograph = _patients(compress(records, seen_by_photograph(run, records) or ()))
-    warnings = []
-    if by_id:
-        warnings.append(
-            f"This table has {counted(len(by_id), 'patient')} seen in training or validation, going by their "
-            f"ids ({some(sorted(by_id))}). "
-            "They are scored too. If they are the same people, the scores are too good."
+    if run.has(SPLIT) and (own := with_saved_splits(records, run.manifest.data, run.settings, run.splits)):
+        return replace(_test_split(run, own), reading=reading)
+    if not new_patients and (cause := why_patients_unknown(run)):
+        raise InputError(
+            f"{run.folder} can't tell which patients it was trained on: {cause}. If {name} has none of "
+            "them, pass --new-patients."
         )
-    if renamed := by_photograph - by_id:
-        warnings.append(
-            f"This table has {counted(len(renamed), 'patient')} with a photograph seen in training or "
-            f"validation under another id ({some(sorted(renamed))}). "
-            "They are scored too, so the scores are too good."
-        )
-    warnings += filter(None, [unknown_patients(run)])
-    provenance = ResultSource.of_run(run, table_name(table), is_simulated(reading.records))
+    seen = seen_in_training(run, records, by_id=not new_patients)
+    advice = ""
+    if seen and not new_patients and seen != seen_in_training(run, records, by_id=False):
+        advice = " Some are known by their ids alone. If those are other people, pass --new-patients."
+    if not (unseen := [record for record in records if patient_of(record) not in seen]):
+        raise InputError(f"{run.folder} was trained on every patient of {name}, so none is left.{advice}")
     description = "Scored on the whole of a table other than the one trained on."
-    seen = by_id | by_photograph
-    return HeldOut(records, provenance, "other_table", description, seen, tuple(warnings), None, reading)
-
-
-def unknown_patients(run: Run) -> str:
-    """A warning where a run's weights have met patients whose ids it does not hold, or else ""."""
-    if not (run.folder / SPLIT).exists():
-        cause = f"The run has no {SPLIT}"
-    elif {"start_from", "recalibrated"} & run.manifest.recipe.keys():
-        cause = "The run's weights come from an earlier run, whose patients it does not list"
-    else:
-        return ""
-    return f"{cause}, so patients seen in training can't all be told by their ids."
-
-
-def _patients(records: Iterable[Record]) -> frozenset[str]:
-    return frozenset(record.patient_id or record.name for record in records)
+    if seen:
+        description = (
+            f"Scored on another table, without the {counted(len(seen), 'patient')} seen in training or "
+            f"validation.{advice}"
+        )
+    provenance = ResultSource.of_run(run, table_name(table), is_simulated(records))
+    return HeldOut(unseen, provenance, "other_table", description, seen, reading=reading)
 
 
 def table_name(table: Source) -> str:

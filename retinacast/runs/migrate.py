@@ -4,6 +4,7 @@ No other module asks how old a run is. To change what a run stores, raise `FORMA
 and keep a tiny run of the released format in tests/fixtures.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,6 +58,7 @@ def migrate(manifest: Mapping[str, Any]) -> dict[str, Any]:
         **manifest,
         "settings": _settings(manifest["settings"]),
         "data": _provenance(manifest["data"]),
+        "facts": _with_tested_months(manifest["facts"]),
         # Format 1 kept no digest of the model card, so it counts as its owner's.
         "notes": {},
     }
@@ -72,6 +74,17 @@ def migrate_plan(plan: Mapping[str, Any]) -> dict[str, Any]:
 def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     own = _ABSENT_CAPTIONER_SETTINGS if saved["model"] == "captioner" else _ABSENT_FORECASTER_SETTINGS
     return {**_ABSENT_SETTINGS, **own, **saved}
+
+
+def _with_tested_months(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the words of a hazard head's verdicts tell their horizons, and whether those were scored."""
+    verdicts, longest = [], 0
+    for verdict in facts.get("verdicts", ()):
+        found = re.fullmatch(r"Conversion within (\d+) months", verdict["forecasts"])
+        verdicts.append({**verdict, "months": found and int(found[1])})
+        if found and "stayed negative and in follow-up" not in verdict["sentence"]:
+            longest = max(longest, int(found[1]))
+    return {**facts, "verdicts": verdicts, "tested_months": [(1, longest)] if longest else []}
 
 
 def _provenance(saved: Mapping[str, Any]) -> dict[str, Any]:

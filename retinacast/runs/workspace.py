@@ -37,7 +37,7 @@ from retinacast.runs.run import (
     Trained,
     read_manifest,
 )
-from retinacast.runs.seen import DIGESTS, digests_file
+from retinacast.runs.seen import DIGEST_FILES, digest_files
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 from retinacast.version import __version__
@@ -115,9 +115,7 @@ class Workspace:
         return self._saved_plan() == self._plan
 
     def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
-        trained = replace(
-            trained, files=trained.files | digests_file(records, trained.files.get(DIGESTS, b""))
-        )
+        trained = replace(trained, files=trained.files | digest_files(records, self.settings, trained.files))
         self._stage(trained, records)
         names = sorted([MODEL, HISTORY, SPLIT, *trained.files])
         manifest = Manifest(
@@ -130,7 +128,7 @@ class Workspace:
             files={name: file_digest(self._staged / name) for name in names},
         )
         write_text(self._staged / CARD, model_card(manifest, trained.history, records))
-        for name in (SPLIT, DIGESTS, SKIPPED):
+        for name in (SPLIT, *DIGEST_FILES, SKIPPED):
             if (self._staged / name).exists():
                 make_private(self._staged / name)
         manifest.notes = {
@@ -181,7 +179,7 @@ def run_outputs(folder: Path, inputs: Iterable[Path], overwrite: bool) -> Output
     """The files of every run, declared. The record of their digests is the earlier run's run.json."""
     outputs = Outputs(folder, "train", inputs, overwrite)
     outputs.digests = {name: [digest] for name, digest in _digests_in(folder).items()}
-    outputs.add(MODEL, HISTORY, SPLIT, DIGESTS, CARD)
+    outputs.add(MODEL, HISTORY, SPLIT, *DIGEST_FILES, CARD)
     return outputs
 
 

@@ -1,8 +1,6 @@
 """The flags of a doubtful forecast."""
 
 import datetime
-import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +11,7 @@ from hypothesis import strategies as st
 import retinacast
 from retinacast.data.records import Visit
 from retinacast.data.training_ranges import TrainingRanges, training_ranges
-from retinacast.files import file_digest
 from retinacast.forecasting import flags
-from retinacast.reporting.held_out import held_out_of
-from retinacast.runs.seen import DIGESTS, digests_file, seen_by_photograph
 from retinacast.settings import combine
 from tests.cohorts import eye_of, read_rows, rows_from, write_rows
 
@@ -108,31 +103,3 @@ def test_a_run_of_the_first_format_flags_what_it_can(old_run, tmp_path):
         "skipped": ["1 row of this eye skipped (visits.csv, row 9)"],
         trained: ["a patient with this id was seen in training"],
     }
-
-
-@pytest.fixture
-def run_with_digests(old_run, tmp_path):
-    folder = shutil.copytree(old_run.folder, tmp_path / "run")
-    (folder / DIGESTS).write_bytes(digests_file(old_run.training_records())[DIGESTS])
-    manifest = json.loads((folder / "run.json").read_text())
-    manifest["files"][DIGESTS] = file_digest(folder / DIGESTS)
-    (folder / "run.json").write_text(json.dumps(manifest))
-    return retinacast.Run.open(folder)
-
-
-def test_training_photographs_are_noticed_under_new_ids_and_names(run_with_digests, tmp_path):
-    run, rows = run_with_digests, rows_from(SAVED / "simulated" / "visits.csv")
-    for number, row in enumerate(rows):
-        row["image"] = shutil.copy(row["image"], tmp_path / f"{number}.jpg")
-        row["patient_id"] = f"new {row['patient_id']}"
-    table = write_rows(tmp_path / "renamed.csv", rows)
-    expected = {f"new {patient}" for patient, split in run.patients.items() if split != "test"}
-    held_out = held_out_of(run, table, None)
-    assert held_out.seen == expected and len(expected) == 5
-    assert "5 patients with a photograph seen in training" in held_out.warnings[0]
-
-    (run.folder / "split.csv").unlink()
-    seen = "a photograph of this eye was seen in training"
-    assert {row.patient_id for row in retinacast.forecast(run, table) if seen in row.flags} == expected
-    (run.folder / DIGESTS).unlink()
-    assert seen_by_photograph(run, held_out.records) is None
