@@ -5,6 +5,8 @@ OUT ?= runs
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST := .venv-lowest
+LOCKER := build/lock
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 MODULE := $(BIN)/python -m retinacast.experiments
 
 # DATA names a data set's folder, or a table in it.
@@ -19,7 +21,7 @@ sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if
 	$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
+.PHONY: help install lock demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
 .PHONY: rotterdam covariates survival-checks outliner time-mechanisms
 .PHONY: $(GLIM) glim-table3 glim-table3-sizes $(CAPTION) caption-checks reproduce grape-models
 
@@ -29,23 +31,30 @@ help: ## List the targets
 
 install: $(READY) ## Create .venv and install retinacast in it
 
-$(READY): pyproject.toml requirements.txt
+$(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,dask,onnx]'
+	$(PIP) --no-deps --requirement requirements.lock
+	$(PIP) --no-deps --no-build-isolation --editable .
 	touch $@
+
+lock: ## Refresh requirements.lock to the newest versions that requirements.txt allows
+	$(PYTHON) -m venv $(LOCKER)
+	$(LOCKER)/bin/pip install --quiet --disable-pip-version-check --upgrade uv
+	$(LOCKER)/bin/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make lock" --extra dev --extra dask --extra onnx pyproject.toml --output-file requirements.lock
 
 demo: $(READY) ## Simulate a cohort, then train, forecast, describe and report
 	@$(BIN)/retinacast demo --out $(OUT)/demo
 
 # Each of the two processes has a core, so further threads would only wait for each other.
-PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+pytest = TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$1/pytest --numprocesses 2 --dist loadfile
 
 test: $(READY) ## Run the quick tests
-	$(PYTEST) -m "not slow"
+	$(call pytest,$(BIN)) -m "not slow"
 
 test-all: $(READY) ## Run every test, the slow ones too
-	$(PYTEST)
+	$(call pytest,$(BIN))
 
 # The test tools have no lower bounds, so they come second, at the newest that suits the lowest requirements.
 $(LOWEST)/.installed: pyproject.toml requirements.txt
@@ -57,7 +66,7 @@ $(LOWEST)/.installed: pyproject.toml requirements.txt
 	touch $@
 
 test-lowest: $(LOWEST)/.installed ## Run the quick tests with the lowest version of each requirement
-	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(call pytest,$(LOWEST)/bin) -m "not slow"
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
