@@ -1,1 +1,0 @@
-"""Timings, each run as `python -m retinacast.experiments.benchmarks.NAME`."""
