@@ -1,1 +1,1 @@
-"""Sweeps: an experiment file becomes runs, and their scores a table. docs/sweeps.md describes both."""
+"""Sweeps: an experiment file becomes runs, and their scores a table. docs/experiments.md describes both."""

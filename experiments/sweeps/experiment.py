@@ -50,7 +50,7 @@ class Simulated(_Strict):
 
 
 class Experiment(_Strict):
-    """The keys of the file. docs/sweeps.md describes each."""
+    """The keys of the file. docs/experiments.md describes each."""
 
     title: str = ""
     notes: list[str] = []
@@ -118,7 +118,7 @@ def load(path: Path) -> Experiment:
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     if all(getattr(experiment, key) in ({}, [], "") for key in experiment.model_fields_set):
-        raise InputError(f"{path} is empty. Give it [settings], [rows] or a [grid]: see docs/sweeps.md.")
+        raise InputError(f"{path} is empty. Give it [settings], [rows] or a [grid]: see docs/experiments.md.")
     return experiment
 
 

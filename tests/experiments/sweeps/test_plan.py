@@ -76,7 +76,7 @@ def test_the_command_line_wins_over_the_base_and_a_row_over_both(capsys):
 def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
     small_cohort, tmp_path, program
 ):
-    text = re.search("```toml\n(.*?)```", (ROOT / "docs" / "sweeps.md").read_text(), re.DOTALL)[1]
+    text = re.search("```toml\n(.*?)```", (ROOT / "docs" / "experiments.md").read_text(), re.DOTALL)[1]
     assert len(text.splitlines()) <= 10
     (tmp_path / "mine.toml").write_text(text)
     status, printed = program(
