@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from retinacast.data import tumor_cifar
 from retinacast.data.published import deepeyenet, grape, medpix, odir, sigf
 from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.data.tables.captions import captions_from
@@ -16,7 +17,6 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import Table, some
 from retinacast.data.tables.visits import visits_from
-from retinacast.data.tumor_cifar import folder as tumor_cifar
 from retinacast.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def read_visits(
     In the columns named in `covariates`, a cell that is neither a number nor blank is a problem of its row.
     """
     options = options or TableOptions()
-    if (path := path_of(source)) and tumor_cifar.holds(path):
+    if (path := path_of(source)) and tumor_cifar.is_tumor_cifar(path):
         return Reading(tumor_cifar.read(path))
     reading = visits_from(open_source(source, options), options, covariates, need_images)
     return reading.require_no_problems(source_name(source))
@@ -97,7 +97,7 @@ def open_source(source: Source, options: TableOptions) -> Table:
     try:
         if not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
-        if tumor_cifar.holds(path):
+        if tumor_cifar.is_tumor_cifar(path):
             raise InputError(f"{path} holds Tumor-CIFAR, which only a forecaster's commands can read.")
         for data_set in (sigf, deepeyenet, medpix, grape, odir):
             if table := data_set.load(path, images):

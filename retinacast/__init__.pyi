@@ -14,7 +14,7 @@ from .commands.summary import summary as summary
 from .commands.train import train as train
 from .data.simulation import simulate as simulate
 from .data.tables.options import TableOptions as TableOptions
-from .data.tumor_cifar.folder import tumor_cifar as tumor_cifar
+from .data.tumor_cifar import tumor_cifar as tumor_cifar
 from .errors import DownloadError as DownloadError
 from .errors import InputError as InputError
 from .experiments.sweeps.sweep import sweep as sweep

@@ -1,4 +1,4 @@
-"""Simulated cohorts, whose truth is known. See docs/simulation.md."""
+"""Simulated cohorts, whose truth is known. See docs/experiments.md."""
 
 from retinacast.data.simulation.cohort import simulate_truth
 from retinacast.data.simulation.folder import SimulatedCohort, simulate

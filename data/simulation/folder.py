@@ -1,4 +1,4 @@
-"""Writing the simulated cohort as an ordinary folder of tables and JPEGs."""
+"""Writing the simulated cohort as an ordinary folder of tables, captions and JPEGs."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -12,11 +12,9 @@ import cv2
 import numpy as np
 
 from retinacast import console, files
-from retinacast.data.simulation.anatomy import Retina
-from retinacast.data.simulation.camera import photograph
 from retinacast.data.simulation.cohort import Scenario, require_whole, simulate_truth
-from retinacast.data.simulation.descriptions import describe
-from retinacast.data.simulation.truth import CohortTruth, SimulatedEye
+from retinacast.data.simulation.drawing import Retina, photograph
+from retinacast.data.simulation.truth import CohortTruth, SimulatedEye, SimulatedVisit
 from retinacast.outputs import Outputs
 
 _Cells = dict[str, object]
@@ -30,6 +28,18 @@ _COLUMNS = {
     "captions.csv": ("image", "patient_id", "eye", "age", "sex", "keywords", "description"),
     "visits.csv": ("patient_id", "eye", "date", "image", "label", "camera", "sex", "age", "iop"),
 }
+# The keywords, and how a sentence names the lesions.
+_WORDS = {
+    None: ("no lesions", "a clear macula"),
+    "drusen": ("drusen", "soft drusen at the macula"),
+    "haemorrhages": ("retinal haemorrhages", "scattered blot haemorrhages"),
+    "exudates": ("hard exudates", "hard exudates around the fovea"),
+}
+_PHRASINGS = (
+    "The {side} eye of {patient} shows {lesions} and a {cup} optic cup.",
+    "Colour photograph of the {side} eye of {patient} with a {cup} optic cup and {lesions}.",
+    "In the {side} eye of {patient} there is a {cup} optic cup with {lesions}.",
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +118,7 @@ def simulate(
 
 @contextmanager
 def _drawing_threads() -> Iterator[ThreadPoolExecutor]:
-    """A thread for each eye in hand. OpenCV's own threads cost more than they save on such small pictures."""
+    """OpenCV's own threads cost more than they save on such small pictures."""
     opencv_threads = cv2.getNumThreads()
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     cv2.setNumThreads(1)
@@ -153,6 +163,20 @@ def _draw_eye(folder: Path, image_size: int, eye: SimulatedEye, rng: np.random.G
             "disc_radius": round(retina.disc_radius * float(np.hypot(*shot.to_pixels[0, :2])), 1),
         }
         if index in (0, len(eye.visits) - 1):
-            row["keywords"], row["description"] = describe(eye, visit, rng)
+            row["keywords"], row["description"] = _caption(eye, visit, rng)
         rows.append(row)
     return rows
+
+
+def _caption(eye: SimulatedEye, visit: SimulatedVisit, rng: np.random.Generator) -> tuple[str, str]:
+    """The keywords name the finding alone. The description adds what only the photograph shows."""
+    keywords, lesions = _WORDS[eye.finding]
+    if eye.finding:
+        lesions = f"{'many' if eye.many_lesions else 'a few'} {lesions}"
+    article = "an" if 80 <= visit.age < 90 else "a"
+    return keywords, _PHRASINGS[rng.integers(len(_PHRASINGS))].format(
+        side="right" if eye.eye == "OD" else "left",
+        patient=f"{article} {visit.age}-year-old {'woman' if eye.sex == 'female' else 'man'}",
+        lesions=lesions,
+        cup="small" if visit.cup_to_disc < 0.4 else "moderate" if visit.cup_to_disc < 0.6 else "large",
+    )

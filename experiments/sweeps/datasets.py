@@ -8,11 +8,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from retinacast.console import remark
+from retinacast.data import tumor_cifar
 from retinacast.data.simulation import simulate
 from retinacast.data.sources import Source, path_of, read_visits, source_path
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tumor_cifar import folder as tumor_cifar
 from retinacast.experiments.sweeps.experiment import Experiment, Simulated
 from retinacast.files import digest_of, guard_formula, write_csv
 from retinacast.outputs import Outputs
@@ -37,7 +37,7 @@ def data_for(
     if experiment.tumor_cifar is not None and not (named and _is_table(named)):
         return _tumor_cifar(experiment, named, out, dry_run)
     if named is not None:
-        return Data(named, tumor_cifar.description(named) if tumor_cifar.holds(named) else "")
+        return Data(named, tumor_cifar.description(named) if tumor_cifar.is_tumor_cifar(named) else "")
     cohort, folder = experiment.simulated, out / "data"
     if cohort != Simulated():
         folder /= f"{cohort.scenario}-{digest_of(cohort.model_dump_json())[:12]}"
@@ -76,14 +76,14 @@ def on_disk(source: Source, options: TableOptions, out: Path, overwrite: bool) -
 
 
 def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in _TABLE_SUFFIXES or tumor_cifar.holds(path)
+    return path.suffix.lower() in _TABLE_SUFFIXES or tumor_cifar.is_tumor_cifar(path)
 
 
 def _tumor_cifar(experiment: Experiment, cifar: Path | None, out: Path, dry_run: bool) -> Data:
     options = {str(name): value for name, value in (experiment.tumor_cifar or {}).items()}
     plan = tumor_cifar.plan_of(cifar, **options)
     folder = out / "data" / tumor_cifar.name_of(plan)
-    if dry_run and not tumor_cifar.finished(folder, plan):
+    if dry_run and not tumor_cifar.is_finished(folder, plan):
         return Data(None, "Tumor-CIFAR")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / ".lock"):

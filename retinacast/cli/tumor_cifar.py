@@ -26,11 +26,11 @@ def tumor_cifar(
     overwrite: Overwrite = False,
 ) -> None:
     """Grow simulated nodules on CIFAR-10's images, as the data set of GLIM-Net's Table III."""
-    from retinacast.data.tumor_cifar import folder
+    from retinacast.data.tumor_cifar import description, tumor_cifar
 
     counts = whole_numbers("--samples", samples)
-    folder.tumor_cifar(
+    tumor_cifar(
         out, cifar, samples=counts, version=version, jpeg_quality=jpeg_quality, seed=seed, overwrite=overwrite
     )
-    say(f"{out} holds {folder.description(out)}. Its nodules are simulated.")
+    say(f"{out} has {description(out)}. Its nodules are simulated.")
     say(f"To train on it: {shlex.join(['retinacast', 'train', str(out), '--preset', 'tumor-cifar'])}")

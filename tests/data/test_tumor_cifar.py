@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import retinacast
 from retinacast.data.photographs.augmentation import turned
 from retinacast.data.sources import read_visits
-from retinacast.data.tumor_cifar.nodules import degrade, draw_nodules, paint
+from retinacast.data.tumor_cifar import degrade, draw_nodules, paint
 from retinacast.errors import DownloadError, InputError
 from tests.cohorts import read_rows, write_rows
 
