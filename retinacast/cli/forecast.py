@@ -12,6 +12,15 @@ from retinacast.data.tables.options import TableOptions
 
 _ROWS_SHOWN = 10
 
+AcceptColumns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--accept-column",
+        metavar="NAME",
+        help="A covariate whose values are right, though unlike those in training. Repeatable.",
+    ),
+]
+
 
 @with_table_options
 def forecast(
@@ -34,6 +43,7 @@ def forecast(
     measure: Annotated[
         bool, typer.Option(help="Show each eye's measured discs and cups on its page.")
     ] = True,
+    accept_columns: AcceptColumns = None,
     overwrite: Overwrite = False,
     *,
     options: TableOptions,
@@ -49,15 +59,13 @@ def forecast(
         months=parse_months(months),
         report=report,
         measure=measure,
+        accept_columns=accept_columns or (),
         options=options,
         overwrite=overwrite,
     )
-    ranked = sorted(rows, key=lambda row: -(row.risk or 0))
-    if out is None:
-        forecasts.print_forecasts("Forecasts, highest risk first", ranked)
-    else:
-        forecasts.print_forecasts("Highest risks", ranked[:_ROWS_SHOWN])
-        flagged = sum(bool(row.flags) for row in rows)
-        say(f"\nWrote {len(rows)} forecasts to {out}, {flagged} of them with flags.")
+    forecasts.print_forecasts(rows, None if out is None else _ROWS_SHOWN)
+    if out is not None:
+        blank = sum(row.risk is None for row in rows)
+        say(f"\nWrote {len(rows) - blank:,} risks to {out}, and {blank:,} rows that say why there is none.")
     if report is not None:
         say(f"Pages for each eye: {report / 'index.html'}")

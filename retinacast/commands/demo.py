@@ -14,8 +14,7 @@ from retinacast.data.simulation.cohort import require_whole
 from retinacast.errors import DownloadError, InputError
 from retinacast.forecasting.evaluation.folder import declare_files
 from retinacast.forecasting.eye_pages.folder import declare_pages
-from retinacast.forecasting.flags import with_flags
-from retinacast.forecasting.forecasts import write_forecasts
+from retinacast.forecasting.forecasts import forecast_eyes, write_forecasts
 from retinacast.forecasting.months import CLINICS_MONTHS
 from retinacast.outputs import Outputs
 from retinacast.reporting.outputs import REPORT, results_folder
@@ -179,10 +178,14 @@ def _forecast(
     eyes = [replace(eye, visits=eye.visits[:_VISITS_SHOWN]) for eye in whole]
 
     forecaster = Forecaster.from_run(run)
-    forecasts = with_flags(forecaster.forecast(eyes, _MONTHS), run, eyes)
+    forecasts = forecast_eyes(run, forecaster, eyes, _MONTHS)
     rows = []
     for eye, history in zip(eyes, whole, strict=True):
-        risks = [f"{f.risk:.2f}" for f in forecasts if (f.patient_id, f.eye) == (eye.patient_id, eye.eye)]
+        risks = [
+            f.risk and f"{f.risk:.2f}"
+            for f in forecasts
+            if (f.patient_id, f.eye) == (eye.patient_id, eye.eye)
+        ]
         following = history.visits[len(eye.visits)]
         gap_months = following.months - eye.visits[-1].months
         outcome = f"{'positive' if following.label else 'negative'} after {gap_months:.0f} months"

@@ -1,33 +1,61 @@
 """From a saved run and a visit table to a table of forecasts."""
 
-import dataclasses
+import datetime
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from retinacast.console import print_table, remark
-from retinacast.data.clips import cut
-from retinacast.data.covariates import absent_covariates
-from retinacast.data.records import EyeHistory
+import pandas as pd
+
+from retinacast.console import print_table
+from retinacast.data.clips import Clip, Question, cut
+from retinacast.data.records import DAYS_PER_MONTH, EyeHistory
 from retinacast.data.sources import Source, read_visits, source_name
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading, SkippedRow
 from retinacast.data.tables.skipped import announce, photograph_paths
+from retinacast.data.training_ranges import OLD_MONTHS, checked_ranges, why_no_horizon
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.forecasting.eye_pages.folder import declare_pages
-from retinacast.forecasting.flags import with_flags
+from retinacast.forecasting.flags import NO_FORECAST, eye_flags
 from retinacast.forecasting.months import CLINICS_MONTHS, Months, checked_months
 from retinacast.measuring.covariate import as_in_training
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
+from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 
 if TYPE_CHECKING:
-    from retinacast.forecasting.results import Forecast
+    from retinacast.forecasting.forecaster import Forecaster
 
-DEFAULT_MONTHS = (12.0,)
+
+@dataclass(frozen=True)
+class Forecast:
+    """One row of `forecast`'s table.
+
+    `months_ahead` counts from `last_visit` (a date, or months since the eye's first visit) to `risk_date`,
+    and is None for "at the next visit". `date_passed` says that this date is before today, or that the next
+    visit is long overdue. Where `risk` is None, the first of the `flags` says why. An ensemble gives
+    `risk_low` and `risk_high`, a 95% interval.
+    """
+
+    patient_id: str
+    eye: str
+    months_ahead: float | None
+    risk: float | None
+    risk_low: float | None
+    risk_high: float | None
+    visits: int
+    last_visit: datetime.date | float | None
+    last_label: int | None
+    risk_date: datetime.date | None
+    date_passed: bool
+    flags: tuple[str, ...]
 
 
 def forecast(
@@ -38,46 +66,38 @@ def forecast(
     months: Months = None,
     report: Path | str | None = None,
     measure: bool = True,
+    accept_columns: Sequence[str] = (),
     options: TableOptions | None = None,
     overwrite: bool = False,
-) -> "list[Forecast]":
+) -> list[Forecast]:
     """A calibrated risk for each eye of a visit table, from all its visits, written to `out` if given.
 
     GLIM-Net forecasts the next visit. C-GLIM-Net forecasts each of `months` after the latest visit (12 by
     default), and glim-survival a conversion within each of them (12, 24 and 60).
 
     `report` names a folder for a page on each eye, which shows its measured discs unless `measure` is False.
+    `accept_columns` names covariates whose values are right, however unlike training's they are.
     `overwrite` also replaces files that `forecast` did not write, or that have changed since.
     """
-    run = run if isinstance(run, Run) else Run.open(run)
-    settings = run.settings
-    if not isinstance(settings, ForecasterSettings):
-        raise InputError(f"{run.folder} holds a captioner. Use `retinacast caption` with it.")
-    horizons = _horizons(run, settings, months)
+    run, settings = open_forecaster_run(run)
+    horizons = checked_months(months, settings, run.folder, CLINICS_MONTHS if settings.survival else [12.0])
     inputs, out = files_read(table, run), None if out is None else Path(out)
     risks = None if out is None else Outputs.for_table(out, "forecast", inputs, overwrite)
     pages = None if report is None else Outputs(Path(report), "eye-pages", inputs, overwrite)
     reading = read_visits(
         table, options, covariates=settings.covariates, need_images=settings.reads_photographs
     )
-    eyes: Sequence[EyeHistory] = reading.records
     if pages:
-        declare_pages(pages, sum(bool(cut(eye, settings).shown) for eye in eyes))
+        declare_pages(pages, len(reading.records))
         pages.protect(photograph_paths(reading))
     announce(reading, risks, skipped_rows_beside(out).name if out else "")
-    eyes = as_in_training(eyes, run.facts)
-    if absent := absent_covariates(eyes, settings.covariates):
-        remark(
-            f"The model uses {', '.join(absent)}, which no visit of {source_name(table)} has. "
-            "They count as missing."
-        )
+    eyes, facts = checked_eyes(run, reading, table, accept_columns)
 
-    from retinacast.forecasting.forecaster import (
-        Forecaster,  # A mistake above should not wait for TensorFlow.
-    )
+    # A mistake above should not wait for TensorFlow.
+    from retinacast.forecasting.forecaster import Forecaster
 
-    forecaster = Forecaster.from_run(run)
-    forecasts = with_flags(forecaster.forecast(eyes, horizons), run, eyes, reading.skipped)
+    forecaster = Forecaster(run.model, settings, facts)
+    forecasts = forecast_eyes(run, forecaster, eyes, horizons, reading.skipped)
     if out and risks:
         with risks.writing() as staging:
             write_forecasts(staging / out.name, forecasts)
@@ -88,52 +108,122 @@ def forecast(
     return forecasts
 
 
-def write_forecasts(path: Path, forecasts: "Sequence[Forecast]") -> None:
-    rows = [dataclasses.asdict(row) for row in forecasts]
-    interval = ["risk_low", "risk_high"] * any(row.risk_low is not None for row in forecasts)
-    for row in rows:
-        row["flags"] = "; ".join(row["flags"])
-        row |= {name: float(f"{row[name]:.6g}") for name in ("risk", *interval) if row[name] is not None}
-        if row["months_ahead"] is not None and row["months_ahead"].is_integer():
-            row["months_ahead"] = int(row["months_ahead"])
-    columns = [
-        "patient_id",
-        "eye",
-        "months_ahead",
-        "risk",
-        *interval,
-        "visits",
-        "last_visit",
-        "last_label",
-        "flags",
-    ]
-    write_csv(path, columns, rows)
+def open_forecaster_run(run: Run | Path | str) -> tuple[Run, ForecasterSettings]:
+    run = run if isinstance(run, Run) else Run.open(run)
+    if not isinstance(run.settings, ForecasterSettings):
+        raise InputError(
+            f"{run.folder} holds a captioner, and this command takes only forecasters. "
+            "Use `retinacast caption` with it."
+        )
+    return run, run.settings
 
 
-def print_forecasts(title: str, forecasts: "Sequence[Forecast]") -> None:
-    print_table(
-        title,
-        ("patient", "eye", "visits", "last label", "months ahead", "risk", "flags"),
-        (
+def checked_eyes(
+    run: Run, reading: Reading[EyeHistory], table: Source, accept_columns: Sequence[str]
+) -> tuple[Sequence[EyeHistory], ForecasterFacts]:
+    """A table's eyes as the run reads them, and the run's facts with the ranges of any accepted columns."""
+    run, settings = open_forecaster_run(run)
+    eyes, ranges = as_in_training(reading.records, run.facts), run.facts.training_ranges
+    ranges = checked_ranges(reading, eyes, settings, ranges, accept_columns, source_name(table))
+    return eyes, run.facts.model_copy(update={"training_ranges": ranges})
+
+
+def forecast_eyes(
+    run: Run,
+    forecaster: "Forecaster",
+    eyes: Sequence[EyeHistory],
+    months: Sequence[float] = (),
+    skipped: Sequence[SkippedRow] = (),
+) -> list[Forecast]:
+    """Each eye's risk from all its visits: at each of `months`, or else at the next visit."""
+    clips, facts = [cut(eye, forecaster.settings) for eye in eyes], forecaster.facts
+    forecaster.prepared(eyes)
+    rows, questions = [], {}
+    for clip, flags in zip(clips, eye_flags(run, forecaster, clips, skipped), strict=True):
+        for ahead in months or [None]:
+            if flags and flags[0].startswith(NO_FORECAST):
+                own = flags
+            elif ahead and (reason := why_no_horizon(ahead, facts.horizon_months)):
+                own = [NO_FORECAST + reason]
+            else:
+                questions[len(rows)] = Question(clip, clip.shown[-1], ahead)
+                untested = ahead and not facts.is_tested(ahead)
+                own = (
+                    [f"the run's test patients could not test {ahead:g} months", *flags]
+                    if untested
+                    else flags
+                )
+            rows.append(_without_risk(clip, ahead, own))
+    answers = forecaster.predict(list(questions.values()))[["risk", "risk_low", "risk_high"]]
+    for number, answer in zip(questions, answers.to_numpy().tolist(), strict=True):
+        risk, low, high = (None if math.isnan(value) else value for value in answer)
+        rows[number] = replace(rows[number], risk=risk, risk_low=low, risk_high=high)
+    return rows
+
+
+def _without_risk(clip: Clip, months_ahead: float | None, flags: Sequence[str]) -> Forecast:
+    last = clip.eye.visits[clip.shown[-1] if clip.shown else -1]
+    end = last.date and months_after(last.date, months_ahead or OLD_MONTHS)
+    return Forecast(
+        patient_id=clip.eye.patient_id,
+        eye=clip.eye.eye,
+        months_ahead=months_ahead,
+        risk=None,
+        risk_low=None,
+        risk_high=None,
+        visits=len(clip.shown),
+        last_visit=last.date or round(last.months, 2),
+        last_label=last.label,
+        risk_date=end if months_ahead else None,
+        date_passed=bool(end and end < datetime.date.today()),
+        flags=tuple(flags),
+    )
+
+
+def months_after(date: datetime.date, months: float) -> datetime.date:
+    """By the calendar, so that 12 months after a day is the same day of the next year."""
+    return (date + pd.DateOffset(months=int(months), days=round(months % 1 * DAYS_PER_MONTH))).date()
+
+
+def write_forecasts(path: Path, forecasts: Sequence[Forecast]) -> None:
+    """The interval's columns are written only for an ensemble, and the date's only for a table of dates."""
+    columns = [field.name for field in fields(Forecast)]
+    if all(row.risk_low is None for row in forecasts):
+        columns = [name for name in columns if name not in ("risk_low", "risk_high")]
+    if not any(isinstance(row.last_visit, datetime.date) for row in forecasts):
+        columns = [name for name in columns if name not in ("risk_date", "date_passed")]
+    write_csv(path, columns, [{name: _cell(row, name) for name in columns} for row in forecasts])
+
+
+def _cell(row: Forecast, name: str) -> object:
+    value = getattr(row, name)
+    if name == "flags":
+        return "; ".join(value)
+    if name == "date_passed":
+        return int(value)
+    if name == "months_ahead" and value is not None and value.is_integer():
+        return int(value)
+    return float(f"{value:.6g}") if name.startswith("risk") and isinstance(value, float) else value
+
+
+def print_forecasts(forecasts: Sequence[Forecast], most: int | None = None) -> None:
+    """Print the `most` highest risks, or all, with those whose date has passed in a table of their own."""
+    ranked = sorted(forecasts, key=lambda row: -(row.risk or 0))
+    for passed, title in ((False, "Highest risks first"), (True, "Forecasts whose date has passed")):
+        rows = [
             (
                 row.patient_id,
                 row.eye,
                 row.visits,
                 row.last_label,
                 "next visit" if row.months_ahead is None else f"{row.months_ahead:g}",
+                row.risk_date,
                 None if row.risk is None else Estimate(row.risk, row.risk_low, row.risk_high),
                 "; ".join(row.flags),
             )
-            for row in forecasts
-        ),
-    )
-
-
-def _horizons(run: Run, settings: ForecasterSettings, months: Months) -> list[float]:
-    horizons = checked_months(
-        months, settings, run.folder, CLINICS_MONTHS if settings.survival else DEFAULT_MONTHS
-    )
-    longest = run.facts.horizon_months[1]
-    if any(horizon > longest for horizon in horizons):
-        remark(f"Training saw horizons up to {longest:.1f} months, so longer ones will be flagged.")
-    return horizons
+            for row in ranked
+            if row.date_passed == passed
+        ]
+        if rows:
+            header = ("patient", "eye", "visits", "last label", "months ahead", "date", "risk", "flags")
+            print_table(title, header, rows[:most])

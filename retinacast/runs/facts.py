@@ -113,7 +113,7 @@ class ForecasterFacts(Thresholds):
     scores: list[SplitScore] = []
     verdicts: list[Verdict] = []
     recalibration: list[BeforeAndAfter] = []
-    training_ranges: TrainingRanges | None = None
+    training_ranges: TrainingRanges = TrainingRanges()
     # Whether the covariate vcdr was measured in the photographs, since the table had none.
     measures_ratio: bool = False
     # The ranges of whole months at which the test split can be scored.

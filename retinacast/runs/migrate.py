@@ -5,8 +5,12 @@ and keep a tiny run of the released format in tests/fixtures.
 """
 
 import re
+import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+import h5py
 
 FORMAT_VERSION = 2
 
@@ -49,7 +53,7 @@ _ABSENT_CAPTIONER_SETTINGS = {
 }
 
 
-def migrate(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def migrate(manifest: Mapping[str, Any], model: Path) -> dict[str, Any]:
     """The contents of a run.json in today's format. `format_version` still says how the run was saved."""
     if manifest["format_version"] == FORMAT_VERSION:
         return dict(manifest)
@@ -58,7 +62,7 @@ def migrate(manifest: Mapping[str, Any]) -> dict[str, Any]:
         **manifest,
         "settings": _settings(manifest["settings"]),
         "data": _provenance(manifest["data"]),
-        "facts": _with_tested_months(manifest["facts"]),
+        "facts": _facts(manifest["facts"], manifest["settings"], model),
         # Format 1 kept no digest of the model card, so it counts as its owner's.
         "notes": {},
     }
@@ -85,6 +89,30 @@ def _with_tested_months(facts: Mapping[str, Any]) -> dict[str, Any]:
         if found and "stayed negative and in follow-up" not in verdict["sentence"]:
             longest = max(longest, int(found[1]))
     return {**facts, "verdicts": verdicts, "tested_months": [(1, longest)] if longest else []}
+def _facts(saved: Mapping[str, Any], settings: Mapping[str, Any], model: Path) -> dict[str, Any]:
+    if settings["model"] == "captioner":
+        return dict(saved)
+    return {**_with_tested_months(saved), "training_ranges": _training_ranges(saved, settings["covariates"], model)}
+
+
+def _training_ranges(facts: Mapping[str, Any], names: list[str], model: Path) -> dict[str, Any]:
+    """Only the model has each covariate's mean. Where no range was kept, 3 standard deviations stand in."""
+    if not names:
+        return {}
+    try:
+        with zipfile.ZipFile(model) as archive, h5py.File(archive.open("model.weights.h5")) as weights:
+            layer = weights[
+                weights.visit(lambda path: path if path.endswith("covariate_embedding") else None)
+            ]
+            means, scales = layer["vars/2"][:].tolist(), layer["vars/3"][:].tolist()
+    except (OSError, KeyError, TypeError, zipfile.BadZipFile):
+        return {}  # The user's own model may lack that layer, and damage is reported when it is loaded.
+    kept = (facts.get("training_ranges") or {}).get("covariates", {})
+    covariates = {}
+    for name, mean, scale in zip(names, means, scales, strict=True):
+        own = kept.get(name, {"low": mean - 3 * scale, "high": mean + 3 * scale, "standard_deviation": scale})
+        covariates[name] = {**own, "mean": mean}
+    return {"covariates": covariates}
 
 
 def _provenance(saved: Mapping[str, Any]) -> dict[str, Any]:

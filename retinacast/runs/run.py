@@ -160,7 +160,7 @@ def read_manifest(folder: Path) -> Manifest:
         values = json.loads(path.read_bytes())
         version = values["format_version"]
         newer = version > FORMAT_VERSION
-        manifest = None if newer else Manifest.model_validate(migrate(values))
+        manifest = None if newer else Manifest.model_validate(migrate(values, folder / MODEL))
     except OSError as error:
         raise InputError(f"{path} could not be read: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, ValidationError):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import retinacast
-from retinacast.forecasting.flags import with_flags
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.forecasts import write_forecasts
+from retinacast.forecasting.forecasts import forecast_eyes, write_forecasts
 from retinacast.models.registry import build_from
 from tests.cohorts import read_rows, rows_from, run_program, write_rows
 
@@ -35,8 +34,8 @@ def test_it_trains_through_six_stages_and_reloads_in_a_new_process(small_cohort,
     assert [entry["stage"] for entry in run.history] == [1, 2, 3, 4, 5, 6]
     assert np.isfinite([entry["loss"] for entry in run.history]).all()
 
-    never_saved = Forecaster(built[0], settings, run.facts).forecast(run.training_records())
-    write_forecasts(tmp_path / "here.csv", with_flags(never_saved, run, run.training_records()))
+    never_saved = forecast_eyes(run, Forecaster(built[0], settings, run.facts), run.training_records())
+    write_forecasts(tmp_path / "here.csv", never_saved)
     monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "empty cache"))
     run_program("forecast", run.folder, table, "--out", tmp_path / "there.csv", check=True)
     assert read_rows(tmp_path / "there.csv") == read_rows(tmp_path / "here.csv")

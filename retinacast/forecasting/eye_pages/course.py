@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from retinacast.data.clips import Clip
-from retinacast.data.follow_up import latest_label
+from retinacast.data.clips import Clip, Question
 from retinacast.data.records import Visit
+from retinacast.data.training_ranges import why_no_horizon
+from retinacast.forecasting.flags import why_no_forecast
 from retinacast.forecasting.forecaster import Forecaster
 
 _CURVE_MONTHS, _CURVE_POINTS = 60.0, 20
@@ -48,25 +50,31 @@ def question(months_ahead: float | None, survival: bool) -> str:
 
 def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[float]) -> list[Course]:
     """Each clip's course. The risks after each visit are for the first of `months`, if there are any."""
-    shortest, longest = forecaster.facts.horizon_months
+    shortest, longest = trained = forecaster.facts.horizon_months
+    months = [each for each in months if not why_no_horizon(each, trained)] or months[:1]
     ahead, survival = months[0] if months else None, forecaster.settings.survival
-    risks = forecaster.risks_with_intervals(clips, [np.full((len(c.shown), 1), ahead or 0.0) for c in clips])
-    future, curves = np.zeros(0), [np.zeros((0, 1))] * len(clips)
-    if months:
-        start, end = (
-            0 if survival else min(*months, max(shortest, 1.0)),
-            max(*months, min(longest, _CURVE_MONTHS)),
-        )
-        future = np.union1d(np.linspace(start, end, _CURVE_POINTS), months)
-        curves = list(forecaster.latest_risks(clips, future.tolist()))
+    future = np.union1d(np.linspace(shortest, min(longest, _CURVE_MONTHS), _CURVE_POINTS), months)
+    future = future if months else np.zeros(0)
+    questions = [
+        Question(clip, visit, horizon)
+        for clip in clips
+        for visit, horizon in [*product(clip.shown, [ahead]), *product(clip.shown[-1:], future)]
+    ]
+    answers = forecaster.predict(questions).to_numpy(copy=True)[
+        :, : 3 if forecaster.settings.members > 1 else 1
+    ]
+    for answer, (clip, visit, horizon) in zip(answers, questions, strict=True):
+        known = clip.eye.visits if visit == clip.shown[-1] else clip.eye.visits[: visit + 1]
+        if why_no_forecast(known, [visit], forecaster) or (horizon and why_no_horizon(horizon, trained)):
+            answer[:] = np.nan
 
-    def course(clip: Clip, past: np.ndarray, curve: np.ndarray) -> Course:
-        if survival:
-            past[[latest_label(clip.eye.visits[: index + 1]) == 1 for index in clip.shown]] = np.nan
-            curve = curve[:0] if latest_label(clip.eye.visits) == 1 else curve
-        coming = future[: len(curve)]
+    def course(clip: Clip, own: np.ndarray) -> Course:
+        past, curve = own[: len(clip.shown)], own[len(clip.shown) :]
+        given = ~np.isnan(curve[:, 0])
+        curve = curve[given]
         return Course(
-            clip, ahead, past[:, 0], coming, curve[:, 0], longest, survival, past[:, 1:], curve[:, 1:]
+            clip, ahead, past[:, 0], future[given], curve[:, 0], longest, survival, past[:, 1:], curve[:, 1:]
         )
 
-    return [course(clip, own[:, 0], curve) for clip, own, curve in zip(clips, risks, curves, strict=True)]
+    ends = np.cumsum([len(clip.shown) + len(future) for clip in clips])
+    return [course(clip, own) for clip, own in zip(clips, np.split(answers, ends), strict=False)]

@@ -17,8 +17,8 @@ from retinacast.forecasting.eye_pages.folder import INDEX, page_name, write_page
 from retinacast.forecasting.eye_pages.pictures import pictures_of
 from retinacast.forecasting.eye_pages.timeline import MOST_PHOTOGRAPHS, timeline
 from retinacast.forecasting.flags import SIMULATED
-from retinacast.forecasting.forecaster import CONVERTED, Forecaster
-from retinacast.forecasting.results import Forecast
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.forecasts import Forecast
 from retinacast.measuring.photographs import Measured, measure_photographs
 from retinacast.measuring.section import section_of, when
 from retinacast.outputs import Outputs
@@ -70,9 +70,13 @@ def write_eye_pages(
             contents["discs"] = section_of(eye.visits, measured) if measured and eye.photographs else None
             yield names[key], render("eyes/eye.html", title=title, forecasts=rows[key], **contents, **shared)
 
-    # An eye without a risk comes first, so that it is not overlooked.
-    ranked = sorted(rows.items(), key=lambda item: -2.0 if item[1][0].risk is None else -item[1][0].risk)
-    listed = [{"page": names.get(key), "forecasts": own} for key, own in ranked]
+    listed = []
+    for key, own in rows.items():
+        first = next((row for row in own if row.risk is not None), own[0])
+        group = "No forecast" if first.risk is None else "Dates that have passed" if first.date_passed else ""
+        group = group or ("Already positive" if first.last_label == 1 else "Negative or ungraded")
+        listed.append({"page": names.get(key), "forecasts": own, "group": group, "risk": first.risk or 0})
+    listed.sort(key=lambda eye: -eye["risk"])
     write_pages(outputs, pages(), render("eyes/index.html", title="Eyes by risk", eyes=listed, **shared))
 
 
@@ -89,15 +93,13 @@ def _measured(eyes: Sequence[EyeHistory]) -> tuple[dict[Photograph, Measured], s
 def percent(risk: float) -> str:
     """A risk in whole percent, and never as a certainty."""
     if math.isnan(risk):
-        return "positive already"
+        return "none"
     return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
 
 
 def _flags_of(forecasts: Sequence[Forecast]) -> list[str]:
     """An eye's flags, without those that its page says in other words."""
-    return list(
-        dict.fromkeys(flag for row in forecasts for flag in row.flags if flag not in (SIMULATED, CONVERTED))
-    )
+    return list(dict.fromkeys(flag for row in forecasts for flag in row.flags if flag != SIMULATED))
 
 
 def _contents(course: Course, explainer: Explainer) -> dict[str, Any]:
