@@ -28,7 +28,7 @@ SEEN = "this patient was seen in training, so the risk is no test of the model"
 
 
 def why_no_forecast(visits: Sequence[Visit], shown: Sequence[int], forecaster: "Forecaster") -> str:
-    """Why the visits known so far give no risk at the last one `shown` to the model, or "" if they give one."""
+    """Why the visits known so far give no risk at the last one `shown` to the model, or ""."""
     settings = forecaster.settings
     if settings.survival and not at_risk(visits, settings.confirm_conversion):
         return CONVERTED
