@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, product
+from itertools import product
 from typing import TYPE_CHECKING
 
 from retinacast.data.clips import Clip
@@ -14,8 +14,7 @@ from retinacast.data.tables.reading import SkippedRow
 from retinacast.data.tables.table import counted, some
 from retinacast.data.training_ranges import describe_gap, gaps_in, why_no_risk
 from retinacast.runs import Run
-from retinacast.runs.run import SPLIT
-from retinacast.runs.seen import seen_by_photograph
+from retinacast.runs.seen import seen_in_training
 
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
@@ -42,9 +41,7 @@ def eye_flags(
     run: Run, forecaster: "Forecaster", clips: Sequence[Clip], skipped: Sequence[SkippedRow]
 ) -> Iterator[list[str]]:
     """For each clip, the flags that hold at every horizon. The first may say why it has no risk."""
-    settings, eyes = forecaster.settings, [clip.eye for clip in clips]
-    seen = {eye.patient_id for eye in compress(eyes, seen_by_photograph(run, eyes) or ())}
-    seen |= {name for name, split in (run.patients if run.has(SPLIT) else {}).items() if split != "test"}
+    settings, seen = forecaster.settings, seen_in_training(run, [clip.eye for clip in clips])
     skipped_rows = _skipped_by_eye(skipped)
     for clip in clips:
         eye, flags = clip.eye, []

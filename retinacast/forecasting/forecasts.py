@@ -148,11 +148,7 @@ def forecast_eyes(
             else:
                 questions[len(rows)] = Question(clip, clip.shown[-1], ahead)
                 untested = ahead and not facts.is_tested(ahead)
-                own = (
-                    [f"the run's test patients could not test {ahead:g} months", *flags]
-                    if untested
-                    else flags
-                )
+                own = [f"the run is untested at {ahead:g} months", *flags] if untested else flags
             rows.append(_without_risk(clip, ahead, own))
     answers = forecaster.predict(list(questions.values()))[["risk", "risk_low", "risk_high"]]
     for number, answer in zip(questions, answers.to_numpy().tolist(), strict=True):

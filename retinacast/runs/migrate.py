@@ -89,10 +89,15 @@ def _with_tested_months(facts: Mapping[str, Any]) -> dict[str, Any]:
         if found and "stayed negative and in follow-up" not in verdict["sentence"]:
             longest = max(longest, int(found[1]))
     return {**facts, "verdicts": verdicts, "tested_months": [(1, longest)] if longest else []}
+
+
 def _facts(saved: Mapping[str, Any], settings: Mapping[str, Any], model: Path) -> dict[str, Any]:
     if settings["model"] == "captioner":
         return dict(saved)
-    return {**_with_tested_months(saved), "training_ranges": _training_ranges(saved, settings["covariates"], model)}
+    return {
+        **_with_tested_months(saved),
+        "training_ranges": _training_ranges(saved, settings["covariates"], model),
+    }
 
 
 def _training_ranges(facts: Mapping[str, Any], names: list[str], model: Path) -> dict[str, Any]:

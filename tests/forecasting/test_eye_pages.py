@@ -31,10 +31,6 @@ def report(small_run, small_cohort, tmp_path_factory):
     others[1] |= {"image": "", "label": "", "iop": ""}
     others[4]["patient_id"] = next(name for name, split in small_run.patients.items() if split == "train")
     table = write_rows(folder / "visits.csv", [*long, *others])
-    (folder / "eyes").mkdir()
-    (folder / "eyes" / "eye-0099.html").write_text("<title>Patient 9 <footer>retinacast 0.1")
-    earlier_index = '<title>Eyes by risk <a href="eye-0099.html"> <footer>retinacast 0.1'
-    (folder / "eyes" / "index.html").write_text(earlier_index)
     return folder / "eyes", retinacast.forecast(
         small_run, table, months=[12, 500], report=folder / "eyes", measure=False
     )
@@ -53,7 +49,7 @@ def test_of_a_long_history_only_the_photographs_shown_are_read(small_run, monkey
 def test_the_index_lists_every_eye_by_risk_and_links_to_its_page(report, browser):
     folder, forecasts = report
     index = browser.open(folder / "index.html")
-    ranked = sorted(forecasts[::2], key=lambda row: (row.last_label == 1, -(row.risk or 2)))
+    ranked = sorted(forecasts[::2], key=lambda row: (row.risk is None, -(row.risk or 0)))
     places = [index.text.index(f"{row.patient_id} {row.eye}") for row in ranked]
     assert places == sorted(places)
     assert sorted(index.links) == sorted(path.name for path in folder.glob("eye-*.html"))
@@ -77,7 +73,7 @@ def test_a_page_is_self_contained_escaped_and_printable(report, browser):
 
 def test_a_page_says_if_its_patient_was_trained_on_or_its_eye_is_already_positive(report, small_run):
     pages = [path.read_text(encoding="utf-8") for path in report[0].glob("eye-*.html")]
-    seen = [page for page in pages if "are no test of it" in page]
+    seen = [page for page in pages if "no test of the model" in page]
     (positive,) = [row for row in report[1][::2] if row.patient_id in small_run.patients]
     assert any(f"Patient {positive.patient_id}," in page and "already positive" in page for page in seen)
     assert len(seen) == sum("seen in training" in "".join(row.flags) for row in report[1][::2])

@@ -46,7 +46,7 @@ def test_an_eye_whose_input_supports_no_risk_keeps_its_row_with_the_reason(survi
         "plain": ([(0, 17), (0, 18)], None),
         "one blank": ([(0, 17), (0, "")], None),
         "=unmeasured": ([(0, ""), (0, "")], "no value for iop"),
-        "empty": ([("", "")], "no value for iop"),
+        "nothing read": ([("", "")], "no value for iop"),
         "old": ([(0, 17), *[(0, "")] * 4], "no value for iop in the 36 months up to the latest visit"),
         "typo": ([(0, 171), (0, 18)], "iop of 171 is far outside the training values (8.7 to 25.6)"),
         "was positive": ([(1, 17), (0, 18), (0, 18)], "this eye has been positive"),
@@ -90,7 +90,7 @@ def test_a_horizon_beyond_training_has_no_risk_and_an_untested_one_is_flagged(su
     table = write_rows(tmp_path / "in.csv", visits_of("1", (0, 17), (0, 18)))
     tested, untested, beyond = retinacast.forecast(run, table, months=[24, 120, 600])
     assert 0 < tested.risk < untested.risk < 1
-    assert (tested.flags, untested.flags) == ((), ("the run's test patients could not test 120 months",))
+    assert (tested.flags, untested.flags) == ((), ("the run is untested at 120 months",))
     assert (beyond.risk, "beyond the longest horizon" in beyond.flags[0]) == (None, True)
 
 
