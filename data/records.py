@@ -42,8 +42,9 @@ class Visit:
     """One eye on one day.
 
     `months` counts from the eye's first visit, and `label` is 0, 1 or None for ungraded. `columns` has
-    the table's further columns as text, and `covariates` those of their cells that are numbers. A blank
-    cell is in neither.
+    the table's further columns as text, and `covariates` those of their cells that are numbers, or
+    a two-valued covariate's 0 and 1. A blank cell, or a code for one, is in neither. A picture that no model
+    should see, such as a black frame, is the `unusable_photograph` and leaves `photograph` empty.
     """
 
     months: float
@@ -53,6 +54,11 @@ class Visit:
     covariates: Mapping[str, float] = field(default_factory=dict)
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
     origin: str = field(default="", compare=False)
+    unusable_photograph: Photograph | None = None
+
+    @property
+    def any_photograph(self) -> Photograph | None:
+        return self.photograph or self.unusable_photograph
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,9 @@ class EyeHistory:
 
     @property
     def converts(self) -> bool:
-        """Whether a negative label is followed, at any later visit, by a positive one."""
-        labels = [visit.label for visit in self.visits]
-        return 0 in labels and 1 in labels[labels.index(0) :]
+        """Whether the first graded visit is negative, and a later one positive."""
+        labels = [visit.label for visit in self.visits if visit.label is not None]
+        return 1 in labels and labels[0] == 0
 
 
 @dataclass(frozen=True)

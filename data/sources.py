@@ -1,22 +1,24 @@
 """The one reader that all commands share, for tables, DataFrames, DICOM folders and published data sets."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from retinacast.data import tumor_cifar
-from retinacast.data.published import deepeyenet, grape, medpix, odir, sigf
+from retinacast.data.published import published_files, published_workbook
 from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import names_in
 from retinacast.data.tables.dicom import dicom_table
-from retinacast.data.tables.formats import ACCEPTED
-from retinacast.data.tables.opening import DATAFRAME_NAME, open_dataframe, open_table
+from retinacast.data.tables.layouts import with_a_row_for_each_eye
+from retinacast.data.tables.numbers import Coding
+from retinacast.data.tables.opening import ACCEPTED, DATAFRAME_NAME, open_dataframe, open_sheet, open_text
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import Table, some
 from retinacast.data.tables.visits import visits_from
+from retinacast.data.tables.workbooks import open_workbook
 from retinacast.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,16 +35,19 @@ def read_visits(
     options: TableOptions | None = None,
     *,
     covariates: Sequence[str] = (),
+    codings: Mapping[str, Coding] | None = None,
     need_images: bool = True,
 ) -> Reading[EyeHistory]:
     """Eye histories, in order of patient id and side. One `InputError` lists every problem.
 
-    In the columns named in `covariates`, a cell that is neither a number nor blank is a problem of its row.
+    The columns named in `covariates` must be there, and a cell in them that has no sure value is a problem.
+    `codings` are a run's, for those columns. Without `need_images`, photographs may be absent or damaged.
     """
     options = options or TableOptions()
     if (path := path_of(source)) and tumor_cifar.is_tumor_cifar(path):
         return Reading(tumor_cifar.read(path))
-    reading = visits_from(open_source(source, options), options, covariates, need_images)
+    table = open_source(source, options)
+    reading = visits_from(table, options, "required" if need_images else "if found", covariates, codings)
     return reading.require_no_problems(source_name(source))
 
 
@@ -90,25 +95,28 @@ def open_source(source: Source, options: TableOptions) -> Table:
     images = None if options.image_folder is None else source_path(options.image_folder)
     if images and not os.path.isdir(images):  # noqa: PTH112 (Path's raises for a name that is too long.)
         raise InputError(f"--image-folder {images} is not a folder.")
+    table: Table | None
     if path is None:
         table = open_dataframe(source, options)
         table.folder = images or Path.cwd()
-        return table
+        return with_a_row_for_each_eye(table, options)
     try:
         if not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
         if tumor_cifar.is_tumor_cifar(path):
             raise InputError(f"{path} holds Tumor-CIFAR, which only a forecaster's commands can read.")
-        for data_set in (sigf, deepeyenet, medpix, grape, odir):
-            if table := data_set.load(path, images):
-                return table
+        if table := published_files(path, images):
+            return table
         if path.is_dir():
             return dicom_table(path, options) or _refuse_folder(path)
-        table = open_table(path, options)
+        workbook = open_workbook(path)
+        if workbook and (table := published_workbook(workbook, images)):
+            return table
+        table = open_sheet(workbook, options) if workbook else open_text(path, options)
     except OSError as error:
         raise InputError(f"{error.filename or path} could not be read: {error.strerror or error}.") from error
     table.folder = images or table.folder
-    return table
+    return with_a_row_for_each_eye(table, options)
 
 
 def _refuse_folder(folder: Path) -> Table:

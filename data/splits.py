@@ -1,24 +1,20 @@
 """Splits by patient. Patients who share a photograph stay together, whatever the files are called."""
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
-from retinacast.data.records import CaptionExample, EyeHistory, Frame, Split
+from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph, Split
 from retinacast.errors import InputError
-from retinacast.files import file_digest
 
 Record = TypeVar("Record", EyeHistory, CaptionExample)
 Part = TypeVar("Part", bound=Hashable)
 
 # The strata, rarest first. A target is the label of a visit after an eye's first.
-_CONVERTS, _POSITIVE_TARGET, _NEGATIVE_TARGET = _TRAITS = ("converts", "positive", "negative")
+_TURNS_POSITIVE, _POSITIVE_TARGET, _NEGATIVE_TARGET = _TRAITS = ("turns positive", "positive", "negative")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +31,8 @@ def assign_splits(
 ) -> list[Record]:
     """The same records in the same order, each with a split. The shares are shares of patients.
 
-    Eyes are stratified by whether the patient converts and has positive or negative targets. Splits that
-    the records already have are kept, and the rest are for training; if none is for validation,
+    Eyes are stratified by whether the patient turns positive and has positive or negative targets. Splits
+    that the records already have are kept, and the rest are for training; if none is for validation,
     `validation_share` of the training patients become so.
     """
     if not (validation_share > 0 and test_share >= 0 and validation_share + test_share < 1):
@@ -71,7 +67,7 @@ def cross_validation_splits(
         raise InputError(
             f"Folds must number from 2 to the {len(groups)} patients, but got {folds}.{_most_shared(groups)}"
         )
-    fold_of = _deal(groups, {fold: len(groups[fold::folds]) for fold in range(folds)})
+    fold_of = _stratified(groups, {fold: len(groups[fold::folds]) for fold in range(folds)})
     result = []
     for fold in range(folds):
         splits: dict[str, Split] = dict.fromkeys(fold_of, "test")
@@ -105,46 +101,43 @@ def _hold_out(groups: Sequence[_Group], validation_share: float, test_share: flo
         "validation": validation,
         "test": test,
     }
-    return _deal(groups, sizes)
+    return _stratified(groups, sizes)
 
 
 def _most_shared(groups: Sequence[_Group]) -> str:
     """A sentence that names the photograph which joins the most patients, if any does."""
-    owned = {
-        (record.patient_id, path)
-        for group in groups
-        for record in group.records.values()
-        for path in _paths(record)
-    }
-    content = _content_keys({path for _, path in owned})
-    patients = Counter(key for _, key in {(patient, content[path]) for patient, path in owned})
-    path = max(sorted(content), key=lambda path: patients[content[path]], default=None)
-    if path is None or patients[content[path]] < 2:
+    patients, paths = defaultdict(set), {}
+    for record in (record for group in groups for record in group.records.values()):
+        for photograph in _photographs(record):
+            patients[_content(photograph)].add(record.patient_id)
+            paths[_content(photograph)] = photograph.path
+    commonest = max(sorted(patients), key=lambda content: len(patients[content]), default="")
+    if len(patients[commonest]) < 2:
         return ""
     return (
-        f" {patients[content[path]]:,} patients share the photograph {path}. If it only stands for a missing "
-        "one, leave those cells blank."
+        f" {len(patients[commonest]):,} patients share the photograph {paths[commonest]}. If it only stands "
+        "for a missing one, leave those cells blank."
     )
 
 
-def _deal(groups: Sequence[_Group], sizes: Mapping[Part, int]) -> dict[str, Part]:
-    """Deal stratum by stratum: to the part that lacks most of a group's traits, else to the emptiest.
+def _stratified(groups: Sequence[_Group], sizes: Mapping[Part, int]) -> dict[str, Part]:
+    """Stratum by stratum, a group goes to the part that lacks most of its traits, else to the emptiest.
 
     scikit-learn's stratified splitters refuse a stratum of one or two, which small cohorts always have.
     """
     counts = dict.fromkeys(sizes, 0)
     traits: dict[Part, frozenset[str]] = dict.fromkeys(sizes, frozenset())
-    dealt = {}
+    parts = {}
     for group in sorted(groups, key=lambda group: [trait not in group.traits for trait in _TRAITS]):
         claims = {
             part: (len(group.traits - traits[part]), size / (counts[part] + 0.5))
             for part, size in sizes.items()
             if counts[part] < size
         }
-        part = dealt[group.name] = max(claims, key=claims.__getitem__)
+        part = parts[group.name] = max(claims, key=claims.__getitem__)
         counts[part] += 1
         traits[part] |= group.traits
-    return dealt
+    return parts
 
 
 def _apply(groups: Sequence[_Group[Record]], splits: Mapping[str, Split]) -> list[Record]:
@@ -172,12 +165,14 @@ def _eyes(records: Iterable[object]) -> list[EyeHistory]:
 def _traits(records: Iterable[object]) -> frozenset[str]:
     eyes = _eyes(records)
     targets = {visit.label for eye in eyes for visit in eye.visits[1:]}
-    present = (any(eye.converts for eye in eyes), 1 in targets, 0 in targets)
+    histories = ([visit.label for visit in eye.visits] for eye in eyes)
+    turns_positive = any(0 in labels and 1 in labels[labels.index(0) :] for labels in histories)
+    present = (turns_positive, 1 in targets, 0 in targets)
     return frozenset(trait for trait, has in zip(_TRAITS, present, strict=True) if has)
 
 
 def _require_both_classes(records: Sequence[object], subject: str) -> None:
-    classes = _traits(records) - {_CONVERTS}
+    classes = _traits(records) - {_TURNS_POSITIVE}
     if _eyes(records) and not classes:
         raise InputError(f"{subject} has nothing to learn from: no eye has a labelled visit after its first.")
     if len(classes) == 1:
@@ -187,23 +182,27 @@ def _require_both_classes(records: Sequence[object], subject: str) -> None:
         )
 
 
-def _paths(record: EyeHistory | CaptionExample) -> list[Path]:
+def _photographs(record: EyeHistory | CaptionExample) -> list[Photograph]:
     photographs = record.photographs if isinstance(record, EyeHistory) else [record.photograph]
-    return [photograph.path for photograph in photographs if not isinstance(photograph, Frame)]
+    return [photograph for photograph in photographs if not isinstance(photograph, Frame)]
+
+
+def _content(photograph: Photograph) -> str:
+    return photograph.digest or str(photograph.path)
 
 
 def _shuffled_groups(records: Sequence[Record], seed: int) -> list[_Group[Record]]:
-    paths = [_paths(record) for record in records]
+    from scipy.cluster.hierarchy import DisjointSet  # It is slow to import.
+
     owners = [
-        f"Patient '{record.patient_id}'" if record.patient_id else str(own[0])
-        for record, own in zip(records, paths, strict=True)
+        f"Patient '{record.patient_id}'" if record.patient_id else str(_photographs(record)[0].path)
+        for record in records
     ]
-    content = _content_keys({path for own in paths for path in own})
     linked = DisjointSet(owners)
-    first_owner: dict[Hashable, str] = {}
-    for owner, own in zip(owners, paths, strict=True):
-        for path in own:
-            linked.merge(owner, first_owner.setdefault(content[path], owner))
+    first_owner: dict[str, str] = {}
+    for owner, record in zip(owners, records, strict=True):
+        for photograph in _photographs(record):
+            linked.merge(owner, first_owner.setdefault(_content(photograph), owner))
     name_of: dict[str, str] = {}
     for subset in linked.subsets():
         name_of |= dict.fromkeys(subset, min(subset))
@@ -212,18 +211,3 @@ def _shuffled_groups(records: Sequence[Record], seed: int) -> list[_Group[Record
         members[name_of[owner]][place] = records[place]
     groups = [_Group(name, members[name], _traits(members[name].values())) for name in sorted(members)]
     return [groups[place] for place in np.random.default_rng(seed).permutation(len(groups))]
-
-
-def _content_keys(paths: set[Path]) -> dict[Path, Hashable]:
-    """Keys that are equal for equal bytes. Only files that agree in size and in a sample are read whole."""
-    keys: dict[Path, Hashable] = {path: path for path in paths}
-    alike = defaultdict(list)
-    for path in paths:
-        with suppress(OSError), path.open("rb") as file:
-            size = path.stat().st_size
-            file.seek(size // 2)
-            alike[size, file.read(64)].append(path)
-    for candidates in alike.values():
-        if len(candidates) > 1:
-            keys.update({path: file_digest(path) for path in candidates})
-    return keys

@@ -4,16 +4,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from retinacast.data.records import CaptionExample
-from retinacast.data.tables import cells, limits
-from retinacast.data.tables.consistency import Entry, check_entries
-from retinacast.data.tables.ids import names_nobody
+from retinacast.data.tables import cells
 from retinacast.data.tables.options import CAPTION_COLUMNS, TableOptions
 from retinacast.data.tables.reading import Reading, conclude
-from retinacast.data.tables.rows import RowReader
-from retinacast.data.tables.table import Table, TableRow, counted, places
+from retinacast.data.tables.rows import Entry, RowReader, check_ids, check_photographs, check_splits
+from retinacast.data.tables.table import (
+    MAX_DESCRIPTION_CHARACTERS,
+    MAX_KEYWORD_CHARACTERS,
+    Table,
+    TableRow,
+    counted,
+    places,
+)
 
-_keywords = partial(cells.prose, name="keywords", limit=limits.MAX_KEYWORD_CHARACTERS)
-_description = partial(cells.prose, name="description", limit=limits.MAX_DESCRIPTION_CHARACTERS)
+_keywords = partial(cells.prose, name="keywords", limit=MAX_KEYWORD_CHARACTERS)
+_description = partial(cells.prose, name="description", limit=MAX_DESCRIPTION_CHARACTERS)
 
 
 @dataclass(kw_only=True)
@@ -32,7 +37,10 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
     required = [("image",), ("description",)] if need_descriptions else [("image",)]
     reader = RowReader(table, CAPTION_COLUMNS, required, options)
     entries = [_entry(reader, row, need_descriptions) for row in reader.rows]
-    flagged = check_entries(reader, entries, options)
+    check_photographs(reader, entries)
+    check_splits(table, entries)
+    if need_descriptions:
+        check_ids(reader, entries)
     refused = reader.refused()
     examples: list[CaptionExample] = []
     seen = set()
@@ -61,7 +69,7 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
         table.notes.append(
             "There is no keywords column. If there is one, name it with --column keywords=HEADER."
         )
-    return conclude(table, examples, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
+    return conclude(reader, entries, examples, dict.fromkeys(reader.further, "not used"))
 
 
 def _entry(reader: RowReader, row: TableRow, need_description: bool) -> _CaptionEntry:
@@ -70,7 +78,7 @@ def _entry(reader: RowReader, row: TableRow, need_description: bool) -> _Caption
     description = reader.read(row, "description", _description)
     if need_description and description == "":
         reader.table.refuse("The description is missing.", row)
-    anonymous = names_nobody(reader.text(row, "patient_id"))
+    anonymous = cells.names_nobody(reader.text(row, "patient_id"))
     return _CaptionEntry(
         row=row,
         photograph=reader.photograph(row),

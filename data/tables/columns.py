@@ -1,12 +1,17 @@
 """Which column is which."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
-from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.options import TableOptions, TimeUnit
 from retinacast.data.tables.table import Table, quoted, some
 from retinacast.errors import InputError
+
+Value = TypeVar("Value")
 
 # Our name -> (headers that can mean little else, headers that count only where nothing better is found).
 _HEADERS = {
@@ -51,6 +56,19 @@ _MEANINGS = {
     for rank, headers in enumerate((name.replace("_", ""), clear, vague))
     for header in headers.split()
 }
+# Failing all of those: "test_date", "Date of field", "Follow-up (years)", "days_from_baseline".
+_LAST_RESORT = 3
+_EXAMINATION = "(test|testing|scan|field|visualfield|vf|hvf|oct|measurement|assessment|appointment|encounter)"
+_DATE_OF_A_TEST = re.compile(rf"{_EXAMINATION}date(time)?|date(of)?{_EXAMINATION}")
+_ELAPSED_TIME = re.compile(
+    r"(follow|up|fu|time|elapsed|in|from|since|after|baseline|first|visit|study|entry)*"
+)
+TIME_UNITS: dict[TimeUnit, str] = {
+    "days": "days?|d|tage?|jours?|días?|天",
+    "weeks": "weeks?|wks?|w|wochen?|semaines?|semanas?|周",
+    "months": "months?|mos?|mths?|m|monate?|mois|meses|个?月",
+    "years": "years?|yrs?|y|jahre?|ans|années?|años?|年",
+}
 # In brackets after a header, these words only say how the cells are written: "Exam date (dd/mm/yyyy)".
 _FORMAT_WORDS = re.compile(
     r"[dmyjta]+|mon|hh|ss|iso|yes|no|n|true|false|pos\w*|neg\w*|normal|healthy|glaucoma|binary|or|f|(fe)?male"
@@ -68,6 +86,7 @@ MEASUREMENTS_ALONE = (
 )
 
 
+@functools.lru_cache(maxsize=4096)
 def plain_header(header: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
 
@@ -77,8 +96,37 @@ def _meaning(header: str) -> tuple[str, float] | None:
     if known := _MEANINGS.get(plain_header(header)):
         return known[0], known[1] - (header == known[0]) / 2
     # "Exam date (dd/mm/yyyy)", "Glaucoma [0/1]"
-    known = _MEANINGS.get(plain_header(re.split(r"[(\[（]", header)[0]))
-    return (known[0], known[1] + 0.5) if known else None
+    if known := _MEANINGS.get(_stem(header)):
+        return known[0], known[1] + 0.5
+    if _DATE_OF_A_TEST.fullmatch(_stem(header)):
+        return "date", _LAST_RESORT
+    words = _words(header)
+    others = [word for word in words if not time_unit_of(word)]
+    # Alone, "year" and "day" are those of the calendar.
+    is_elapsed = _ELAPSED_TIME.fullmatch("".join(others)) and (others or header.casefold().endswith("s"))
+    return ("months", _LAST_RESORT) if is_elapsed and len(words) == len(others) + 1 else None
+
+
+def _stem(header: str) -> str:
+    """The plain header, up to any bracket."""
+    return plain_header(re.split(r"[(\[（]", header)[0])
+
+
+def _words(header: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold())
+
+
+def time_unit_of(text: str) -> TimeUnit | None:
+    """The unit that a header or a cell's ending names. In "Visit day (weeks)" the last counts."""
+    named = [unit for word in _words(text) for unit, form in TIME_UNITS.items() if re.fullmatch(form, word)]
+    return named[-1] if named else None
+
+
+def is_about(header: str, name: str) -> bool:
+    """Whether a header is a further column's name, as "MD (dB)" is md's and "Gender" is sex's."""
+    if _OTHER_SUBJECT.search(_qualifier(header)):
+        return False
+    return plain_header(name) in (_stem(header), (_meaning(header) or [None])[0])
 
 
 def _qualifier(header: str) -> str:
@@ -109,9 +157,7 @@ def match_columns(
             given = options.columns[name]
             if not given:
                 continue
-            candidates = [header for header in table.header if header == given] or [
-                header for header in table.header if plain_header(header) == plain_header(given)
-            ]
+            candidates = _headers_named(given, table.header)
             if not candidates:
                 faults.append(f"--column {name}={quoted(given)} names a column that is not there.")
                 mentioned.add(name)
@@ -136,7 +182,9 @@ def match_columns(
             found[name] = candidates[0]
     if "date" in found and "months" in found:
         dated = any(row.cells.get(found["date"]) for row in table.rows)
-        del found["months" if dated and "months" not in options.columns else "date"]
+        ranks = {name: (meanings.get(found[name]) or (name, 0))[1] for name in ("date", "months")}
+        by_date = dated and "months" not in options.columns
+        del found["months" if by_date and not ranks["months"] < ranks["date"] == _LAST_RESORT else "date"]
     if (
         plain_header(found.get("months", "")) == "month"
         and "year" in map(plain_header, meanings)
@@ -175,12 +223,61 @@ def _numbered_columns(headers: Iterable[str], found: Mapping[str, str]) -> list[
     return numbered if len(numbered) > 1 else []
 
 
-def further_columns(table: Table, found: dict[str, str], names: Sequence[str]) -> dict[str, str]:
+def further_columns(
+    table: Table, found: Mapping[str, str], names: Sequence[str], options: TableOptions
+) -> dict[str, str]:
     """The other columns, as name -> header. One that would be taken for ours in a clean table is renamed."""
+    renamed = {}
+    for name, given in options.columns.items():
+        if given and name not in names:
+            if not (headers := _headers_named(given, table.header)):
+                raise InputError(
+                    f"--column {name}={quoted(given)} names a column that is not there. {table.name} has "
+                    f"the columns {some(map(quoted, table.header), 60)}."
+                )
+            renamed[headers[0]] = name
+    replaced = {plain_header(name) for name in options.columns if name not in names}
     further = {}
     for header in table.header:
-        if header not in found.values():
+        if header in renamed:
+            further[renamed[header]] = header
+        elif header not in found.values():
             name, rank = _meaning(header) or ("", 0)
-            clashes = name in names and (rank <= 0 or name not in found)
-            further[f"unused {header}" if clashes else header] = header
+            clashes = name in names and (rank <= 0 or name not in found) and rank < _LAST_RESORT
+            further[f"unused {header}" if clashes or plain_header(header) in replaced else header] = header
     return further
+
+
+def _headers_named(given: str, headers: Sequence[str]) -> list[str]:
+    return [given] if given in headers else [h for h in headers if plain_header(h) == plain_header(given)]
+
+
+def spellings(headers: Iterable[str]) -> dict[str, str]:
+    """Plain form -> header, except where two headers share that form: those must be named exactly."""
+    forms = {header: plain_header(header) for header in headers}
+    uses = Counter(forms.values())
+    return {form: header for header, form in forms.items() if form and uses[form] == 1}
+
+
+class FurtherCells(Mapping[str, Value]):
+    """Cells by header, so that a model trained on "IOP" finds a table's "iop"."""
+
+    __slots__ = ("_cells", "_headers")
+
+    def __init__(self, cells: dict[str, Value], headers: Mapping[str, str]) -> None:
+        self._cells, self._headers = cells, headers
+
+    def __getitem__(self, name: str) -> Value:
+        return self._cells[name if name in self._cells else self._headers[plain_header(name)]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._cells or self._headers.get(plain_header(str(name))) in self._cells
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __repr__(self) -> str:
+        return repr(self._cells)

@@ -6,8 +6,8 @@ import unicodedata
 from contextlib import suppress
 
 from retinacast.data.tables.cells import CellError, is_missing
-from retinacast.data.tables.options import DATE_ORDERS, DateOrder
-from retinacast.data.tables.table import Table, TableRow, places, quoted, some
+from retinacast.data.tables.options import DATE_ORDERS, DateOrder, TableOptions
+from retinacast.data.tables.table import Table, TableRow, places, quoted
 
 _TIME = re.compile(
     r"(?:t|,? |,? at |(?<=[a-z]\d\d):|(?<=[a-z]\d{4}):)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)?"
@@ -23,6 +23,8 @@ _WHOLE_DATES = (
 _MONTHS_ONLY = ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _SERIAL = re.compile(r"([1-6]\d{4})(?:[.,]\d+)?")
+# What a spreadsheet makes of the text that it takes for a date.
+_CONVERTED = re.compile(rf"\d{{4}}[-/]\d\d?[-/]\d\d?|{_SERIAL.pattern}")
 # Day zero of Unix (in any time zone), of Stata and SAS, and of old spreadsheets: what a missing date becomes.
 _DAY_ZERO = set(
     map(datetime.date.fromisoformat, ("1970-01-01", "1969-12-31", "1960-01-01", "1904-01-01", "1901-01-01"))
@@ -30,61 +32,39 @@ _DAY_ZERO = set(
 # A camera whose clock was never set starts at one of these.
 _CLOCK_RESET = {datetime.date(1980, 1, 1), datetime.date(2000, 1, 1)}
 _EARLIEST = datetime.date(1970, 1, 1)
-
-
-def implausible(date: datetime.date) -> str | None:
-    """Why this is unlikely to be the date of a visit, if it is."""
-    if date in _DAY_ZERO:
-        return "often stands for a missing date"
-    if date < _EARLIEST:
-        return f"is before {_EARLIEST.year}"
-    return "is in the future" if date > datetime.date.today() + datetime.timedelta(days=1) else None
+_ENOUGH_SHIFTED_DATES = 20
+KEEP_DATES = "If the dates are right, pass --trust-dates."
 
 
 class Dates:
     """Reads one column's dates. What concerns the whole column is added to the table's problems and notes."""
 
-    def __init__(self, table: Table, header: str, order: DateOrder | None) -> None:
-        texts = {row: _plain(row.cells.get(header, "")) for row in table.rows}
+    def __init__(self, table: Table, header: str, options: TableOptions) -> None:
+        plain = {text: _plain(text) for text in {row.cells.get(header, "") for row in table.rows}}
+        texts = {row: plain[row.cells.get(header, "")] for row in table.rows}
         unordered = {row: text for row, text in texts.items() if _NEEDS_ORDER.fullmatch(text)}
-        self._stated = order
-        self._order = order or _infer_order(table, unordered)
-        self._dates = {text: _parse(text, self._order) for text in set(texts.values())}
+        self._stated, self._trusted = options.date_order, options.trust_dates
+        order = self._stated or _infer_order(table, unordered)
+        self._dates = {text: _parse(text, order) for text in set(texts.values())}
         months = {text for text, date in self._dates.items() if date and date.day == 1 and _month_only(text)}
         if months:
             rows = [row for row, text in texts.items() if text in months]
             table.notes.append(f"A date without a day counts as the first of its month: {places(rows)}.")
-        tomorrow = datetime.date.today() + datetime.timedelta(days=1)
-        if future := [row for row, text in texts.items() if (self._dates[text] or tomorrow) > tomorrow]:
-            table.notes.append(f"Kept dates that lie in the future: {places(future)}.")
-        # Dates that were shifted to hide them may really start at day zero, and then others follow it.
-        marks = _DAY_ZERO | _CLOCK_RESET
-        real = {date for date in self._dates.values() if date} - marks
-        self._placeholders = {
-            mark for mark in marks if not any(abs((date - mark).days) < 3 * 365 for date in real)
-        }
-        doubtful = {
-            text
-            for text, date in self._dates.items()
-            if date
-            and (
-                date in self._placeholders & _CLOCK_RESET
-                or (date in real and date < _EARLIEST and not _SERIAL.fullmatch(text))
-            )
-        }
-        if listed := [
-            f"{row.place} ({self._dates[text]})" for row, text in texts.items() if text in doubtful
-        ]:
-            table.notes.append(
-                f"Kept dates that may be birth dates, or those of a clock never set: {some(listed)}."
-            )
-        days = [date.day for text, date in self._dates.items() if date and not _NEEDS_ORDER.fullmatch(text)]
-        left_as_text = [date.day for text in unordered.values() if (date := self._dates[text])]
-        if len(days) > 2 and left_as_text and max(days) <= 12 < min(left_as_text):
-            table.notes.append(
-                "Only the dates after the 12th of a month are written like "
-                f"{quoted(min(unordered.values()))}. A spreadsheet may have swapped day and month "
-                "in the rest."
+        real = {date for date in self._dates.values() if date} - _DAY_ZERO - _CLOCK_RESET
+        self._doubts = _doubtful_dates(real)
+        if shifted := [date for date in real if _out_of_time(date) and date not in self._doubts]:
+            table.notes.append(f"Took dates such as {min(shifted)} to be shifted, to hide the real ones.")
+        converted = [date for text, date in self._dates.items() if date and _CONVERTED.fullmatch(text)]
+        left_as_text = {text: date.day for text in unordered.values() if (date := self._dates[text])}
+        if (
+            not self._trusted
+            and any(date.day != date.month for date in converted)
+            and max(date.day for date in converted) <= 12 < min(left_as_text.values(), default=0)
+        ):
+            table.refuse(
+                f"Only the dates after the 12th of a month are written like {quoted(min(left_as_text))}, so "
+                "a spreadsheet may have swapped day and month in the others. Export the table again, "
+                f"without opening it in a spreadsheet. {KEEP_DATES}"
             )
 
     def read(self, text: str) -> datetime.date:
@@ -106,11 +86,36 @@ class Dates:
                 f"The day number {quoted(text)} is {date} in a spreadsheet, {stata} in Stata or SAS, and "
                 f"{unix} in R. Export the column as dates, such as 2018-09-03."
             )
-        if date in _DAY_ZERO and date in self._placeholders:
-            raise CellError(
-                f"The date {quoted(text)} is what programs write for a missing date. Give the real one."
-            )
+        if date in self._doubts and not self._trusted:
+            raise CellError(f"The date {quoted(text)} {self._doubts[date]}. {KEEP_DATES}")
         return date
+
+
+def possible_days(text: str) -> set[object]:
+    """What a cell can mean in any order and century, or else its text. Two spellings of a day share one."""
+    dates = filter(None, (_parse(_plain(text), order) for order in DATE_ORDERS))
+    return {(date.year % 100, date.month, date.day) for date in dates} or {_plain(text)}
+
+
+def _out_of_time(date: datetime.date) -> str:
+    if date < _EARLIEST:
+        return f"is before {_EARLIEST.year}, and may be a birth date"
+    # It may be tomorrow already where the table was made.
+    return "is in the future" if date > datetime.date.today() + datetime.timedelta(days=1) else ""
+
+
+def _doubtful_dates(real: set[datetime.date]) -> dict[datetime.date, str]:
+    """Why each date may not be a visit's. Shifting a table to hide its dates moves all or most of them."""
+    doubts = {date: reason for date in real if (reason := _out_of_time(date))}
+    if len(doubts) == len(real) or len(doubts) >= max(_ENOUGH_SHIFTED_DATES, len(real) / 2):
+        doubts = {}
+    for marks, reason in (
+        (_DAY_ZERO, "is what programs write for a missing date"),
+        (_CLOCK_RESET, "is what a clock shows that was never set"),
+    ):
+        # Shifted dates may really start at such a day, and then others follow it.
+        doubts |= {mark: reason for mark in marks if all(abs((date - mark).days) > 3 * 365 for date in real)}
+    return doubts
 
 
 def _plain(text: str) -> str:

@@ -19,7 +19,7 @@ class ImageFinder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self.moved: list[str] = []
+        self.moved: dict[Path, tuple[str, ...]] = {}
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._folders: dict[tuple[str, ...], Path | None] = {(): self.folder}
 
@@ -31,7 +31,11 @@ class ImageFinder:
             # An absolute path from another computer: its end may lie under the table's folder.
             for start in range(1, len(parts)):
                 if path := self._file(parts[start:]):
-                    self.moved.append(text)
+                    if self.moved.setdefault(path, parts) != parts:
+                        raise CellError(
+                            f"{quoted(text, 200)} is not there, and its end, {path}, is also the end of "
+                            "another path. Write the paths from the table's folder."
+                        )
                     return path
         absent = 1 < len(parts) < 64 and self._folder(parts[:-1]) is None
         raise CellError(

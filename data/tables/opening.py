@@ -1,49 +1,74 @@
-"""From a file or a DataFrame to a `Table`: its sheet or delimiter, its header, and its rows."""
+"""From a text file, a sheet or a DataFrame to a `Table`: its delimiter, its header, and its rows."""
 
+import csv
+import io
 import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from retinacast.data.tables import limits
+import chardet
+import numpy as np
+
 from retinacast.data.tables.columns import names_in
-from retinacast.data.tables.formats import refuse_other_formats
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.table import Problem, Table, TableRow, counted, places, quoted, some
-from retinacast.data.tables.text_files import DELIMITERS, decode, read_bytes, text_rows
-from retinacast.data.tables.wide import with_a_row_for_each_eye
-from retinacast.data.tables.workbooks import Workbook, open_workbook
+from retinacast.data.tables.table import (
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_LINE_CHARACTERS,
+    MAX_ROWS,
+    MAX_ROWS_ABOVE_HEADER,
+    Problem,
+    Table,
+    TableRow,
+    counted,
+    places,
+    quoted,
+    read_bytes,
+    some,
+    too_many_rows,
+)
+from retinacast.data.tables.workbooks import Workbook, cell_text
 from retinacast.errors import InputError, unknown_name
 from retinacast.files import unguard_formula
 
 DATAFRAME_NAME = "the DataFrame"
+ACCEPTED = "a CSV or TSV file, or an xlsx, xls or ods workbook"
+_DELIMITERS = (",", ";", "\t", "|")
+# A table has little prose to judge by, and each further candidate makes the common ones less sure.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "gb18030", "cp1251", "cp932", "cp949"),
+)
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060]")
+_UNTIDY = re.compile(r"[='\x80-\U0010ffff]")
 _EXCEL_TEXT = re.compile(r'="(\w*)"')
 
 
-def open_table(path: Path, options: TableOptions) -> Table:
-    if workbook := open_workbook(path):
-        sheet = _choose_sheet(workbook, options)
-        notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
-        rows = within_limits(workbook.rows(sheet), path)
-        # A sheet's rows end at their last filled cell, which does not make them short.
-        return _table(path, rows, notes, options, ragged=True)
-    data = read_bytes(path)
-    refuse_other_formats(data, path)
-    text, notes = decode(data, str(path), options.encoding)
+def open_sheet(workbook: Workbook, options: TableOptions) -> Table:
+    sheet = _choose_sheet(workbook, options)
+    notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
+    # A sheet's rows end at their last filled cell, which does not make them short.
+    return _table(
+        workbook.path, within_limits(workbook.rows(sheet), workbook.path), notes, options, ragged=True
+    )
+
+
+def open_text(path: Path, options: TableOptions) -> Table:
+    text, notes = decode(read_bytes(path), str(path), options.encoding)
     start = text[:100_000]
     delimiter = max(
-        DELIMITERS, key=lambda mark: _find_header(text_rows(start, str(path), mark, strict=False), options)[0]
+        _DELIMITERS,
+        key=lambda mark: _find_header(_text_rows(start, str(path), mark, strict=False), options)[0],
     )
-    return _table(path, within_limits(text_rows(text, str(path), delimiter), path), notes, options)
+    return _table(path, within_limits(_text_rows(text, str(path), delimiter), path), notes, options)
 
 
 def open_dataframe(frame: object, options: TableOptions) -> Table:
     """Rows are numbered from 0, by position. Image paths start from the working folder."""
-    from retinacast.data.tables.dataframes import dataframe_rows  # narwhals is slow to import.
-
     name = Path(DATAFRAME_NAME)
     return _table(name, within_limits(dataframe_rows(frame), name, first_number=-1), [], options)
 
@@ -55,7 +80,7 @@ def tidy(cell: str) -> str:
     cell = cell.strip()
     if cell[:1] == "=" and (guarded := _EXCEL_TEXT.fullmatch(cell)):
         return guarded[1]
-    return unguard_formula(cell).strip()
+    return unguard_formula(cell).strip() if cell[:1] == "'" else cell
 
 
 def within_limits(
@@ -65,23 +90,25 @@ def within_limits(
     kept, cells = [], 0
     for number, row in enumerate(rows, start=first_number):
         cells += len(row) + 1
-        if cells > limits.MAX_CELLS:
-            raise InputError(f"{path} is over the limit of {limits.MAX_CELLS:,} cells.")
+        if cells > MAX_CELLS:
+            raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
         if not "".join(row).strip():
             continue
-        if any(row[limits.MAX_COLUMNS :]):
-            raise InputError(f"{path}, row {number} is over the limit of {limits.MAX_COLUMNS:,} columns.")
-        kept.append((number, row[: limits.MAX_COLUMNS]))
-        if len(kept) > limits.MAX_ROWS + 1:
-            raise limits.too_many_rows(path)
-    return [(number, [tidy(cell) for cell in row]) for number, row in kept]
+        if any(row[MAX_COLUMNS:]):
+            raise InputError(f"{path}, row {number} is over the limit of {MAX_COLUMNS:,} columns.")
+        kept.append((number, row[:MAX_COLUMNS]))
+        if len(kept) > MAX_ROWS + 1:
+            raise too_many_rows(path)
+    return [
+        (number, list(map(tidy if _UNTIDY.search("".join(row)) else str.strip, row))) for number, row in kept
+    ]
 
 
 def _find_header(rows: Iterable[Sequence[str]], options: TableOptions) -> tuple[tuple[int, int], int]:
     """(names recognised, cells filled) for the likeliest header among the first rows, and its index."""
     scores = [
-        (len(names_in(row[: limits.MAX_COLUMNS], options)), sum(map(bool, row)))
-        for row in itertools.islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1)
+        (len(names_in(row[:MAX_COLUMNS], options)), sum(map(bool, row)))
+        for row in itertools.islice(rows, MAX_ROWS_ABOVE_HEADER + 1)
     ] or [(0, 0)]
     return max(scores), scores.index(max(scores))
 
@@ -138,13 +165,100 @@ def _table(
             if any(cells[len(header) :]):
                 reason = (
                     f"It has {counted(len(cells), 'cell')} under a header of {len(header)}. Give each column "
-                    "a header, and put quotation marks round a cell that holds the separator."
+                    "a header, and put quotation marks around a cell that holds the separator."
                 )
                 problems.append(Problem(reason, (row,)))
     if repeats:
         notes.append(f"Passed over the header where it is repeated: {places(repeats)}.")
     filled = {name for row in body for name in row.cells}
     header = [name for name, cell in zip(header, written, strict=True) if cell or name in filled]
-    return with_a_row_for_each_eye(
-        Table(path.name, path.parent, header, body, problems, notes=notes), options
+    return Table(path.name, path.parent, header, body, problems, notes=notes)
+
+
+def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
+    """The text, and a note if its encoding had to be inferred."""
+    chosen = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
     )
+    try:
+        text = data.decode(chosen).lstrip("\ufeff")
+    except LookupError as error:
+        raise InputError(f"--encoding {chosen} is not a text encoding. Try utf-8 or cp1252.") from error
+    except ValueError as error:
+        raise InputError(
+            f"{name} is not text in {chosen}. Name its encoding with --encoding, or export it as {ACCEPTED}."
+        ) from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{name} has a zero byte in line {line}, so it is damaged or has another format. Export it as "
+            f"{ACCEPTED}."
+        )
+    # Old Windows programs end a file with Ctrl-Z.
+    text = text.rstrip("\x1a")
+    foreign = (
+        None if encoding or chosen.lower().startswith("utf") else re.search(r"\w{0,20}[^\0-\x7f]\w*", text)
+    )
+    if not foreign:
+        return text, []
+    return text, [
+        f"{name} is not UTF-8 and was read as {chosen}. If {quoted(foreign[0], 30)} looks wrong, "
+        "pass --encoding."
+    ]
+
+
+def _text_rows(text: str, name: str, delimiter: str, *, strict: bool = True) -> Iterator[list[str]]:
+    """Every row, blank ones too, so that they are numbered as a spreadsheet numbers them."""
+    number = 0
+    try:
+        for row in csv.reader(_lines(text, name), delimiter=delimiter, skipinitialspace=True, strict=strict):
+            number += 1
+            yield row
+    except csv.Error as error:
+        # Read leniently, a stray quote would swallow the rows after it.
+        cause = (
+            f"a cell is over the limit of {csv.field_size_limit():,} characters, or a quotation mark is open"
+            if "field limit" in str(error)
+            else "a quotation mark is left open or has text after it"
+        )
+        raise InputError(f"{name}, row {number + 1}: {cause}.") from error
+
+
+def _lines(text: str, name: str) -> Iterator[str]:
+    stream = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8", newline=None)
+    while line := stream.readline(MAX_LINE_CHARACTERS + 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{name} has a line over the limit of {MAX_LINE_CHARACTERS:,} characters.")
+        yield line
+
+
+def dataframe_rows(native: Any) -> Iterator[list[str]]:
+    """The header and then every row. The named levels of a pandas index are columns too."""
+    import narwhals as nw  # It is slow to import.
+
+    try:
+        frame = nw.from_native(native)
+    except TypeError as error:
+        raise InputError(
+            f"A table is a path, or a pandas or Polars DataFrame, but this is a {type(native).__name__}."
+        ) from error
+    except nw.exceptions.DuplicateError as error:
+        raise InputError("The DataFrame has two columns with the same name. Rename one of them.") from error
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if (index := nw.maybe_get_index(frame)) is not None:
+        named = [name for name in index.names if name is not None and name not in frame.columns]
+        frame = nw.from_native(native.reset_index(level=named)) if named else frame
+    yield [cell_text(name) for name in frame.columns]
+    yield from map(list, zip(*map(_texts, frame.iter_columns()), strict=True))
+
+
+def _texts(column: Any) -> list[str]:
+    # Widened to a Python float, a single-precision 14.1 would be 14.100000381.
+    single = str(column.dtype) == "Float32"
+    return [
+        "" if blank else cell_text(np.float32(value) if single else value)
+        for value, blank in zip(column.to_list(), column.is_null().to_list(), strict=True)
+    ]

@@ -1,14 +1,26 @@
 """What a user can say about a table that the table does not say itself."""
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from retinacast.errors import InputError, unknown_name
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
-DATE_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+DecimalMark = Literal["point", "comma"]
+DicomDate = Literal["acquisition", "content", "series", "study"]
+SameDay = Literal["mean", "first"]
+TimeUnit = Literal["days", "weeks", "months", "years"]
+DATE_ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
+CHOICES: dict[str, tuple[str, ...]] = {
+    "date_order": DATE_ORDERS,
+    "decimal": get_args(DecimalMark),
+    "dicom_date": get_args(DicomDate),
+    "same_day": get_args(SameDay),
+    "time_unit": get_args(TimeUnit),
+}
 _GEOMETRY = ("disc_x", "disc_y", "disc_diameter_px", "image_kind")
 VISIT_COLUMNS = ("patient_id", "eye", "date", "months", "image", "label", "split", *_GEOMETRY)
 CAPTION_COLUMNS = ("image", "keywords", "description", "patient_id", "split", "age", "sex", "eye", *_GEOMETRY)
@@ -18,40 +30,47 @@ CAPTION_COLUMNS = ("image", "keywords", "description", "patient_id", "split", "a
 class TableOptions:
     """Each field settles one ambiguity, and has a flag of the same name. docs/tables.md describes them.
 
-    `columns` maps our name to the table's header, as in {"patient_id": "Hospital no."}; an empty header
-    means that the table has no such column. `positive`, `negative` and `ungraded` are label words.
+    `columns` maps our name, or a covariate's, to the table's header, as in {"patient_id": "Hospital no."};
+    an empty header means that the table has no such column. `positive`, `negative` and `ungraded` are label
+    words. `missing` and `not_missing` hold cells such as "iop=99", or "99" for every column.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     positive: tuple[str, ...] = ()
     negative: tuple[str, ...] = ()
     ungraded: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
+    bounds_as_values: bool = False
+    same_day: SameDay | None = None
     date_order: DateOrder | None = None
-    decimal: Literal["point", "comma"] | None = None
+    time_unit: TimeUnit | None = None
+    decimal: DecimalMark | None = None
+    merge_ids: bool = False
+    trust_ids: bool = False
+    trust_dates: bool = False
+    trust_photographs: bool = False
     encoding: str | None = None
     sheet: str | None = None
     image_folder: Path | None = None
-    dicom_date: Literal["acquisition", "content", "series", "study"] | None = None
+    dicom_date: DicomDate | None = None
     ignore_dicom_tags: bool = False
     skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
+        ours = {*VISIT_COLUMNS, *CAPTION_COLUMNS}
         for name in self.columns:
-            if name not in VISIT_COLUMNS + CAPTION_COLUMNS:
-                raise unknown_name("column", name, {*VISIT_COLUMNS, *CAPTION_COLUMNS})
-        if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(f"--date-order is dmy, mdy or ymd, not '{self.date_order}'.")
-        if self.decimal not in (None, "point", "comma"):
-            raise InputError(f"--decimal is point or comma, not '{self.decimal}'.")
-        if self.dicom_date not in (None, "acquisition", "content", "series", "study"):
-            raise InputError(
-                f"--dicom-date is acquisition, content, series or study, not '{self.dicom_date}'."
-            )
+            # Any other name is a covariate's.
+            if name not in ours and difflib.get_close_matches(name, ours, cutoff=0.9):
+                raise unknown_name("column", name, ours)
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise InputError(f"--{name.replace('_', '-')} is {' or '.join(choices)}, not '{value}'.")
+        for name in ("positive", "negative", "ungraded", "missing", "not_missing"):
+            if isinstance(words := getattr(self, name), str):
+                raise InputError(f"{name} takes a tuple of words, such as ('{words}',).")
         meanings: dict[str, str] = {}
         for meaning in ("positive", "negative", "ungraded"):
-            words = getattr(self, meaning)
-            if isinstance(words, str):
-                raise InputError(f"{meaning} takes a tuple of words, such as ('{words}',).")
-            for word in words:
+            for word in getattr(self, meaning):
                 if (earlier := meanings.setdefault(word.strip().casefold(), meaning)) != meaning:
                     raise InputError(f"The label '{word}' is given as both --{earlier} and --{meaning}.")

@@ -1,26 +1,41 @@
-"""The result of reading a table."""
+"""The result of reading a table, and its outputs: notes, the list of skipped rows, and a clean table."""
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from retinacast.console import remark
-from retinacast.data.tables.labels import LabelWord
-from retinacast.data.tables.table import Problem, Table, TableRow, abridged, counted
+from retinacast.data.records import CaptionExample, EyeHistory, Photograph, Visit
+from retinacast.data.tables.cells import LabelWord
+from retinacast.data.tables.numbers import Coding
+from retinacast.data.tables.options import CAPTION_COLUMNS, VISIT_COLUMNS
+from retinacast.data.tables.rows import Entry, RowReader
+from retinacast.data.tables.table import Problem, TableRow, abridged, counted
 from retinacast.errors import InputError
+from retinacast.files import write_csv
+from retinacast.outputs import Outputs
 
 Record = TypeVar("Record")
+# Rows with such a fault often share a diagnosis too, so a flag that keeps them is the only advice.
+_KEEPS_ROWS = re.compile("--(missing|positive|merge-ids)")
 
 
 @dataclass(frozen=True)
 class SkippedRow:
-    """A row that was left out. `cells` has the columns that we understood, under our names."""
+    """A row that was left out. `cells` has the columns that we understood, under our names.
+
+    `patient_id` and `eye` are as its record would have had them, or empty if they can't be read.
+    """
 
     origin: str
     reason: str
     cells: Mapping[str, str]
+    patient_id: str = ""
+    eye: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,8 @@ class Reading(Generic[Record]):
 
     `columns` maps our names to the table's headers, and `flagged` has the photographs that open but look
     unusable. `problems` is empty in whatever `read_visits` and `read_captions` return; `skippable` says
-    whether leaving rows out would get round any of them. `label_words` shows what each label became.
+    whether to advise leaving rows out. `label_words` shows what each label became,
+    `further_columns` what each other column holds, and `codings` how each covariate was written.
     """
 
     records: tuple[Record, ...]
@@ -38,9 +54,10 @@ class Reading(Generic[Record]):
     problems: tuple[str, ...] = ()
     skippable: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)
-    further_columns: tuple[str, ...] = ()
+    further_columns: Mapping[str, str] = field(default_factory=dict)
     flagged: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
     label_words: tuple[LabelWord, ...] = ()
+    codings: Mapping[str, Coding] = field(default_factory=dict)
 
     def announce(self) -> None:
         """Print the notes and the skipped rows."""
@@ -68,17 +85,13 @@ def _gathered(problems: Sequence[Problem]) -> list[Problem]:
 
 
 def conclude(
-    table: Table,
-    records: Sequence[Record],
-    columns: Mapping[str, str],
-    further_columns: Sequence[str],
-    flagged: Mapping[Path, tuple[str, ...]],
-    skip_bad_rows: bool,
+    reader: RowReader, entries: Sequence[Entry], records: Sequence[Record], further_columns: Mapping[str, str]
 ) -> Reading[Record]:
     """Sort the table's problems by row, and turn them into skipped rows if that was asked for."""
+    table, columns = reader.table, reader.columns
     position = {row: number for number, row in enumerate(table.rows)}
     problems = sorted(table.problems, key=lambda problem: position[problem.rows[0]] if problem.rows else -1)
-    skip = skip_bad_rows and bool(records)
+    skip = reader.options.skip_bad_rows and bool(records)
     reasons: dict[TableRow, list[str]] = defaultdict(list)
     for problem in [*table.absent, *(problems if skip else ())]:
         for row in problem.rows:
@@ -91,6 +104,7 @@ def conclude(
             table.origin(row),
             " ".join(reasons[row]),
             {name: row.cells.get(header, "") for name, header in columns.items()},
+            *reader.patient_and_eye(row),
         )
         for row in table.rows
         if row in reasons
@@ -100,8 +114,105 @@ def conclude(
         tuple(skipped),
         tuple(table.notes),
         tuple(map(str, _gathered(standing))),
-        bool(records) and any(problem.rows for problem in standing),
+        bool(records)
+        and any(problem.rows and not _KEEPS_ROWS.search(problem.reason) for problem in standing),
         columns,
-        tuple(further_columns),
-        flagged,
+        further_columns,
+        {each.path: each.flags for entry in entries if (each := entry.photograph) and each.flags},
     )
+
+
+def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skipped.csv") -> None:
+    """Print the notes, protect the photographs, and add the list of skipped rows to `outputs`.
+
+    Without `outputs`, skipped rows go to the screen.
+    """
+    if outputs is None:
+        reading.announce()
+        return
+    outputs.protect(photograph_paths(reading))
+    announce_list(reading, outputs.folder / name)
+    if reading.skipped:
+        outputs.defer(name, lambda path: write_skipped(path, reading))
+
+
+def announce_list(reading: Reading[Any], path: Path) -> None:
+    """Print the notes, and where the skipped rows are listed."""
+    replace(reading, skipped=()).announce()
+    if reading.skipped:
+        remark(f"Skipped {counted(len(reading.skipped), 'row')}; {path} gives the reasons.")
+
+
+def write_skipped(path: Path, reading: Reading[Any]) -> None:
+    rows = ({"row": row.origin, "reason": row.reason, **row.cells} for row in reading.skipped)
+    write_csv(path, ["row", "reason", *reading.columns], rows)
+
+
+def photograph_paths(reading: Reading[Any]) -> set[Path]:
+    """Of a reading of eyes, caption examples or photographs."""
+    photographs: list[Photograph | None] = []
+    for record in reading.records:
+        if isinstance(record, EyeHistory):
+            photographs += [visit.any_photograph for visit in record.visits]
+        else:
+            photographs.append(record.photograph if isinstance(record, CaptionExample) else record)
+    return {photograph.path for photograph in photographs if photograph}
+
+
+def write_visits(path: Path, eyes: Sequence[EyeHistory], folder: Path | None = None) -> None:
+    """A clean table, which reads back as the same records.
+
+    Image paths start from `folder`, which is the file's own unless it is to be moved.
+    """
+    dated = all(visit.date for eye in eyes for visit in eye.visits)
+    folder = (folder or path.parent).resolve()
+    rows = [
+        {
+            **{name: _further_cell(visit, name) for name in visit.columns},
+            **{"patient_id": eye.patient_id, "eye": eye.eye, "label": visit.label, "split": eye.split},
+            **({"date": visit.date} if dated else {"months": visit.months}),
+            **_photograph_cells(visit.any_photograph, folder),
+        }
+        for eye in eyes
+        for visit in eye.visits
+    ]
+    _write(path, VISIT_COLUMNS, {"image", "label"}, rows)
+
+
+def write_captions(path: Path, examples: Sequence[CaptionExample], folder: Path | None = None) -> None:
+    folder = (folder or path.parent).resolve()
+    fields = ("keywords", "description", "patient_id", "split", "age", "sex", "eye")
+    rows = [
+        {**{name: getattr(example, name) for name in fields}, **_photograph_cells(example.photograph, folder)}
+        for example in examples
+    ]
+    _write(path, CAPTION_COLUMNS, {"keywords", "description"}, rows)
+
+
+def _write(path: Path, ours: Sequence[str], even_if_blank: set[str], rows: list[dict[str, object]]) -> None:
+    filled = {name: None for row in rows for name, cell in row.items() if cell is not None}
+    header = [name for name in ours if name in filled or name in even_if_blank]
+    write_csv(path, header + [name for name in filled if name not in ours], rows)
+
+
+def _photograph_cells(photograph: Photograph | None, folder: Path) -> dict[str, object]:
+    if photograph is None:
+        return {}
+    try:
+        image = Path(os.path.relpath(photograph.path, folder))
+    except ValueError:  # On Windows, another drive.
+        image = photograph.path
+    x, y = photograph.disc or (None, None)
+    return {
+        "image": image.as_posix(),
+        "disc_x": x,
+        "disc_y": y,
+        "disc_diameter_px": photograph.disc_diameter_px,
+        "image_kind": photograph.kind,
+    }
+
+
+def _further_cell(visit: Visit, name: str) -> object:
+    """Digits stay as they were typed, since 007 may be a code. Other numbers get a decimal point."""
+    text = visit.columns[name]
+    return text if text.isdigit() else visit.covariates.get(name, text)

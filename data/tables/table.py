@@ -6,8 +6,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from retinacast.errors import InputError
 
-@dataclass(frozen=True, eq=False)
+# Sizes past which a table is refused. Each is far above real use; docs/tables.md lists them.
+MAX_FILE_MEGABYTES = 200
+MAX_WORKBOOK_MEMORY_MEGABYTES = 800
+MAX_ROWS = 500_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 20_000_000
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_ROWS_ABOVE_HEADER = 50
+MAX_VISITS_PER_EYE = 500
+MAX_MONTHS = 1_800
+MAX_KEYWORD_CHARACTERS = 1_000
+MAX_DESCRIPTION_CHARACTERS = 10_000
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class TableRow:
     """Cells by header. `place` is "row 5", or a file's name where rows come from files.
 
@@ -27,7 +42,7 @@ class Problem:
     rows: tuple[TableRow, ...] = ()
 
     def __str__(self) -> str:
-        return f"{places(self.rows, 50)}: {self.reason}" if self.rows else self.reason
+        return f"{places(self.rows, 20)}: {self.reason}" if self.rows else self.reason
 
 
 @dataclass
@@ -50,6 +65,19 @@ class Table:
 
     def origin(self, row: TableRow) -> str:
         return f"{self.name}, {row.place}"
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_MEGABYTES * 10**6:
+            raise InputError(f"{path} is over the limit of {MAX_FILE_MEGABYTES} MB for a table.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} could not be read: {error.strerror or error}.") from error
+
+
+def too_many_rows(path: Path) -> InputError:
+    return InputError(f"{path} is over the limit of {MAX_ROWS:,} rows. Divide it by patient.")
 
 
 def places(rows: Sequence[TableRow], limit: int = 5) -> str:

@@ -1,84 +1,154 @@
 """From a table to eye histories."""
 
-from collections import ChainMap
+import itertools
+import re
+import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal
 
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
-from retinacast.data.tables import cells, limits
-from retinacast.data.tables.consistency import Entry, check_entries, grouped
-from retinacast.data.tables.dates import Dates
-from retinacast.data.tables.doubts import doubts
-from retinacast.data.tables.further import FurtherCells, spellings
-from retinacast.data.tables.labels import Labels
+from retinacast.data.tables import cells
+from retinacast.data.tables.columns import (
+    MEASUREMENTS_ALONE,
+    FurtherCells,
+    is_about,
+    plain_header,
+    spellings,
+    time_unit_of,
+)
+from retinacast.data.tables.dates import KEEP_DATES, Dates, possible_days
+from retinacast.data.tables.layouts import spread_patient_rows
+from retinacast.data.tables.numbers import Coding, Column, require_stated_columns
 from retinacast.data.tables.options import VISIT_COLUMNS, TableOptions
-from retinacast.data.tables.patient_rows import spread_patient_rows
 from retinacast.data.tables.reading import Reading, conclude
-from retinacast.data.tables.rows import RowReader
-from retinacast.data.tables.table import Table, counted, places, quoted, some
+from retinacast.data.tables.rows import Entry, RowReader, check_ids, check_photographs, check_splits, grouped
+from retinacast.data.tables.table import (
+    MAX_MONTHS,
+    MAX_VISITS_PER_EYE,
+    Table,
+    counted,
+    places,
+    quoted,
+    some,
+)
+from retinacast.data.tables.workbooks import cell_text
+from retinacast.errors import InputError
 
+# "required": there must be an image column. "if named": any that it names must open. "if found": neither.
+Photographs = Literal["required", "if named", "if found"]
 _REQUIRED = (("patient_id",), ("eye",), ("date", "months"))
+_MONTHS_IN = {"days": 1 / DAYS_PER_MONTH, "weeks": 7 / DAYS_PER_MONTH, "months": 1, "years": 12}
+_LONGEST_GAP_YEARS = 20
+_BIRTH = re.compile(
+    r"(patients?)?([dy]ob|(date|year)ofbirth|birth(date|day|year)|born)|geburtsdatum|出生日期"
+)
+# The covariate that can be measured in the photographs, and so needs no column.
+_MEASURED = "vcdr"
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class _VisitEntry(Entry):
-    """`time` is the date's ordinal, or else the table's months."""
+    """`time` is the date's ordinal, or else months."""
 
     time: float | None
     label: int | None
-    columns: dict[str, str]
-    covariates: dict[str, float]
-
-    def value(self, name: str) -> float | str:
-        return self.covariates.get(name, self.columns[name])
+    columns: dict[str, str] = field(default_factory=dict)
+    covariates: dict[str, float] = field(default_factory=dict)
 
     def eye_key(self) -> tuple[str, str] | None:
         return (self.patient_id, self.eye) if self.patient_id and self.eye else None
 
-    def visit_key(self) -> tuple[object, float] | None:
-        return (self.eye_key(), self.time) if self.eye_key() and self.time is not None else None
+    def visit_key(self) -> tuple[str, str, float] | None:
+        if self.patient_id and self.eye and self.time is not None:
+            return self.patient_id, self.eye, self.time
+        return None
 
 
 def visits_from(
-    table: Table, options: TableOptions, covariates: Sequence[str] = (), need_images: bool = True
+    table: Table,
+    options: TableOptions,
+    photographs: Photographs,
+    covariates: Sequence[str] = (),
+    codings: Mapping[str, Coding] | None = None,
 ) -> Reading[EyeHistory]:
     """Eyes in order of patient id and side, from the rows that have no problem."""
-    reader = RowReader(table, VISIT_COLUMNS, (*_REQUIRED, *[("image",)] * need_images), options)
-    spread_patient_rows(reader)
-    labels = Labels(reader.columns.get("label", ""), options)
-    entries = _entries(reader, labels, options)
-    headers = spellings(reader.further)
-    _check_covariates(table, entries, covariates, headers)
-    flagged = check_entries(reader, entries, options)
-    _check_days(table, entries)
+    required = (*_REQUIRED, ("image",)) if photographs == "required" else _REQUIRED
+    reader = RowReader(table, VISIT_COLUMNS, required, options)
+    inputs = _covariate_columns(reader, covariates)
+    needed = photographs != "if found" or len(inputs) < len(covariates)
+    spread_patient_rows(reader, [reader.further[name] for name in inputs])
+    labels = cells.Labels(reader.columns.get("label", ""), options)
+    entries = _entries(reader, labels, needed)
+    further = _read_further(reader, entries, inputs, codings)
+    check_photographs(reader, entries, needed)
+    check_splits(table, entries, unusable_too=options.trust_photographs)
+    check_ids(reader, entries)
+    if not options.trust_ids:
+        _check_sex_and_birth(reader, entries)
+    days = grouped(entries, _VisitEntry.visit_key)
+    _check_days(table, days, [name for name in inputs if further[name].coding.words])
+    _check_eyes(table, entries, options)
     refused = reader.refused()
-    sound = [entry for entry in entries if entry.row not in refused]
-    _note_merges(table, sound)
-    _note_dropped_values(table, sound)
+    days = [sound for day in days if (sound := [entry for entry in day if entry.row not in refused])]
+    _note_merges(table, days, options)
     if "label" not in reader.columns:
         others = " If there is one, name it with --column label=HEADER." if reader.further else ""
         table.notes.append(f"There is no label column, so every visit is ungraded.{others}")
-    eyes = [_history(table, own, headers) for own in grouped(sound, _VisitEntry.eye_key)]
-    eyes.sort(key=lambda eye: (eye.patient_id, eye.eye))
-    table.notes += doubts(eyes, reader.further)
-    reading = conclude(table, eyes, reader.columns, list(reader.further), flagged, options.skip_bad_rows)
-    return replace(reading, label_words=labels.words() if "label" in reader.columns else ())
+    days.sort(key=lambda day: day[0].visit_key() or ())
+    headers = spellings(reader.further)
+    by_eye = itertools.groupby(days, lambda day: day[0].eye_key())
+    eyes = [_history(reader, list(own), headers) for _, own in by_eye]
+    if not options.trust_photographs and any(entry.flags for entry in entries):
+        table.notes.append("No model sees an unusable photograph, unless you pass --trust-photographs.")
+    graded = (reader.text(row, "label") for row in reader.rows) if "label" in reader.columns else ()
+    return replace(
+        conclude(reader, entries, eyes, {name: _kind(column) for name, column in further.items()}),
+        label_words=labels.words(graded),
+        codings={covariate: further[name].coding for name, covariate in inputs.items()},
+    )
 
 
-def _entries(reader: RowReader, labels: Labels, options: TableOptions) -> list[_VisitEntry]:
+def _covariate_columns(reader: RowReader, covariates: Sequence[str]) -> dict[str, str]:
+    """Further column -> the covariate that it gives. A column found by its meaning takes that name."""
+    found = {}
+    for covariate in covariates:
+        name = (
+            covariate
+            if covariate in reader.further
+            else spellings(reader.further).get(plain_header(covariate))
+        )
+        alike = [] if name else [name for name in reader.further if is_about(name, covariate)]
+        if len(alike) == 1:
+            reader.table.notes.append(f"Read {quoted(alike[0])} as {covariate}.")
+            reader.further[name := covariate] = reader.further.pop(alike[0])
+        if name:
+            found[name] = covariate
+        elif alike or plain_header(covariate) != _MEASURED:
+            raise InputError(
+                f"{reader.table.name} has {'several columns' if alike else 'no column'} for the covariate "
+                f"{covariate}. Its further columns are: {some(map(quoted, reader.further), 60) or 'none'}. "
+                f"Name the right one with --column {covariate}=HEADER."
+            )
+    return found
+
+
+def _entries(reader: RowReader, labels: cells.Labels, need_photographs: bool) -> list[_VisitEntry]:
     table, entries = reader.table, []
-    dates = Dates(table, reader.columns["date"], options.date_order) if "date" in reader.columns else None
+    dates = Dates(table, reader.columns["date"], reader.options) if "date" in reader.columns else None
+    unit = reader.options.time_unit or time_unit_of(reader.columns.get("months", ""))
+    if unit not in (None, "months") and not dates:
+        table.notes.append(f"Converted {quoted(reader.columns['months'])} from {unit} to months.")
+    read_months = partial(_months, reader, unit)
     for row in reader.rows:
         patient_id, eye = reader.patient_id(row), reader.read(row, "eye", cells.eye)
         date = reader.read(row, "date", dates.read) if dates else None
-        months = None if dates else reader.number(row, "months")
-        if months is not None and abs(months) > limits.MAX_MONTHS:
-            table.refuse(f"{months:g} months is over the limit of {limits.MAX_MONTHS:,}. Are they days?", row)
+        months = None if dates else reader.read(row, "months", read_months)
         if not (eye or date or months is not None or reader.text(row, "image")):
             table.refuse(
                 "It may be a row of totals, units or remarks, and not a visit. If so, delete it.", row
             )
-        columns, covariates = reader.further_cells(row)
         entries.append(
             _VisitEntry(
                 row=row,
@@ -86,46 +156,130 @@ def _entries(reader: RowReader, labels: Labels, options: TableOptions) -> list[_
                 eye=eye,
                 date=date,
                 time=date.toordinal() if date else months,
-                photograph=reader.photograph(row),
+                photograph=reader.photograph(row, need_photographs),
                 label=reader.read(row, "label", labels.read),
                 split=reader.read(row, "split", cells.split),
-                columns=columns,
-                covariates=covariates,
             )
+        )
+    named = sum(not cells.is_missing(reader.text(row, "image")) for row in reader.rows)
+    if (absent := named - sum(bool(entry.photograph) for entry in entries)) and not need_photographs:
+        table.notes.append(f"Did not find {counted(absent, 'photograph')}, which this model does not read.")
+    elif absent == named > 1 and reader.further:
+        table.notes.append(
+            f"None of the {named:,} files under {quoted(reader.columns['image'])} was found. If they are not "
+            f"fundus photographs, pass --column image=  {MEASUREMENTS_ALONE}"
         )
     return entries
 
 
-def _check_covariates(
-    table: Table, entries: Sequence[_VisitEntry], names: Sequence[str], headers: Mapping[str, str]
-) -> None:
-    for entry in entries if names else ():
-        texts, numbers = FurtherCells(entry.columns, headers), FurtherCells(entry.covariates, headers)
-        for name in names:
-            if name in texts and name not in numbers:
-                table.refuse(
-                    f"{name} is {quoted(texts[name])}, which is not a number. Blank means unknown.", entry.row
+def _months(reader: RowReader, column_unit: str | None, text: str) -> float:
+    """A cell may have its own unit, as in "18 weeks"."""
+    number, ending = reader.number_and_unit(text, "months")
+    unit = time_unit_of(ending) if ending else column_unit or "months"
+    if unit is None or not re.fullmatch(r"[^\W\d]*", ending):
+        raise cells.CellError(f"The time {quoted(text)} is not in days, weeks, months or years.")
+    if not abs(months := number * _MONTHS_IN[unit]) <= MAX_MONTHS:
+        raise cells.CellError(
+            f"{number:g} {unit} is over the limit of {MAX_MONTHS:,} months. If they are days, pass "
+            "--time-unit days."
+        )
+    return months
+
+
+def _read_further(
+    reader: RowReader,
+    entries: Sequence[_VisitEntry],
+    inputs: Mapping[str, str],
+    codings: Mapping[str, Coding] | None,
+) -> dict[str, Column]:
+    """Fill the entries' further cells. A cell with no sure value is a problem only in a model's input."""
+    require_stated_columns(reader.options, reader.further)
+    table, further = reader.table, {}
+    for name, header in reader.further.items():
+        trained = codings.get(inputs[name], Coding()) if codings is not None and name in inputs else None
+        column = further[name] = reader.numbers.column(name, header, trained, name in inputs)
+        missing, unclear = [], []
+        is_numeric = name in inputs or _kind(column).startswith("numbers")
+        for entry in entries:
+            text = entry.row.cells.get(header, "")
+            if text in column.values:
+                entry.columns[name] = text
+                if is_numeric:
+                    entry.covariates[name] = column.values[text]
+            elif text in column.faults:
+                entry.columns[name] = text
+                unclear.append(f"{entry.row.place} ({quoted(text)})")
+                if name in inputs:
+                    table.refuse(f"{name} is {quoted(text)}, {column.faults[text]}", entry.row)
+            elif text and text in column.missing:
+                missing.append(f"{entry.row.place} ({quoted(text)})")
+        if missing:
+            table.notes.append(f"Read these cells of {quoted(name)} as missing: {some(missing)}.")
+        if unclear and is_numeric and name not in inputs:
+            table.notes.append(
+                f"{quoted(name)} holds numbers, but these cells have no sure value, and stop a model that "
+                f"reads it: {some(unclear)}."
+            )
+    return further
+
+
+def _kind(column: Column) -> str:
+    """What `check` says of a further column."""
+    if column.values and len(column.values) * 2 >= len(column.faults):
+        return f"numbers{f' in {column.coding.unit}' if column.coding.unit else ''}, which can be a covariate"
+    words = {cells.SEXES.get(word, word) for word in map(cells.plain_word, column.faults)} - {None}
+    return "two values, which can be a covariate" if len(words) == 2 else "text"
+
+
+def _check_sex_and_birth(reader: RowReader, entries: Sequence[_VisitEntry]) -> None:
+    for name in reader.further:
+        is_sex = is_about(name, "sex")
+        if not (is_sex or _BIRTH.fullmatch(plain_header(re.split(r"[(\[]", name)[0]))):
+            continue
+        for own in grouped(entries, lambda entry: entry.patient_id):
+            words = {cells.plain_word(entry.columns[name]) for entry in own if name in entry.columns}
+            words = {word for word in words if cells.SEXES.get(word, word)}
+            meanings = [{cells.SEXES.get(word, word)} if is_sex else possible_days(word) for word in words]
+            if len(words) > 1 and not set.intersection(*meanings):
+                reader.table.refuse(
+                    f"{quoted(name)} differs between the rows of {quoted(own[0].patient_id or '')}, so two "
+                    "patients may share that id. If it is one patient, pass --trust-ids.",
+                    *(entry.row for entry in own),
                 )
 
 
-def _check_days(table: Table, entries: Sequence[_VisitEntry]) -> None:
-    for day in grouped(entries, _VisitEntry.visit_key):
+def _check_days(table: Table, days: Sequence[Sequence[_VisitEntry]], two_valued: Sequence[str]) -> None:
+    for day in (day for day in days if len(day) > 1):
+        eye = f"Patient {quoted(day[0].patient_id or '')}, {day[0].eye},"
         if {0, 1} <= {entry.label for entry in day}:
             table.refuse(
-                f"Patient {quoted(day[0].patient_id or '')}, {day[0].eye}, has both labels on one day.",
-                *(entry.row for entry in day if entry.label is not None),
+                f"{eye} has both labels on one day.", *(entry.row for entry in day if entry.label is not None)
             )
+        for name in two_valued:
+            if {0, 1} <= {entry.covariates.get(name) for entry in day}:
+                table.refuse(f"{eye} has both values of {name} on one day.", *(entry.row for entry in day))
+
+
+def _check_eyes(table: Table, entries: Sequence[_VisitEntry], options: TableOptions) -> None:
     for own in grouped(entries, _VisitEntry.eye_key):
-        if (count := len({entry.time for entry in own})) > limits.MAX_VISITS_PER_EYE:
+        eye = f"Patient {quoted(own[0].patient_id or '')}, {own[0].eye},"
+        if (count := len({entry.time for entry in own})) > MAX_VISITS_PER_EYE:
             table.refuse(
-                f"Patient {quoted(own[0].patient_id or '')}, {own[0].eye}, has {count:,} visits from "
-                f"{own[0].row.place} on, over the limit of {limits.MAX_VISITS_PER_EYE} for one eye."
+                f"{eye} has {count:,} visits from {own[0].row.place} on, over the limit of "
+                f"{MAX_VISITS_PER_EYE} for one eye."
             )
+        dates = [] if options.trust_dates else sorted({entry.date for entry in own if entry.date})
+        for before, after in itertools.pairwise(dates):
+            if (after - before).days > _LONGEST_GAP_YEARS * 365.25:
+                table.refuse(
+                    f"{eye} has no visit between {before} and {after}, so a year may be wrong. {KEEP_DATES}",
+                    *(entry.row for entry in own),
+                )
 
 
-def _note_merges(table: Table, entries: Sequence[_VisitEntry]) -> None:
+def _note_merges(table: Table, days: Sequence[Sequence[_VisitEntry]], options: TableOptions) -> None:
     repeats, merged = [], []
-    for day in grouped(entries, _VisitEntry.visit_key):
+    for day in (day for day in days if len(day) > 1):
         if len({(_content(entry), entry.label) for entry in day}) > 1:
             merged.append(f"({places([entry.row for entry in day])})")
         else:
@@ -133,43 +287,23 @@ def _note_merges(table: Table, entries: Sequence[_VisitEntry]) -> None:
     if repeats:
         table.notes.append(f"Merged {counted(len(repeats), 'duplicate row')}: {places(repeats)}.")
     if merged:
+        numbers = "that row's values" if options.same_day == "first" else "the mean of each column's numbers"
         table.notes.append(
-            "Rows for one eye on one day became one visit, with the first usable photograph by file name: "
-            f"{some(merged)}."
+            "Rows for one eye on one day became one visit, with the first usable photograph by file name and "
+            f"{numbers}: {some(merged)}."
         )
     reused = [
         f"({places([entry.row for entry in copies])})"
-        for copies in grouped(entries, lambda entry: entry.digest and (entry.digest, entry.patient_id))
+        for copies in grouped(itertools.chain(*days), lambda e: e.digest and (e.digest, e.patient_id))
         if len({entry.visit_key() for entry in copies}) > 1
     ]
     if reused:
         table.notes.append(f"The same photograph stands for different visits: {some(reused)}.")
 
 
-def _note_dropped_values(table: Table, entries: Sequence[_VisitEntry]) -> None:
-    dropped = []
-    for day in grouped(entries, _VisitEntry.visit_key):
-        for name, kept in _sources(sorted(day, key=_precedence)).items() if len(day) > 1 else ():
-            dropped += [
-                f"{quoted(name)} is {quoted(kept.columns[name])} ({kept.row.place}), "
-                f"not {quoted(entry.columns[name])} ({entry.row.place})"
-                for entry in day
-                if name in entry.columns and entry.value(name) != kept.value(name)
-            ]
-    if dropped:
-        table.notes.append(
-            "Where one day's rows have different values, the row of the photograph that is used wins, and "
-            f"else the first by its cells' text: {some(dropped)}."
-        )
-
-
-def _sources(day: Sequence[_VisitEntry]) -> Mapping[str, _VisitEntry]:
-    """For each further column, the first of the day's rows that fills it."""
-    return ChainMap(*(dict.fromkeys(entry.columns, entry) for entry in day))
-
-
 def _content(entry: _VisitEntry) -> tuple[object, ...]:
-    return entry.digest, entry.photograph and entry.photograph.disc, *sorted(entry.columns.items())
+    values = entry.columns | entry.covariates
+    return entry.digest, entry.photograph and entry.photograph.disc, *sorted(values.items())
 
 
 def _precedence(entry: _VisitEntry) -> tuple[object, ...]:
@@ -190,23 +324,43 @@ def _precedence(entry: _VisitEntry) -> tuple[object, ...]:
     return photograph is None, bool(entry.flags), picture, sorted(entry.columns.items())
 
 
-def _history(table: Table, entries: Sequence[_VisitEntry], headers: Mapping[str, str]) -> EyeHistory:
-    days = {day[0].time or 0: sorted(day, key=_precedence) for day in grouped(entries, _VisitEntry.visit_key)}
-    start, visits = min(days), []
-    for time, day in sorted(days.items()):
-        first = day[0]
-        sources = _sources(day)
-        numbers = {name: by.covariates[name] for name, by in sources.items() if name in by.covariates}
+def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:
+    """One day's rows as one. A row that only repeats another adds no weight to the mean."""
+    if len(day) == 1:
+        return day[0]
+    day = sorted(day, key=_precedence)
+    texts = {name: text for entry in reversed(day) for name, text in entry.columns.items()}
+    distinct, numbers = {_content(entry): entry for entry in day}.values(), {}
+    for name in texts:
+        values = [entry.covariates[name] for entry in distinct if name in entry.covariates]
+        if len(set(values)) > 1 and options.same_day != "first":
+            numbers[name] = statistics.fmean(values)
+            texts[name] = cell_text(numbers[name])
+        elif values:
+            numbers[name] = values[0]
+    label = next((entry.label for entry in day if entry.label is not None), None)
+    return replace(day[0], label=label, columns=texts, covariates=numbers)
+
+
+def _history(
+    reader: RowReader, days: Sequence[Sequence[_VisitEntry]], headers: Mapping[str, str]
+) -> EyeHistory:
+    first, visits = days[0][0], []
+    for day in days:
+        entry = _merged(day, reader.options)
+        elapsed = (entry.time or 0) - (first.time or 0)
+        is_usable = reader.options.trust_photographs or not entry.flags
         visits.append(
             Visit(
                 # Rounding takes off only the noise of the subtraction.
-                months=(time - start) / DAYS_PER_MONTH if first.date else round(float(time - start), 12),
-                photograph=first.photograph,
-                label=next((entry.label for entry in day if entry.label is not None), None),
-                date=first.date,
-                covariates=FurtherCells(numbers, headers),
-                columns=FurtherCells({name: by.columns[name] for name, by in sources.items()}, headers),
-                origin=table.origin(first.row),
+                months=elapsed / DAYS_PER_MONTH if entry.date else round(float(elapsed), 12),
+                photograph=entry.photograph if is_usable else None,
+                label=entry.label,
+                date=entry.date,
+                covariates=FurtherCells(entry.covariates, headers),
+                columns=FurtherCells(entry.columns, headers),
+                origin=reader.table.origin(entry.row),
+                unusable_photograph=None if is_usable else entry.photograph,
             )
         )
-    return EyeHistory(entries[0].patient_id or "", entries[0].eye or "", tuple(visits), entries[0].split)
+    return EyeHistory(first.patient_id or "", first.eye or "", tuple(visits), first.split)

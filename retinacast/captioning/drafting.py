@@ -8,9 +8,10 @@ from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import SUFFIXES
 from retinacast.data.records import CaptionExample, Photograph
 from retinacast.data.sources import Source, path_of, read_captions, source_name
-from retinacast.data.tables import cells, limits
+from retinacast.data.tables import cells
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.reading import announce
+from retinacast.data.tables.table import MAX_KEYWORD_CHARACTERS
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
 from retinacast.outputs import Outputs
@@ -102,10 +103,10 @@ def _example(path: Path, given: dict[str, str]) -> CaptionExample:
     if problem := inspect_photographs([path])[0].problem:
         raise InputError(f"{path} {problem}.")
     try:
-        keywords = cells.prose(given.get("keywords", ""), "keywords", limits.MAX_KEYWORD_CHARACTERS)
+        keywords = cells.prose(given.get("keywords", ""), "keywords", MAX_KEYWORD_CHARACTERS)
         keywords.encode()
     except cells.CellError:
-        raise InputError(f"--keywords takes at most {limits.MAX_KEYWORD_CHARACTERS:,} characters.") from None
+        raise InputError(f"--keywords takes at most {MAX_KEYWORD_CHARACTERS:,} characters.") from None
     except UnicodeEncodeError:
         raise InputError("--keywords is not UTF-8 text. Check the terminal's encoding.") from None
     readers = {

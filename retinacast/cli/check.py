@@ -30,20 +30,15 @@ def check(
 ) -> None:
     """Show what was understood of a table, and every problem with it."""
     from retinacast.commands import check as checking
-    from retinacast.data.covariates import numeric_columns
     from retinacast.data.tables.table import quoted
 
     result = checking.check(table, out, options=options, overwrite=overwrite)
     reading = result.reading
-    further = dict.fromkeys(reading.further_columns, "not used")
-    if result.kind == "visits":
-        further = dict.fromkeys(further, "text")
-        further |= dict.fromkeys(numeric_columns(reading.records), "numbers, which can be a covariate")
     print_table(
         f"Columns of {table}, a table of {result.kind}",
         ("column", "read as"),
         [(quoted(header), name) for name, header in reading.columns.items()]
-        + [(quoted(name), f"({use})") for name, use in further.items()],
+        + [(quoted(name), f"({use})") for name, use in reading.further_columns.items()],
     )
     if reading.label_words:
         print_table(

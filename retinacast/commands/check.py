@@ -14,14 +14,10 @@ from retinacast.data.sources import Kind, Source, kind_of_table, open_source, pa
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
 from retinacast.data.tables.columns import MEASUREMENTS_ALONE, names_in
-from retinacast.data.tables.doubts import reverts
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import Reading
-from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.reading import Reading, announce, write_captions, write_visits
 from retinacast.data.tables.table import counted
 from retinacast.data.tables.visits import visits_from
-from retinacast.data.tables.writing import write_captions, write_visits
-from retinacast.data.text.words import split_characters
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
 from retinacast.outputs import Outputs
@@ -64,7 +60,7 @@ def check(
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
     if kind == "visits":
-        reading = visits_from(opened, options, need_images=False)
+        reading = visits_from(opened, options, "if named")
         if "image" not in reading.columns:
             note = "There is no image column. If there is one, name it with --column image=HEADER."
             reading = replace(reading, notes=(*reading.notes, f"{note} {MEASUREMENTS_ALONE}"))
@@ -117,7 +113,7 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
         "eyes_with_one_visit": sum(len(eye.visits) == 1 for eye in eyes),
         "most_visits_of_an_eye": max((len(eye.visits) for eye in eyes), default=0),
     }
-    if reverting := sum(map(reverts, eyes)):
+    if reverting := sum(map(_reverts, eyes)):
         summary["eyes_that_revert"] = reverting
     if dates := [visit.date for visit in visits if visit.date]:
         summary["first_date"], summary["last_date"] = min(dates).isoformat(), max(dates).isoformat()
@@ -138,10 +134,14 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
     return summary | _split_sizes(eyes, "eyes")
 
 
+def _reverts(eye: EyeHistory) -> bool:
+    """Whether a positive label is followed, at any later visit, by a negative one."""
+    labels = [visit.label for visit in eye.visits]
+    return 1 in labels and 0 in labels[labels.index(1) :]
+
+
 def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | float | str]:
-    words = [
-        len(split_characters(example.description, str.split)) for example in examples if example.description
-    ]
+    words = [len(example.description.split()) for example in examples if example.description]
     summary: dict[str, int | float | str] = {
         "examples": len(examples),
         "photographs": len({example.photograph.path for example in examples}),

@@ -11,7 +11,7 @@ from retinacast.data.records import EyeHistory
 from retinacast.data.sources import Source, source_name
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.skipped import photograph_paths
+from retinacast.data.tables.reading import photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.reporting.held_out import held_out_of
@@ -57,7 +57,7 @@ def recalibrate(
     eyes = _split(held_out.records, test_share, settings, source_name(table))
     fitting, test = ([eye for eye in eyes if eye.split == split] for split in ("validation", "test"))
     eyes += [replace(eye, split="train") for eye in reading.records if eye.patient_id in held_out.seen]
-    data = describe(table, options, reading.records, folder, settings)
+    data = describe(table, options, reading.records, folder, settings, reading.codings)
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
     recipe = {**run.manifest.recipe, "recalibrated": f"the model {run.manifest.files[MODEL][:12]}"}
     with claim(folder, settings, data, recipe) as workspace:

@@ -2,14 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import product
 from typing import TYPE_CHECKING
 
 from retinacast.data.clips import Clip
 from retinacast.data.follow_up import at_risk
 from retinacast.data.records import Visit
-from retinacast.data.tables import cells, ids
 from retinacast.data.tables.reading import SkippedRow
 from retinacast.data.tables.table import counted, some
 from retinacast.data.training_ranges import describe_gap, gaps_in, why_no_risk
@@ -77,11 +74,6 @@ def _skipped_by_eye(skipped: Sequence[SkippedRow]) -> dict[tuple[str, str], list
     """A row whose side can't be read counts for both of its patient's eyes."""
     origins = defaultdict(list)
     for row in skipped:
-        sides = ["OD", "OS"]
-        with suppress(cells.CellError):
-            sides = [cells.eye(row.cells.get("eye", ""))]
-        with suppress(cells.CellError):
-            text = row.cells.get("patient_id", "")
-            for key in product({ids.patient_id(text), ids.patient_id(text, three_decimals=True)}, sides):
-                origins[key].append(row.origin)
+        for side in [row.eye] if row.eye else ["OD", "OS"]:
+            origins[row.patient_id, side].append(row.origin)
     return origins

@@ -12,10 +12,9 @@ import pandas as pd
 from retinacast.console import print_table
 from retinacast.data.clips import Clip, Question, cut
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory
-from retinacast.data.sources import Source, read_visits, source_name
+from retinacast.data.sources import Source, source_name
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import Reading, SkippedRow
-from retinacast.data.tables.skipped import announce, photograph_paths
+from retinacast.data.tables.reading import Reading, SkippedRow, announce, photograph_paths
 from retinacast.data.training_ranges import OLD_MONTHS, checked_ranges, why_no_horizon
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
@@ -84,9 +83,7 @@ def forecast(
     inputs, out = files_read(table, run), None if out is None else Path(out)
     risks = None if out is None else Outputs.for_table(out, "forecast", inputs, overwrite)
     pages = None if report is None else Outputs(Path(report), "eye-pages", inputs, overwrite)
-    reading = read_visits(
-        table, options, covariates=settings.covariates, need_images=settings.reads_photographs
-    )
+    reading = run.read_table(table, options)
     if pages:
         declare_pages(pages, len(reading.records))
         pages.protect(photograph_paths(reading))

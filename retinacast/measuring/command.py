@@ -11,7 +11,7 @@ from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.data.sources import Source, kind_of, path_of, read_visits, source_name, source_path
 from retinacast.data.tables.dicom import is_dicom
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.reading import announce
 from retinacast.data.tables.table import some
 from retinacast.errors import InputError
 from retinacast.files import write_csv, write_text

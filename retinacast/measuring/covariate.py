@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from retinacast.data.records import EyeHistory, Frame, Photograph, Visit
-from retinacast.data.tables.columns import plain_header
-from retinacast.data.tables.further import FurtherCells
+from retinacast.data.tables.columns import FurtherCells, plain_header
 from retinacast.errors import InputError
 from retinacast.measuring.photographs import measure_photographs
 from retinacast.runs.facts import ForecasterFacts

@@ -13,7 +13,6 @@ from retinacast.reporting.pages import ResultSource
 from retinacast.runs import Run
 from retinacast.runs.provenance import (
     Record,
-    fingerprint,
     is_simulated,
     name_of,
     read_for,
@@ -64,9 +63,9 @@ def held_out_of(
     """
     if table is None:
         return _test_split(run, run.training_records())
-    reading = read_for(run.settings, table, options)
+    reading = run.read_table(table, options)
     records, name = reading.records, source_name(table)
-    if not run.has(SPLIT) and fingerprint(records, run.settings) == run.manifest.data.fingerprint:
+    if not run.has(SPLIT) and run.manifest.data.is_of(records, run.settings):
         raise InputError(
             f"This is the run's own table, and without {run.folder / SPLIT} its test split is unknown."
         )

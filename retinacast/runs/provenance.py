@@ -1,6 +1,7 @@
 """Which data a run was trained on, and finding it again."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,10 +10,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, TypeAdapter, field_validator, model_validator
 
-from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph
 from retinacast.data.simulation.folder import MARKER
 from retinacast.data.sources import Reading, Source, path_of, read_captions, read_visits
+from retinacast.data.tables.columns import plain_header
+from retinacast.data.tables.numbers import Coding
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.files import digest_of, file_digest
@@ -26,7 +28,8 @@ class Provenance(BaseModel):
     """`paths` has the table's place relative to the run and in full, since either may move.
 
     A DataFrame has none. A recalibrated run's table is the one that it was recalibrated on, and `trained_on`
-    names the one that gave its weights.
+    names the one that gave its weights. `codings` say how each covariate was written in training.
+    `all_photographs` says that the fingerprint covers photographs even if the model reads none.
     """
 
     name: str
@@ -36,6 +39,12 @@ class Provenance(BaseModel):
     simulated: bool
     trained_on: str = ""
     trained_on_simulated: bool = False
+    codings: dict[str, Coding] = {}
+    all_photographs: bool = False
+
+    def is_of(self, records: Sequence[Record], settings: Settings) -> bool:
+        """Whether these are the very records that the run was made from."""
+        return fingerprint(records, settings, self.all_photographs) == self.fingerprint
 
     @field_validator("options")
     @classmethod
@@ -50,17 +59,31 @@ class Provenance(BaseModel):
         return self
 
 
-def read_for(settings: Settings, table: Source, options: TableOptions | None) -> Reading:
-    """Read the kind of table that a model trains on."""
+def read_for(
+    settings: Settings,
+    table: Source,
+    options: TableOptions | None,
+    codings: Mapping[str, Coding] | None = None,
+) -> Reading:
+    """Read the kind of table that a model trains on. A trained model's `codings` are its run's."""
     if isinstance(settings, ForecasterSettings):
         return read_visits(
-            table, options, covariates=settings.covariates, need_images=settings.reads_photographs
+            table,
+            options,
+            covariates=settings.covariates,
+            codings=codings,
+            need_images=settings.reads_photographs,
         )
     return read_captions(table, options)
 
 
 def describe(
-    source: Source, options: TableOptions | None, records: Sequence[Record], folder: Path, settings: Settings
+    source: Source,
+    options: TableOptions | None,
+    records: Sequence[Record],
+    folder: Path,
+    settings: Settings,
+    codings: Mapping[str, Coding] | None = None,
 ) -> Provenance:
     table, options = path_of(source), options or TableOptions()
     if options.image_folder is not None:
@@ -71,6 +94,7 @@ def describe(
         options=TypeAdapter(TableOptions).dump_python(options, mode="json"),
         fingerprint=fingerprint(records, settings),
         simulated=is_simulated(records),
+        codings=dict(codings or {}),
     )
 
 
@@ -89,24 +113,28 @@ def is_simulated(records: Sequence[Record]) -> bool:
     return any((folder.resolve().parent / MARKER).is_file() for folder in folders)
 
 
-def fingerprint(records: Sequence[Record], settings: Settings) -> str:
+def fingerprint(records: Sequence[Record], settings: Settings, all_photographs: bool = False) -> str:
     """A digest of all that training takes from the records, with photographs by content and not by name.
 
     Saved runs hold it, so what goes into it is part of the run format.
     """
-    stacked = {p.path: isinstance(p, Frame) for record in records for p in _photographs(record)}
-    paths = sorted(path for path in stacked if not stacked[path])
-    digests = {path: seen.digest for path, seen in zip(paths, inspect_photographs(paths), strict=True)}
-    digests |= {path: file_digest(path) for path in stacked if stacked[path]}
-    covariates = settings.covariates if isinstance(settings, ForecasterSettings) else ()
+    covariates: Sequence[str] = ()
+    with_photographs = True
+    if isinstance(settings, ForecasterSettings):
+        covariates = settings.covariates
+        with_photographs = (
+            all_photographs or settings.reads_photographs or "vcdr" in map(plain_header, covariates)
+        )
+    digest_at = functools.cache(file_digest)
 
     def content(photograph: Photograph | None) -> object:
-        if isinstance(photograph, Frame):
-            return digests[photograph.path], photograph.index
-        if photograph is None:
+        if photograph is None or not with_photographs:
             return None
+        digest = photograph.digest or digest_at(photograph.path)
+        if isinstance(photograph, Frame):
+            return digest, photograph.index
         stated = photograph.kind, photograph.disc_diameter_px
-        return digests[photograph.path], photograph.disc, *(stated if any(stated) else ())
+        return digest, photograph.disc, *(stated if any(stated) else ())
 
     def essence(r: Record) -> tuple:
         if isinstance(r, CaptionExample):
@@ -121,7 +149,12 @@ def fingerprint(records: Sequence[Record], settings: Settings) -> str:
                 r.eye,
             )
         visits = [
-            (round(v.months, 6), content(v.photograph), v.label, [v.covariates.get(n) for n in covariates])
+            (
+                round(v.months, 6),
+                content(v.any_photograph),
+                v.label,
+                [v.covariates.get(n) for n in covariates],
+            )
             for v in r.visits
         ]
         return r.patient_id, r.eye, r.split, visits
@@ -138,7 +171,7 @@ def with_saved_splits(
     records: Sequence[Record], data: Provenance, settings: Settings, splits: Mapping[tuple[str, str], Any]
 ) -> list[Record] | None:
     """The records with the splits that training gave them, or None if they are not those trained on."""
-    if all(split_key(r) in splits for r in records) and fingerprint(records, settings) == data.fingerprint:
+    if all(split_key(r) in splits for r in records) and data.is_of(records, settings):
         return [dataclasses.replace(record, split=splits[split_key(record)]) for record in records]
     return None
 
@@ -157,11 +190,11 @@ def read_again(
         )
     for table in found:
         with suppress(InputError):
-            records = read_for(settings, table, _options_at(table, data)).records
+            records = read_for(settings, table, _options_at(table, data), data.codings).records
             if own := with_saved_splits(records, data, settings, splits):
                 return own
     try:
-        read_for(settings, found[0], _options_at(found[0], data))
+        read_for(settings, found[0], _options_at(found[0], data), data.codings)
     except InputError as error:
         raise InputError(
             f"{error}\nTo pass flags for the run's table, name it after the run folder."
@@ -185,4 +218,6 @@ def _options_at(table: Path, data: Provenance) -> TableOptions:
 
 
 def _photographs(record: Record) -> list[Photograph]:
-    return record.photographs if isinstance(record, EyeHistory) else [record.photograph]
+    if isinstance(record, EyeHistory):
+        return [visit.any_photograph for visit in record.visits if visit.any_photograph]
+    return [record.photograph]

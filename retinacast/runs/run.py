@@ -12,11 +12,14 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from retinacast.data.records import Split
+from retinacast.data.sources import Source
+from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading
 from retinacast.errors import InputError
 from retinacast.files import file_digest, unguard_formula
 from retinacast.runs.facts import FACTS
 from retinacast.runs.migrate import FORMAT_VERSION, migrate
-from retinacast.runs.provenance import Provenance, Record, read_again
+from retinacast.runs.provenance import Provenance, Record, read_again, read_for
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 
@@ -134,6 +137,10 @@ class Run:
     def patients(self) -> dict[str, Split]:
         """The split of each patient."""
         return {patient: split for (patient, _), split in self.splits.items() if patient}
+
+    def read_table(self, table: Source, options: TableOptions | None = None) -> Reading:
+        """Any table for this run's model, with each covariate coded as in training."""
+        return read_for(self.settings, table, options, self.manifest.data.codings)
 
     def training_records(self) -> list[Record]:
         """The run's own table, read again, with the split that training used."""

@@ -78,8 +78,7 @@ def test_cohorts_that_cannot_be_split(eyes, cause):
 def test_copies_of_a_photograph_share_a_split(tmp_path, patients):
     examples = []
     for number in range(20):
-        (tmp_path / f"{number}.jpg").write_bytes(bytes([number // 2]) + bytes(500))
-        photograph = Photograph(tmp_path / f"{number}.jpg")
+        photograph = Photograph(tmp_path / f"{number}.jpg", digest=str(number // 2))
         examples.append(CaptionExample(photograph, patient_id=str(number) if patients else None))
     splits = [example.split for example in assign_splits(examples, 0.2, 0.2, 0)]
     assert splits[::2] == splits[1::2]

@@ -7,7 +7,7 @@ import numpy as np
 
 from retinacast.data import forecast_examples
 from retinacast.data.clips import cut
-from retinacast.data.sources import Source, read_visits
+from retinacast.data.sources import Source
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.measuring.covariate import as_in_training
@@ -26,9 +26,7 @@ def model_inputs(
     settings = run.settings
     if not isinstance(settings, ForecasterSettings):
         raise InputError("model_inputs is for forecasters, and this run holds a captioner.")
-    reading = read_visits(
-        table, options, covariates=settings.covariates, need_images=settings.reads_photographs
-    )
+    reading = run.read_table(table, options)
     reading.announce()
     eyes = as_in_training(reading.records, run.facts)
 

@@ -61,8 +61,12 @@ class Clinic:
         workbook.save(self.folder / "table.xlsx")
         return self.folder / "table.xlsx"
 
-    def read(self, *rows, header=header, **options):
-        return read_visits(self.save(header, *rows), TableOptions(**options))
+    def read(self, *rows, header=header, covariates=(), codings=None, **options):
+        table = self.save(header, *rows)
+        needed = "image" in header.casefold() or not covariates
+        return read_visits(
+            table, TableOptions(**options), covariates=covariates, codings=codings, need_images=needed
+        )
 
     def visits(self, *rows, **options):
         return [visit for eye in self.read(*rows, **options).records for visit in eye.visits]

@@ -1,3 +1,5 @@
+import datetime
+
 import pytest
 
 from retinacast.data.sources import read_captions
@@ -10,9 +12,13 @@ def dated(*dates):
 
 
 def test_ids_are_text(clinic):
-    reading = clinic.read(*(f"{patient},OD,2018-09-03,," for patient in ("007", "7", "12.0", "12", "1.10")))
-    assert [eye.patient_id for eye in reading.records] == ["007", "1.10", "12", "7"]
-    assert any("'007', '7'" in note for note in reading.notes)
+    rows = (f"{patient},OD,2018-09-03,," for patient in ("007", "7", "12.0", "12", "1.10"))
+    assert [eye.patient_id for eye in clinic.read(*rows, trust_ids=True).records] == [
+        "007",
+        "1.10",
+        "12",
+        "7",
+    ]
     assert "rounded by a spreadsheet" in clinic.refusal("1.23E+11,OD,2018-09-03,,")
 
 
@@ -53,15 +59,22 @@ def test_a_column_has_one_order(clinic):
     assert "row 3: '09/14/2018' is not a date" in clinic.refusal(*rows, date_order="dmy")
 
 
-def test_a_column_half_converted_by_a_spreadsheet_gets_a_warning(clinic):
-    notes = clinic.read(*dated("2018-03-09", "2018-04-10", "2019-01-02", "14/09/2018")).notes
-    assert any("swapped day and month" in note for note in notes)
+@pytest.mark.parametrize("converted", [["2020-10-01", "2020-02-06"], ["2020-10-01 00:00:00"], ["44105"]])
+def test_a_column_half_converted_by_a_spreadsheet_is_refused(clinic, converted):
+    rows = dated(*converted, "15/03/2020")
+    for options in ({}, {"skip_bad_rows": True}, {"date_order": "dmy"}):
+        assert "may have swapped day and month" in clinic.refusal(*rows, **options)
+    assert str(clinic.visits(*rows, trust_dates=True)[0].date) == "2020-10-01"
+    assert clinic.read(*dated(*converted, "2020-01-13", "15/03/2020")).records
 
 
-def test_a_date_in_the_future_is_pointed_out(clinic):
-    assert clinic.read(*dated("2018-09-03", "2181-09-03")).notes == (
-        "Kept dates that lie in the future: row 3.",
-    )
+def test_a_date_in_the_future_is_a_problem_unless_the_table_is_shifted(clinic):
+    rows = dated("2018-09-03", "2181-09-03")
+    assert "row 3: The date '2181-09-03' is in the future" in clinic.refusal(*rows)
+    assert len(clinic.visits(*rows, trust_dates=True)) == 2
+    assert "shifted" in clinic.read(*dated("2179-09-03", "2181-09-03")).notes[0]
+    year = datetime.date.today().year
+    assert clinic.read(*dated(*(f"{year + n}-0{m}-03" for n in range(-2, 9) for m in (1, 5, 9)))).records
 
 
 @pytest.mark.parametrize("text", ["2018", "2018.5", "3 Sep", "31/02/2018", "1900-01-01", "soon", "12"])

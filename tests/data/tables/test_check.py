@@ -137,7 +137,7 @@ def test_labels_typed_into_the_clean_table_are_not_lost_to_a_second_check(small_
     for _ in range(2):
         retinacast.check(ungraded, clean := tmp_path / "clean.csv")
     typed = write_rows(clean, rows).read_bytes()
-    with pytest.raises(retinacast.InputError, match="has labels, and the new table has none"):
+    with pytest.raises(retinacast.InputError, match="has changed since"):
         retinacast.check(ungraded, clean)
     assert clean.read_bytes() == typed
 

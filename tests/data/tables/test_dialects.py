@@ -141,8 +141,8 @@ def test_two_sheets_of_visits_need_a_choice(clinic):
         (b"", "is empty"),
         (",".join(HEADER).encode(), "no rows"),
         (b"eye,image\nOD,a\0.jpg", "zero byte in line 2"),
-        (b"%PDF-1.7", "not a table"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1", "damaged"),
+        (b"$FL2@(#) SPSS DATA FILE\0", "Export it as a CSV"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "could not be read as a workbook"),
         (b"PK\x03\x04cut short", "damaged"),
     ],
 )

@@ -81,7 +81,7 @@ def test_check_and_prepare_both_take_the_day_s_colour_photograph(clinic):
     export = clinic.folder / "export"
     visits, listed = read_visits(export), list_photographs([export], TableOptions())
     expected = ["7-colour", "8-other-eye", "9-old-camera"]
-    assert sorted(each.path.name for eye in visits.records for each in eye.photographs) == expected
+    assert sorted(v.any_photograph.path.name for eye in visits.records for v in eye.visits) == expected
     assert [each.path.name for each in listed.records] == expected
     assert set(listed.notes) <= set(visits.notes)
     assert [note.split(": ")[1] for note in listed.notes] == [
@@ -104,3 +104,19 @@ def test_date_tags_that_disagree_are_a_problem_until_one_is_chosen(clinic, rewri
     assert [visit.date.year for visit in eye.visits] == [2017, 2018, 2019]
     with pytest.raises(InputError, match="no series date"):
         read_visits(export, TableOptions(dicom_date="series"))
+
+
+@pytest.mark.parametrize(
+    ("sequence", "code", "meaning"),
+    [
+        ("AcquisitionDeviceTypeCodeSequence", "397247004", "Spaltlampe"),
+        ("AnatomicRegionSequence", "T-AA200", "Cornea"),
+    ],
+)
+def test_a_picture_of_the_front_of_the_eye_is_no_fundus_photograph(clinic, sequence, code, meaning):
+    item = Dataset()
+    item.update({"CodeValue": code, "CodeMeaning": meaning})
+    save_dicom(clinic, "1.dcm", StudyDate="20200101", Laterality="R", **{sequence: [item]})
+    save_dicom(clinic, "2.dcm", StudyDate="20200101", Laterality="R")
+    assert read_visits(clinic.folder / "export").records[0].photographs[0].path.name == "2.dcm"
+    assert clinic.visits("007,OD,2020-01-01,export/1.dcm,0")[0].photograph is None

@@ -98,3 +98,17 @@ def test_a_patients_row_may_repeat_what_all_their_visits_say(clinic):
     header, visit = f"{clinic.header},age,site", "1,OD,2018-01-01,a.jpg,0,,North"
     assert clinic.visits("1,,,,,60,North", visit, header=header)[0].covariates["age"] == 60
     assert "row 2: The eye is missing" in clinic.refusal("1,,,,,60,South", visit, header=header)
+
+
+def test_patient_rows_that_disagree_on_a_covariate_are_a_problem(clinic):
+    rows = ("1,a,,60,,,,,", "1,b,,65,,,,,", "1,c,,,2018-01-01,OD,,0,14")
+    assert "row 4: The rows about its patient disagree" in clinic.refusal(
+        *rows, header=REDCAP, covariates=["age"]
+    )
+
+
+@pytest.mark.parametrize("header", ["glucose (mmol/L)", "glucose mg/dL", "crp_mg_l", "tears (uL)"])
+@pytest.mark.parametrize("sides", ["Photo OD,Photo OS", "Photo R,Photo L"])
+def test_a_unit_is_no_side(clinic, header, sides):
+    (eye,) = clinic.read("1,2018-01-01,a.jpg,,5.5", header=f"MRN,date,{sides},{header}").records
+    assert (eye.eye, dict(eye.visits[0].covariates)) == ("OD", {header: 5.5})

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from retinacast.data.sources import read_captions
-from retinacast.data.tables import limits
+from retinacast.data.tables.table import MAX_FILE_MEGABYTES, MAX_ROWS
 from retinacast.errors import InputError
 
 UNDER_CAPS = """
@@ -46,7 +46,7 @@ def test_oversized_tables_are_refused_under_a_cap_on_memory_and_time(clinic, mon
         zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         archive.open("xl/sharedStrings.xml", "w") as member,
     ):
-        for _ in range(limits.MAX_UNPACKED_WORKBOOK_MEGABYTES + 1):
+        for _ in range(MAX_FILE_MEGABYTES + 1):
             member.write(bytes(10**6))
     visits = b"patient_id,eye,months,image\n" + b"".join(b"1,R,%.2f,\n" % (n / 100) for n in range(5000))
     keywords = b"image,description,keywords\na.jpg,Pale,"
@@ -57,7 +57,7 @@ def test_oversized_tables_are_refused_under_a_cap_on_memory_and_time(clinic, mon
         clinic.save_bytes(keywords + b"x " * 400_000, "more keywords.csv"): "a cell is over the limit",
         huge: "limit of 200 MB for a table",
         packed: "unpacks to over the limit of 200 MB",
-        clinic.save_bytes(header + b"1,R\n" * (limits.MAX_ROWS + 1), "long.csv"): "limit of 500,000 rows",
+        clinic.save_bytes(header + b"1,R\n" * (MAX_ROWS + 1), "long.csv"): "limit of 500,000 rows",
         clinic.save_bytes(header + b"1," * 1001, "wide.csv"): "limit of 1,000 columns",
         clinic.save_bytes(header + b"," * 10**7, "line.csv"): "limit of 1,000,000 characters",
     }
@@ -73,7 +73,7 @@ def test_visits_of_one_eye(clinic):
     rows, header = [f"1,OD,{month}," for month in range(501)], "patient_id,eye,months,image"
     assert len(clinic.visits(*rows[:-1], header=header)) == 500
     assert "limit of 500 for one eye" in clinic.refusal(*rows, header=header)
-    assert "Are they days?" in clinic.refusal("1,OD,3650,", header=header)
+    assert "--time-unit days" in clinic.refusal("1,OD,3650,", header=header)
 
 
 def test_length_of_keywords(clinic):

@@ -1,14 +1,12 @@
 """No two patients are merged, and no label, date or value is guessed."""
 
-import datetime
+import itertools
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from retinacast.data.sources import read_captions
-from retinacast.data.tables.dates import implausible
-from retinacast.data.tables.missing_codes import is_missing_code, missing_codes
 from retinacast.errors import InputError
 
 IOP = "patient_id,eye,date,image,label,iop"
@@ -36,9 +34,8 @@ def test_thousands_marks_merge_no_patients(lasting_clinic, numbers, mark):
 
 
 def test_three_zeros_are_decimals_only_in_a_column_of_them(clinic):
-    reading = clinic.read(*with_ids("1,000", "1", "1000", "2.000", "2", "3.00"))
+    reading = clinic.read(*with_ids("1,000", "1", "1000", "2.000", "2", "3.00"), trust_ids=True)
     assert [eye.patient_id for eye in reading.records] == ["1", "1,000", "1000", "2", "2.000", "3"]
-    assert "The ids '1,000', '1000' are taken to be different patients." in reading.notes
     assert [eye.patient_id for eye in clinic.read(*with_ids("1.000", "2.000")).records] == ["1", "2"]
 
 
@@ -61,10 +58,24 @@ def test_two_spellings_of_one_number_are_joined_with_a_note(clinic):
 
 
 def test_unusual_ids_are_still_ids(clinic):
-    ids = ["#12", "#1A", "0", "1E5", "99999", "Dito2"]
-    reading = clinic.read(*with_ids(*ids))
-    assert [eye.patient_id for eye in reading.records] == ids
-    assert ["'99999'" in note for note in reading.notes] == [True]
+    ids = ["#12", "#1A", "0", "1-11", "11-1", "1E5", "9998", "9999", "Dito2"]
+    assert [eye.patient_id for eye in clinic.read(*with_ids(*ids)).records] == ids
+
+
+@pytest.mark.parametrize("code", ["99999", "0000", "-1"])
+def test_an_id_that_may_be_a_code_is_a_problem(clinic, code):
+    assert f"row 3: The id '{code}' may be a code" in clinic.refusal(*with_ids("77", code))
+    assert len(clinic.read(*with_ids("77", code), trust_ids=True).records) == 2
+
+
+@pytest.mark.parametrize("ids", [("0041", "41"), ("AB1", "ab1"), ("1,000", "1000"), ("P-007", "P7")])
+def test_ids_that_may_be_one_patients_are_a_problem_until_a_flag_says(clinic, ids):
+    rows = [f'"{ids[0]}",OD,2019-01-01,,1', f'"{ids[1]}",OD,2018-01-01,,0']
+    assert "row 2, row 3: The ids" in clinic.refusal(*rows)
+    assert len(clinic.read(*rows, trust_ids=True).records) == 2
+    for order in (rows, rows[::-1]):
+        (eye,) = clinic.read(*order, merge_ids=True).records
+        assert (eye.patient_id, eye.converts) == (ids[0], True)
 
 
 def test_in_a_caption_table_an_unknown_patient_is_blank_and_an_error_is_refused(clinic):
@@ -74,10 +85,18 @@ def test_in_a_caption_table_an_unknown_patient_is_blank_and_an_error_is_refused(
         read_captions(clinic.save(header, "a.jpg,Pale,#REF!"))
 
 
-def test_two_people_under_one_id_are_pointed_out(clinic):
-    rows = ["1,OD,2018-01-01,,0,F", "1,OS,2019-01-01,,0,M", "2,OD,2018-01-01,,0,F", "2,OD,2019-01-01,,0,f"]
-    (note,) = clinic.read(*rows, header=f"{clinic.header},Sex").notes
-    assert "visits of '1'. Do two patients share an id?" in note
+@pytest.mark.parametrize(
+    ("header", "one", "same", "other"),
+    [("Gender", "F", "female", "M"), ("DOB", "1950-02-01", "01/02/50", "1980-05-05")],
+)
+def test_two_people_under_one_id_are_a_problem(clinic, header, one, same, other):
+    def rows(second):
+        return [f"1,OD,2018-01-01,,0,{one}", f"1,OS,2019-01-01,,0,{second}", "1,OS,2020-01-01,,0,unknown"]
+
+    header = f"{clinic.header},{header}"
+    assert "two patients may share that id" in clinic.refusal(*rows(other), header=header)
+    assert clinic.read(*rows(other), header=header, trust_ids=True).records
+    assert clinic.read(*rows(same), header=header).records
 
 
 @pytest.mark.parametrize(
@@ -122,11 +141,11 @@ def test_a_column_about_something_else_is_not_taken_even_alone(clinic):
     assert clinic.visits(row, header="MRN,eye,date,image,Glaucoma (final)")[0].label == 1
 
 
-def test_the_value_that_one_day_loses_is_named(clinic):
-    rows = ["1,OD,2018-01-01 09:00,b.jpg,0,14", "1,OD,2018-01-01 15:00,a.jpg,0,34", "1,OD,2018-01-01,,0,34.0"]
-    reading = clinic.read(*rows, header=IOP)
-    assert reading.records[0].visits[0].covariates == {"iop": 34}
-    assert reading.notes[-1].endswith(": 'iop' is '34' (row 3), not '14' (row 2).")
+def test_one_days_values_give_their_mean_in_any_order(clinic):
+    rows = ["1,OD,2018-01-01,b.jpg,0,14", "1,OD,2018-01-01,a.jpg,0,34", "1,OD,2018-01-01,a.jpg,0,34.0"]
+    for order in itertools.permutations([*rows, "1,OD,2018-01-01,,,-99"]):
+        assert clinic.visits(*order, header=IOP)[0].covariates == {"iop": 24}
+    assert clinic.visits(*rows, header=IOP, same_day="first")[0].covariates == {"iop": 34}
 
 
 def test_a_row_that_is_cut_off_is_a_problem(clinic):
@@ -134,27 +153,6 @@ def test_a_row_that_is_cut_off_is_a_problem(clinic):
     assert "row 2: It ends before 'label', 'iop'" in clinic.refusal(no_label, whole, header=IOP)
     assert "row 3: It ends before 'iop'" in clinic.refusal(whole, no_iop, header=IOP)
     assert "blank in the last columns: row 2." in clinic.read(no_iop, whole, header=IOP).notes[0]
-
-
-@pytest.mark.parametrize(
-    ("values", "codes"),
-    [
-        ([15, 999, 24, -99, 14, 13, 99, -1], {999, -99, 99, -1}),
-        ([999], {999}),
-        ([55, 61, 70, 88, 99, 77], set()),
-        ([-1, -9, -3.5, -12, 0.4, -2], set()),
-        ([0, 1, 2, 3, 0, -1], set()),
-        ([950, 999, 1200, 2400, 1800], set()),
-    ],
-)
-def test_codes_for_missing_values(values, codes):
-    assert missing_codes(values) == codes
-
-
-def test_codes_are_noted_with_their_rows(clinic):
-    (note,) = clinic.read("1,OD,2018-01-01,,0,15", "1,OD,2019-01-01,,0,-99", header=IOP).notes
-    assert "codes for a missing value: row 3 ('-99')" in note
-    assert [is_missing_code(value) for value in (999.0, -999.9, 99, 19)] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("text", ["1970-01-01", "01JAN1960", "1969-12-31 19:00"])
@@ -168,9 +166,31 @@ def test_shifted_dates_may_start_at_day_zero(clinic):
 
 def test_early_dates(clinic):
     assert "1957-03-13 in a spreadsheet, 2017-03-14 in Stata" in clinic.refusal(*with_dates("20892"))
-    (note,) = clinic.read(*with_dates("2018-09-03", "1948-05-06", "2000-01-01")).notes
-    assert "row 3 (1948-05-06), row 4 (2000-01-01)" in note
-    assert [bool(implausible(datetime.date(year, 1, 1))) for year in (1950, 1970, 2018, 2190)] == [1, 1, 0, 1]
+    message = clinic.refusal(*with_dates("2018-09-03", "1948-05-06", "2000-01-01"))
+    assert "row 3: The date '1948-05-06' is before 1970" in message
+    assert "row 4: The date '2000-01-01' is what a clock shows" in message
+    assert "a year may be wrong" in clinic.refusal(*with_dates("1981-09-03", "2018-09-03"))
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "options"),
+    [
+        ("Follow-up (years)", "2", {}),
+        ("Age in yrs", "2", {"columns": {"months": "Age in yrs"}}),
+        ("days_from_baseline", "730.5", {}),
+        ("Weeks", "104.357", {}),
+        ("t", "730.5", {"columns": {"months": "t"}, "time_unit": "days"}),
+        ("months", "2 years", {}),
+    ],
+)
+def test_days_weeks_and_years_become_months(clinic, header, cell, options):
+    visits = clinic.visits("1,OD,,0", f"1,OD,,{cell}", header=f"patient_id,eye,image,{header}", **options)
+    assert visits[1].months == pytest.approx(24, abs=0.001)
+
+
+@pytest.mark.parametrize("header", ["Year", "Age (years)", "Interval (days)"])
+def test_other_columns_with_a_unit_of_time_are_not_taken_for_the_time(clinic, header):
+    assert "No date or months column" in clinic.refusal("1,OD,,2", header=f"patient_id,eye,image,{header}")
 
 
 def test_sas_times(clinic):

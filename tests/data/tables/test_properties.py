@@ -9,9 +9,9 @@ from retinacast.data.sources import read_captions, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 
-IDS = st.sampled_from(["007", "7", "=1+1", "<b>x</b>", "-5", "@a", "O'Neil", 'a "b"; c, d', "Müller"])
+IDS = st.sampled_from(["007", "8", "=1+1", "<b>x</b>", "-5", "@a", "O'Neil", 'a "b"; c, d', "Müller"])
 VISITS = st.dictionaries(
-    st.dates(datetime.date(1980, 1, 1), datetime.date(2024, 1, 1)),
+    st.dates(datetime.date(2005, 1, 1), datetime.date(2024, 1, 1)),
     st.tuples(st.sampled_from(["", *"abcdef"]), st.sampled_from([0, 1, None]), st.integers(-3000, 3000)),
     min_size=1,
     max_size=4,

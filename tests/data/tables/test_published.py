@@ -77,7 +77,7 @@ def test_deepeyenet(clinic):
 def unopened_photographs(monkeypatch):
     """These tests concern the tables, and decoding eight thousand photographs would take a minute."""
     monkeypatch.setattr(
-        "retinacast.data.tables.consistency.inspect_photographs",
+        "retinacast.data.tables.rows.inspect_photographs",
         lambda paths: [Inspection(str(path), 256, 256) for path in paths],
     )
 

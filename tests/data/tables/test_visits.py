@@ -2,14 +2,11 @@ import csv
 import shutil
 import unicodedata
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from retinacast.data.covariates import covariate_values
 from retinacast.data.sources import read_visits
-from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.reading import announce
 from retinacast.errors import InputError
 from retinacast.outputs import Outputs
 
@@ -40,7 +37,7 @@ def test_one_day_is_one_visit_with_the_first_usable_photograph(clinic, step):
     (visit,) = reading.records[0].visits
     assert (visit.photograph.path.name, visit.label, visit.covariates) == ("b.jpg", 1, {"iop": 17})
     assert reading.flagged[clinic.folder / "a.jpg"]
-    assert any(note.startswith("Kept 1 photograph that may be unusable: row") for note in reading.notes)
+    assert any(note.startswith("Found 1 photograph that may be unusable: row") for note in reading.notes)
 
 
 def test_two_labels_on_one_day_are_refused_with_both_rows(clinic):
@@ -112,7 +109,7 @@ def test_every_problem_is_listed_at_once_or_skipped_with_its_reason(clinic):
     assert "--skip-bad-rows" in message
 
     reading = clinic.read(*rows, skip_bad_rows=True)
-    announce(reading, outputs := Outputs(clinic.folder))
+    announce(reading, outputs := Outputs(clinic.folder, "check"))
     with outputs.writing():
         pass
     with (clinic.folder / "skipped.csv").open() as file:
@@ -135,22 +132,25 @@ def test_rows_with_the_same_fault_share_a_line(clinic):
     ]
 
 
-@pytest.mark.parametrize("cell", [">21", "(3.5)", "3.5-", "#DIV/0!"])
-def test_text_among_numbers_is_pointed_out(clinic, cell):
-    rows = ["1,OD,2018-09-03,,0,17,Canon", f"2,OD,2018-09-03,,0,{cell},Zeiss"]
-    reading = clinic.read(*rows, header=clinic.header + ",iop,camera")
-    assert reading.notes == (f"'iop' holds numbers, except in row 3 ('{cell}').",)
-    assert reading.records[1].visits[0].covariates == {}
+def test_an_unusable_picture_is_no_photograph(clinic):
+    Image.new("RGB", (48, 40)).save(black := clinic.folder / "a.jpg")
+    (visit,) = clinic.visits("1,OD,2018-09-03,a.jpg,0")
+    assert (visit.photograph, visit.unusable_photograph.flags) == (None, ("a black frame",))
+    assert clinic.visits("1,OD,2018-09-03,a.jpg,0", trust_photographs=True)[0].photograph.path == black
 
 
-def test_a_covariate_is_found_in_any_case_unless_two_columns_fit(clinic):
-    header = f"{clinic.header},iop,Cup ratio,md,MD"
-    eyes = clinic.read("1,OD,2020-01-01,a.jpg,0,17,0.4,-3,", header=header).records
-    values = covariate_values(eyes, ["IOP", "cup_ratio", "md", "MD", "Md"])
-    np.testing.assert_array_equal(values, [[17, 0.4, -3, np.nan, np.nan]])
-    eyes = clinic.read("1,OD,2020-01-01,a.jpg,0,>21", header=header).records
-    with pytest.raises(InputError, match="row 2: IOP is '>21'"):
-        covariate_values(eyes, ["IOP"])
+def test_a_model_that_reads_no_photographs_needs_none(clinic):
+    clinic.save_bytes(b"not a picture", "b.jpg")
+    table = clinic.save(f"{clinic.header},md", "1,OD,2018-09-03,gone.png,0,-1", "1,OD,2019-09-03,b.jpg,0,-2")
+    (eye,) = read_visits(table, covariates=["md"], need_images=False).records
+    assert (len(eye.visits), eye.photographs) == (2, [])
+    with pytest.raises(InputError, match=r"'gone\.png' was not found"):
+        read_visits(table, covariates=["vcdr"], need_images=False)
+
+
+def test_two_absolute_paths_are_not_taken_for_one_file(clinic):
+    rows = (f"{n},OD,2018-09-03,C:\\export\\{n}\\a.jpg,0" for n in (1, 2))
+    assert "is also the end of another path" in clinic.refusal(*rows)
 
 
 def test_a_table_can_state_the_kind_of_photograph_and_the_size_of_the_disc(clinic):
@@ -167,20 +167,5 @@ def test_a_table_can_state_the_kind_of_photograph_and_the_size_of_the_disc(clini
     assert "row 3: A disc_diameter_px of 1.8 can't be right" in message
 
 
-def test_a_covariate_that_is_no_number_makes_a_bad_row(clinic):
-    table = clinic.save(f"{clinic.header},iop,md", "1,OD,2018-01-01,,0,<5,1", "1,OD,2019-01-01,,0,14,<-30")
-    with pytest.raises(InputError, match=r"row 2: IOP is '<5'.*\n.*--skip-bad-rows"):
-        read_visits(table, covariates=["IOP"])
-    reading = read_visits(table, TableOptions(skip_bad_rows=True), covariates=["IOP"])
-    assert [row.origin for row in reading.skipped] == ["table.csv, row 2"]
-    assert covariate_values(reading.records, ["IOP"]).tolist() == [[14]]
-
-
 def test_a_row_of_totals_is_called_so(clinic):
     assert "row 3: It may be a row of totals" in clinic.refusal("1,OD,2018-09-03,,1", "Total,,,,1")
-
-
-def test_a_column_of_mostly_bracketed_numbers_is_pointed_out(clinic):
-    rows = [f"{n},OD,2018-09-03,,0,{cell}" for n, cell in enumerate(["(3.5)", "2.1-", "0.5"])]
-    (note,) = clinic.read(*rows, header=clinic.header + ",md").notes
-    assert note == "'md' holds numbers, except in row 2 ('(3.5)'), row 3 ('2.1-')."
