@@ -135,8 +135,9 @@ class GuidedClassifier(keras.layers.Layer):
             tape.watch(images)
             # With the moving statistics, so that a picture's map owes nothing to the others in its batch.
             evidence = ops.sum(self._features(images, attention, False, guided=True))
-        drive = ops.mean(ops.relu(ops.stop_gradient(tape.gradient(evidence, images))), axis=-1, keepdims=True)
-        return drive / (ops.max(drive, axis=(1, 2, 3), keepdims=True) + 1e-12)
+        gradient = ops.cast(ops.stop_gradient(tape.gradient(evidence, images)), "float32")
+        drive = ops.mean(ops.relu(gradient), axis=-1, keepdims=True)
+        return ops.cast(drive / (ops.max(drive, axis=(1, 2, 3), keepdims=True) + 1e-12), images.dtype)
 
     def compute_output_shape(self, images_shape: tuple) -> tuple:
         return (images_shape[0], self.dense[1].units)

@@ -1,6 +1,6 @@
 """What our layers share: registration, float32 for times, statistics of the training data, and freezing."""
 
-import warnings
+from functools import reduce
 from typing import Any
 
 import keras
@@ -17,33 +17,26 @@ class Float32Layer(keras.layers.Layer):
         super().__init__(dtype=dtype, **kwargs)
 
 
+def is_present(months: Any, *masks: Any) -> Any:
+    """True at the visits that every mask keeps. A mask is boolean, numeric or None: all (batch, visits)."""
+    given = [ops.cast(mask, "bool") for mask in masks if mask is not None]
+    return reduce(ops.logical_and, given) if given else ops.ones_like(months, "bool")
+
+
 class AdaptedLayer(Float32Layer):
-    """Its `adapt` sets `mean` and `adapted`. Until then, or until such weights are loaded, using it warns."""
+    """A layer whose `adapt` takes statistics from the training data, among them `mean`."""
 
-    adapted = False
+    adapt_was_called = False
 
-    def warn_unless_adapted(self) -> None:
-        if not self.adapted:
-            warnings.warn(
-                f"The layer {self.name} has not been adapted to training data, so its output is wrong. "
-                "Build the model with `adapt_to=data.train`, or call this layer's `adapt`.",
-                stacklevel=2,
-            )
-
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        self.adapted = bool(np.any(ops.convert_to_numpy(self.mean)) or self.rescales())
-
-    def rescales(self) -> bool:
-        """Whether `adapt` has left a trace besides the mean, which may be exactly zero."""
-        return False
+    @property
+    def adapted(self) -> bool:
+        """Whether `adapt` was called, here or in the model that these weights were loaded from."""
+        return self.adapt_was_called or bool(np.any(ops.convert_to_numpy(self.mean)))
 
 
 def unadapted_layers(model: keras.Model) -> list[str]:
-    """The names of those in a model, and in the models within it."""
-    own = [layer.name for layer in model.layers if isinstance(layer, AdaptedLayer) and not layer.adapted]
-    inner = [layer for layer in model.layers if isinstance(layer, keras.Model)]
-    return own + [name for layer in inner for name in unadapted_layers(layer)]
+    """The names of the layers that still lack their statistics, at any depth."""
+    return [each.name for each in all_layers(model) if isinstance(each, AdaptedLayer) and not each.adapted]
 
 
 def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.visit_embedding import EachPhotograph
 from retinacast.layers.visit_order import earlier, pick
@@ -25,7 +25,7 @@ def _log(pixels: Any) -> Any:
 
 
 @register
-class ChangeEmbedding(keras.layers.Layer):
+class ChangeEmbedding(Float32Layer):
     """Each photograph with its difference from the eye's first, to which it must already be aligned.
 
     `images` (batch, visits, size, size, 3) in 0..255, with `months` and `present` (batch, visits) ->
@@ -51,7 +51,7 @@ class ChangeEmbedding(keras.layers.Layer):
         if self.whole is not None:
             ratio = _log(images) - _log(pick(images, first))
             both = ops.concatenate([images, 127.5 + 255 * ratio], axis=-1)
-            features += self.whole(both, photographed, training=training)
+            features += ops.cast(self.whole(both, photographed, training=training), "float32")
         return ops.where(photographed[..., None] > 0, features, 0.0)
 
     def compute_output_shape(self, images_shape: tuple) -> tuple:
@@ -59,7 +59,7 @@ class ChangeEmbedding(keras.layers.Layer):
 
 
 @register
-class ChangedPlaces(keras.layers.Layer):
+class ChangedPlaces(Float32Layer):
     """A close look at the few places whose brightness has moved most steadily up to each visit.
 
     Noise comes and goes, while a lesion keeps its direction, so places are ranked by a soft Mann-Kendall
@@ -118,7 +118,7 @@ class ChangedPlaces(keras.layers.Layer):
         pooled = ops.concatenate([ops.max(hidden, axis=1), ops.mean(hidden, axis=1)], axis=-1)
         # The first photograph has no change, and so no places: it gets the projection's bias.
         pooled = ops.where(ops.reshape(before[1][1], (-1, 1)), pooled, 0.0)
-        return ops.reshape(self.projection(pooled), (batch, visits, self.output_dim))
+        return ops.reshape(ops.cast(self.projection(pooled), "float32"), (batch, visits, self.output_dim))
 
     def _trend(self, luminance: Any, photographed: Any, before: list[tuple[Any, Any]]) -> Any:
         """The smoothed statistic's size at each pixel, up to each visit: (batch · visits, side, side)."""
@@ -134,7 +134,7 @@ class ChangedPlaces(keras.layers.Layer):
         return ops.abs(ops.matmul(blur, across))
 
     def _patches(self, trend: Any) -> Any:
-        """The pixels round each of the highest peaks, by index: (batch · visits, places · 25)."""
+        """The pixels around each of the highest peaks, by index: (batch · visits, places · 25)."""
         # With the columns as channels, pooling is vectorised. It takes one axis at a time.
         highest = trend
         for _ in range(2):

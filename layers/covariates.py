@@ -23,14 +23,14 @@ class _Standardising(AdaptedLayer):
         spread = np.nanstd(values, axis=0)
         self.mean.assign(np.nanmean(values, axis=0))
         self.scale.assign(np.where(spread > 0, spread, 1.0))
-        self.adapted = True
+        self.adapt_was_called = True
 
-    def rescales(self) -> bool:
-        return bool(np.any(ops.convert_to_numpy(self.scale) != 1))
+    @property
+    def adapted(self) -> bool:
+        return super().adapted or bool(np.any(ops.convert_to_numpy(self.scale) != 1))
 
     def standardised(self, values: Any) -> Any:
         """A missing value becomes 0."""
-        self.warn_unless_adapted()
         scores = ops.where(ops.isnan(values), 0.0, (values - self.mean) / self.scale)
         return ops.clip(scores, -self.LIMIT, self.LIMIT)
 
@@ -49,10 +49,8 @@ class CovariateEmbedding(_Standardising):
 
     def build(self, values_shape: tuple) -> None:
         super().build(values_shape)
-        shape, normal = (
-            (values_shape[-1], self.width),
-            keras.initializers.RandomNormal(0, self.initial_stddev),
-        )
+        shape = (values_shape[-1], self.width)
+        normal = keras.initializers.RandomNormal(0, self.initial_stddev)
         self.kernel = self.add_weight(shape=shape, initializer=normal, name="kernel")
         self.absent = self.add_weight(shape=shape, initializer="zeros", name="absent")
 
@@ -75,9 +73,6 @@ class CovariateShortcut(_Standardising):
     """
 
     DECAY_MONTHS = (6.0, 24.0)
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
 
     def build(self, values_shape: tuple) -> None:
         super().build(values_shape)

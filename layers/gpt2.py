@@ -73,8 +73,8 @@ class MaskedSelfAttention(keras.layers.Layer):
         scores = ops.einsum("bqhd,bkhd->bhqk", query, key) / head_width**0.5
         position = ops.arange(tokens)
         visible = ops.logical_and(position[None, :] <= position[:, None], token_mask[:, None, None, :] > 0)
-        attention = ops.softmax(ops.where(visible, scores, -1e9))  # Eq. 5
-        attended = ops.einsum("bhqk,bkhd->bqhd", attention, value)
+        attention = ops.softmax(ops.where(visible, ops.cast(scores, "float32"), -1e9))  # Eq. 5
+        attended = ops.einsum("bhqk,bkhd->bqhd", ops.cast(attention, value.dtype), value)
         return self.merge_heads(ops.reshape(attended, (batch, tokens, width)))
 
     def compute_output_shape(self, states_shape: tuple) -> tuple:

@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 
 USUAL_HAZARD_PER_MONTH = 0.005
 _HIGHEST_LOGIT = 12.0
 
 
 @register
-class CumulativeRisk(keras.layers.Layer):
+class CumulativeRisk(Float32Layer):
     """H(t) / (1 + H(t)), for a hazard that is constant within each period. It starts at 0 and never falls.
 
     `overall` (batch, visits, 1) and `by_period` (batch, visits, periods) add up to each period's log hazard,

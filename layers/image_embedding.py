@@ -177,6 +177,9 @@ class MultiScaleEmbedding(keras.layers.Layer):
             unstrided convolution; or 1, with no pooling either.
         centre_pixels: whether pixels are scaled to -1..1, or else to 0..1.
         initializer, momentum: those of each kernel and of each batch normalisation.
+
+    >>> tuple(MultiScaleEmbedding(width=4, output_dim=16, blocks=2)(ops.ones((2, 32, 32, 3))).shape)
+    (2, 16)
     """
 
     def __init__(
@@ -210,6 +213,7 @@ class MultiScaleEmbedding(keras.layers.Layer):
 
     def feature_maps(self, images: Any, training: bool = False) -> list[Any]:
         """Each block's output: by default from a quarter of the image's size down to a 32nd."""
+        images = ops.cast(images, self.compute_dtype)
         pixels = images / 127.5 - 1 if self.centre_pixels else images / 255
         stem = self.stem(pixels, training=training)
         maps = [ops.max_pool(stem, 3, 2, "same") if self.pools else stem]

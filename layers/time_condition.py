@@ -6,10 +6,9 @@ the transformer. A pair is asked for where its visit is real and its horizon is 
 
 from typing import Any
 
-import keras
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 
 
 def _pairs(horizon_months: Any, present: Any) -> tuple[Any, Any]:
@@ -22,7 +21,7 @@ def _pairs(horizon_months: Any, present: Any) -> tuple[Any, Any]:
 
 
 @register
-class TimeCondition(keras.layers.Layer):
+class TimeCondition(Float32Layer):
     """Make a pass of each pair, with the scaled Δt(j,i) joined to every image and label token.
 
     `scale` "linear" gives Δt / 24 months. "log" gives 4·log((1 + Δt / 12 months) / 2), which is 0 at a year,
@@ -60,7 +59,7 @@ class TimeCondition(keras.layers.Layer):
 
 
 @register
-class CollectPasses(keras.layers.Layer):
+class CollectPasses(Float32Layer):
     """Each pass's forecast at the end of its prefix: (passes, visits) -> (batch, visits, horizons).
 
     Pairs that were not asked for are 0.
@@ -76,7 +75,7 @@ class CollectPasses(keras.layers.Layer):
 
 
 @register
-class EachPass(keras.layers.Layer):
+class EachPass(Float32Layer):
     """`values` (batch, visits, ...) repeated for each pass of their eye: (passes, visits, ...)."""
 
     def call(self, values: Any, present: Any, horizon_months: Any) -> Any:

@@ -6,20 +6,28 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 
 
 @register
 class TimePositionalEncoding(keras.layers.Layer):
     """Eq. 1: sin(ω_q·Δt) at even q and cos(ω_q·Δt) at odd q, with ω_q = 1 / 10000^(2⌊q/2⌋ / d_model).
 
-    Months since the first visit (batch, visits) -> (batch, visits, d_model).
+    Months since the first visit (batch, visits) -> (batch, visits, d_model). The angles are float32 under
+    any dtype policy.
+
+    Args:
+        d_model: the width of the encoding.
+
+    >>> [round(float(value), 3) for value in TimePositionalEncoding(4)(ops.array([[0.0, 1.0]]))[0, 1]]
+    [0.841, 0.54, 0.01, 1.0]
     """
 
     def __init__(self, d_model: int, **kwargs: Any) -> None:
         if d_model < 1:
             raise ValueError(f"d_model must be positive, but is {d_model}.")
-        super().__init__(**kwargs)
+        super().__init__(autocast=False, **kwargs)
+        self.supports_masking = True
         self.d_model = d_model
 
     def call(self, months: Any) -> Any:
@@ -33,7 +41,7 @@ class TimePositionalEncoding(keras.layers.Layer):
 
 
 @register
-class ElapsedMonths(keras.layers.Layer):
+class ElapsedMonths(Float32Layer):
     """Δt(i,1) of Eq. 1: months since the first real visit, and 0 at padding. All (batch, visits)."""
 
     def call(self, months: Any, present: Any) -> Any:
@@ -47,7 +55,7 @@ class ElapsedMonths(keras.layers.Layer):
 
 
 @register
-class VisitIndex(keras.layers.Layer):
+class VisitIndex(Float32Layer):
     """0, 1, 2, ... over the real visits: the positions of Table IV's "w/o TPE". All (batch, visits)."""
 
     def call(self, present: Any) -> Any:

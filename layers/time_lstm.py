@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 from retinacast.layers.visit_order import months_since_previous
 
 
@@ -16,7 +16,7 @@ def open_forget_gate(units: int) -> keras.initializers.Initializer:
     return keras.initializers.Constant(np.repeat([0.0, 1.0, 0.0, 0.0], units).tolist())
 
 
-class _Cell(keras.layers.Layer):
+class _Cell(Float32Layer):
     """One step of an LSTM. The last of its inputs is Δt, the time since the previous visit."""
 
     def __init__(self, units: int, **kwargs: Any) -> None:
@@ -35,9 +35,8 @@ class _Cell(keras.layers.Layer):
         hidden, memory = states
         gates = ops.matmul(inputs, self.kernel) + ops.matmul(hidden, self.recurrent) + self.bias
         input_gate, forget_gate, candidate, output_gate = ops.split(gates, 4, axis=-1)
-        memory = ops.sigmoid(forget_gate * forget_scale) * memory + ops.sigmoid(input_gate) * ops.tanh(
-            candidate
-        )
+        kept = ops.sigmoid(forget_gate * forget_scale) * memory
+        memory = kept + ops.sigmoid(input_gate) * ops.tanh(candidate)
         hidden = ops.sigmoid(output_gate) * ops.tanh(memory)
         return hidden, [hidden, memory]
 
@@ -67,7 +66,7 @@ class TimeModulatedCell(_Cell):
 
 
 @register
-class OverVisits(keras.layers.Layer):
+class OverVisits(Float32Layer):
     """Run a `cell`, "variable-interval" or "time-modulated", over the real visits.
 
     `tokens` (batch, visits, features), with `months` and `present` (batch, visits) -> (batch, visits, units).
@@ -78,7 +77,7 @@ class OverVisits(keras.layers.Layer):
         super().__init__(**kwargs)
         kind = {"variable-interval": VariableIntervalCell, "time-modulated": TimeModulatedCell}[cell]
         self.units, self.unit_months = units, unit_months
-        self.rnn = keras.layers.RNN(kind(units), return_sequences=True)
+        self.rnn = keras.layers.RNN(kind(units), return_sequences=True, dtype="float32")
 
     def build(self, tokens_shape: tuple) -> None:
         self.rnn.build((*tokens_shape[:-1], tokens_shape[-1] + 1))
@@ -93,7 +92,7 @@ class OverVisits(keras.layers.Layer):
 
 
 @register
-class DistancedLSTM(keras.layers.Layer):
+class DistancedLSTM(Float32Layer):
     """An LSTM whose input and forget gates are multiplied by a·exp(-c·d).
 
     d is the time, in `unit_months`, to the latest visit: from this visit for the input gate, and from the
@@ -107,6 +106,7 @@ class DistancedLSTM(keras.layers.Layer):
     def __init__(self, units: int, unit_months: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units, self.unit_months = units, unit_months
+        self.supports_jit = False  # XLA needs fixed shapes, and the set of passes shrinks in the loop.
 
     def build(self, tokens_shape: tuple) -> None:
         self._add_gates(tokens_shape[-1])
@@ -193,7 +193,9 @@ class ConvolutionalDistancedLSTM(DistancedLSTM):
     def build(self, tokens_shape: tuple) -> None:
         self.side = round((tokens_shape[-1] / 3) ** 0.5)
         self._add_gates(12)
-        self.convolutions = [keras.layers.Conv2D(*sizes, activation="relu") for sizes in self._READ]
+        self.convolutions = [
+            keras.layers.Conv2D(*sizes, activation="relu", dtype="float32") for sizes in self._READ
+        ]
         for layer, channels in zip(self.convolutions, (self.units, self._READ[0][0]), strict=True):
             layer.build((None, None, None, channels))
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 import keras
+from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import is_present, register
 from retinacast.layers.time_attention import TimeSensitiveAttention
 
 
@@ -13,14 +14,15 @@ class _AddAndNorm(keras.layers.Layer):
 
     def __init__(self, dropout: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.dropout = keras.layers.Dropout(dropout)
-        self.norm = keras.layers.LayerNormalization(epsilon=1e-5)
+        self.supports_masking = True
+        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.norm = keras.layers.LayerNormalization(epsilon=1e-5, dtype=self.dtype_policy)
 
     def build(self, states_shape: tuple) -> None:
         self.norm.build(states_shape)
 
     def call(self, states: Any, update: Any, training: bool = False) -> Any:
-        return self.norm(states + self.dropout(update, training=training))
+        return self.norm(ops.add(states, self.dropout(update, training=training)))
 
 
 class _Block(keras.layers.Layer):
@@ -35,16 +37,18 @@ class _Block(keras.layers.Layer):
         attention: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        attention = dict(attention or {})
-        super().__init__(**kwargs)
-        self._add_attention(d_model, heads, dropout, attention)
-        self.widen = keras.layers.Dense(feed_forward, activation="relu", name="widen")
-        self.narrow = keras.layers.Dense(d_model, name="narrow")
-        self.after_feed_forward = _AddAndNorm(dropout, name="after_feed_forward")
+        super().__init__(autocast=False, **kwargs)  # The months must stay float32.
+        self.supports_masking, dtype = True, self.dtype_policy
+        self._add_attention(
+            {"d_model": d_model, "heads": heads, "dtype": dtype, **(attention or {})}, dropout
+        )
+        self.widen = keras.layers.Dense(feed_forward, activation="relu", dtype=dtype, name="widen")
+        self.narrow = keras.layers.Dense(d_model, dtype=dtype, name="narrow")
+        self.after_feed_forward = _AddAndNorm(dropout, dtype=dtype, name="after_feed_forward")
 
-    def _add_attention(self, d_model: int, heads: int, dropout: float, attention: dict[str, Any]) -> None:
-        self.self_attention = TimeSensitiveAttention(d_model, heads, **attention, name="self_attention")
-        self.after_self_attention = _AddAndNorm(dropout, name="after_self_attention")
+    def _add_attention(self, attention: dict[str, Any], dropout: float) -> None:
+        self.self_attention = TimeSensitiveAttention(**attention, name="self_attention")
+        self.after_self_attention = _AddAndNorm(dropout, dtype=self.dtype_policy, name="after_self_attention")
 
     def build(self, states_shape: tuple) -> None:
         for layer in (self.self_attention, self.after_self_attention, self.widen, self.after_feed_forward):
@@ -66,11 +70,21 @@ class _Block(keras.layers.Layer):
 class EncoderBlock(_Block):
     """Time-sensitive self-attention, then a feed-forward network.
 
-    `states` (batch, visits, d_model), with `months` and `present` (batch, visits) -> the shape of `states`.
-    `attention` holds keyword arguments of `TimeSensitiveAttention`.
+    `states` (batch, visits, d_model), with `months` (batch, visits) -> the shape of `states`. Padding is
+    marked by False or 0 in `present` (batch, visits), or by a Keras mask on `states`, which the result keeps.
+
+    Args:
+        d_model, heads: as for `TimeSensitiveAttention`.
+        feed_forward: the width of the feed-forward network's hidden layer.
+        dropout: on each update, before it is added to the states.
+        attention: further keyword arguments of `TimeSensitiveAttention`.
+
+    >>> block = EncoderBlock(d_model=8, heads=2, feed_forward=16, attention={"delta_months": 48})
+    >>> tuple(block(ops.ones((1, 3, 8)), ops.array([[0.0, 7.5, 30.0]])).shape)
+    (1, 3, 8)
     """
 
-    def call(self, states: Any, months: Any, present: Any, training: bool = False) -> Any:
+    def call(self, states: Any, months: Any, present: Any = None, training: bool = False) -> Any:
         return self._feed_forward(self._attend_to_self(states, months, present, training), training)
 
 
@@ -78,25 +92,46 @@ class EncoderBlock(_Block):
 class DecoderBlock(_Block):
     """Masked self-attention over the labels, attention to the `encoded` visits, then a feed-forward network.
 
-    Arguments and shapes are those of `EncoderBlock`. The self-attention is causal whatever `attention` says.
+    Shapes and padding are as for `EncoderBlock`, and `encoded` has the shape of `states`.
+
+    Args:
+        d_model, heads, feed_forward, dropout, attention: as for `EncoderBlock`. The self-attention is causal
+            whatever `attention` says.
+
+    >>> labels, encoded, months = ops.zeros((1, 3, 8)), ops.ones((1, 3, 8)), ops.array([[0.0, 7.5, 0.0]])
+    >>> present = ops.array([[True, True, False]])
+    >>> tuple(DecoderBlock(d_model=8, heads=2, feed_forward=16)(labels, encoded, months, present).shape)
+    (1, 3, 8)
     """
 
-    def _add_attention(self, d_model: int, heads: int, dropout: float, attention: dict[str, Any]) -> None:
-        super()._add_attention(d_model, heads, dropout, {**attention, "causal": True})
-        self.cross_attention = TimeSensitiveAttention(d_model, heads, **attention, name="cross_attention")
-        self.after_cross_attention = _AddAndNorm(dropout, name="after_cross_attention")
+    def _add_attention(self, attention: dict[str, Any], dropout: float) -> None:
+        super()._add_attention({**attention, "causal": True}, dropout)
+        self.cross_attention = TimeSensitiveAttention(**attention, name="cross_attention")
+        self.after_cross_attention = _AddAndNorm(
+            dropout, dtype=self.dtype_policy, name="after_cross_attention"
+        )
 
     def build(self, states_shape: tuple) -> None:
         super().build(states_shape)
         self.cross_attention.build(states_shape)
         self.after_cross_attention.build(states_shape)
 
-    def call(self, states: Any, encoded: Any, months: Any, present: Any, training: bool = False) -> Any:
+    def call(
+        self,
+        states: Any,
+        encoded: Any,
+        months: Any,
+        present: Any = None,
+        states_mask: Any = None,
+        encoded_mask: Any = None,
+        training: bool = False,
+    ) -> Any:
+        present = is_present(months, present, states_mask, encoded_mask)
         states = self._attend_to_self(states, months, present, training)
         attended = self.cross_attention(states, encoded, months, present, training=training)
         return self._feed_forward(self.after_cross_attention(states, attended, training=training), training)
 
-    def attention_weights(self, states: Any, encoded: Any, months: Any, present: Any) -> Any:
+    def attention_weights(self, states: Any, encoded: Any, months: Any, present: Any = None) -> Any:
         """The weight that each forecast gives each encoded visit: (batch, heads, visits, visits)."""
         states = self._attend_to_self(states, months, present, training=False)
         return self.cross_attention.attention_weights(states, encoded, months, present)

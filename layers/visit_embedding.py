@@ -6,17 +6,25 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.base import AdaptedLayer, register, restore_freezing
+from retinacast.layers.base import AdaptedLayer, Float32Layer, is_present, register, restore_freezing
 
 _ROWS_AT_ONCE = 2048
 
 
 @register
 class EachPhotograph(keras.layers.Layer):
-    """`images` (batch, visits, size, size, 3) and `present` (batch, visits) -> (batch, visits, features).
+    """An encoder on each photograph: (batch, visits, size, size, 3) -> (batch, visits, features).
 
-    An all-zero image is a visit without a photograph. Those and the padding get all-zero features and
-    never reach the encoder, so they cost nothing and stay out of its batch statistics.
+    Padding is marked by False or 0 in `present` (batch, visits), or by a Keras mask on the images, which the
+    result keeps. An all-zero image is a visit without a photograph. Both kinds of visit get all-zero features
+    and never reach the encoder, so they cost nothing and stay out of its batch statistics.
+
+    Args:
+        encoder: any layer or model from (batch, size, size, 3) to (batch, features).
+
+    >>> each = EachPhotograph(keras.layers.GlobalAveragePooling2D())
+    >>> each(ops.ones((1, 2, 4, 4, 3)), ops.array([[True, False]])).numpy().tolist()
+    [[[1.0, 1.0, 1.0], [0.0, 0.0, 0.0]]]
     """
 
     def __init__(self, encoder: keras.layers.Layer, **kwargs: Any) -> None:
@@ -27,10 +35,20 @@ class EachPhotograph(keras.layers.Layer):
         if not self.encoder.built:
             self.encoder.build((None, *images_shape[2:]))
 
-    def call(self, images: Any, present: Any, training: bool = False) -> Any:
-        batch, visits = ops.shape(present)
+    def call(
+        self,
+        images: Any,
+        present: Any = None,
+        images_mask: Any = None,
+        mask: Any = None,
+        training: bool = False,
+    ) -> Any:
+        """Keras's mask arrives as `mask` if the images are the only argument, or else as `images_mask`."""
+        photographed = ops.max(images, axis=(2, 3, 4)) > 0
+        masks = (self.compute_mask(images, each) for each in (images_mask, mask))
+        real = ops.reshape(is_present(photographed, photographed, present, *masks), (-1,))
+        batch, visits = ops.shape(photographed)
         images = ops.reshape(images, (-1, *images.shape[2:]))
-        real = ops.logical_and(ops.reshape(present, (-1,)) > 0, ops.max(images, axis=(1, 2, 3)) > 0)
         # The statistics of an empty batch are NaN, so a batch without photographs sends its first slot.
         stand_in = ops.logical_and(ops.arange(batch * visits) == 0, ops.logical_not(ops.any(real)))
         chosen = ops.cast(ops.nonzero(ops.logical_or(real, stand_in))[0], "int32")
@@ -38,10 +56,14 @@ class EachPhotograph(keras.layers.Layer):
         # oneDNN convolves a batch of one a hundred times slower than a batch of two.
         fed = ops.concatenate([chosen, chosen[: ops.maximum(2 - count, 0)]])
         features = self.encoder(ops.take(images, fed, axis=0), training=training)
-        features = ops.cast(features[:count], images.dtype)
+        features = ops.cast(features[:count], self.compute_dtype)
         width = features.shape[-1]
         spread = ops.scatter(chosen[:, None], features, (batch * visits, width))
         return ops.reshape(ops.where(real[:, None], spread, 0.0), (batch, visits, width))
+
+    def compute_mask(self, images: Any, mask: Any) -> Any:
+        """`keras.layers.Masking` marks each pixel. A visit is padding if all of its pixels are."""
+        return mask if mask is None or mask.ndim == 2 else ops.any(mask, axis=tuple(range(2, mask.ndim)))
 
     def compute_output_shape(self, images_shape: tuple) -> tuple:
         return (*images_shape[:2], self.encoder.compute_output_shape((None, *images_shape[2:]))[-1])
@@ -57,7 +79,7 @@ class EachPhotograph(keras.layers.Layer):
 
 
 @register
-class LabelEmbedding(keras.layers.Layer):
+class LabelEmbedding(Float32Layer):
     """Labels 0, 1 or -1 for unknown (batch, visits) -> (batch, visits, width).
 
     The paper's embedding repeats the label. Layer normalisation subtracts exactly such a vector, so
@@ -113,10 +135,9 @@ class PrincipalComponents(AdaptedLayer):
         axes[:, :kept] = vectors[:, ::-1][:, :kept] / np.sqrt(variances[::-1][:kept].mean() + 1e-6)
         self.mean.assign(mean)
         self.axes.assign(axes / spread[:, None])
-        self.adapted = True
+        self.adapt_was_called = True
 
     def call(self, features: Any) -> Any:
-        self.warn_unless_adapted()
         photographed = ops.any(ops.not_equal(features, 0.0), axis=-1, keepdims=True)
         return ops.where(photographed, ops.matmul(features - self.mean, self.axes), 0.0)
 

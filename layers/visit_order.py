@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 
 
 def earlier(counted: Any, back: int) -> tuple[Any, Any]:
@@ -37,7 +37,7 @@ class LatestPhotograph(keras.layers.Layer):
     """(batch, visits, features) -> the same, with a visit that has no photograph given the latest one's."""
 
     def call(self, features: Any) -> Any:
-        photographed = ops.cast(ops.any(ops.not_equal(features, 0.0), axis=-1), features.dtype)
+        photographed = ops.cast(ops.any(ops.not_equal(features, 0.0), axis=-1), "float32")
         return pick(features, earlier(photographed, 0)[0])
 
     def compute_output_shape(self, features_shape: tuple) -> tuple:
@@ -45,7 +45,7 @@ class LatestPhotograph(keras.layers.Layer):
 
 
 @register
-class LatestLabel(keras.layers.Layer):
+class LatestLabel(Float32Layer):
     """The latest known label at each visit, or 0 before the first. All are (batch, visits)."""
 
     def call(self, labels: Any, present: Any) -> Any:
@@ -57,7 +57,7 @@ class LatestLabel(keras.layers.Layer):
 
 
 @register
-class VisitTimes(keras.layers.Layer):
+class VisitTimes(Float32Layer):
     """log(1 + x) of the years followed, the years since the last visit and the visits so far: (..., 3)."""
 
     def call(self, elapsed_months: Any, present: Any) -> Any:
@@ -69,7 +69,7 @@ class VisitTimes(keras.layers.Layer):
 
 
 @register
-class Ignoring(keras.layers.Layer):
+class Ignoring(Float32Layer):
     """Its first argument. With it, a model accepts inputs that it has no use for."""
 
     def call(self, kept: Any, ignored: Any) -> Any:

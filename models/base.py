@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from retinacast.errors import InputError
-from retinacast.layers.base import all_layers, register, restore_freezing, set_trainable
+from retinacast.layers.base import all_layers, register, restore_freezing, set_trainable, unadapted_layers
 from retinacast.layers.hazard import CumulativeRisk
 from retinacast.layers.time_attention import TimeSensitiveAttention
 from retinacast.losses import PerTarget, SurvivalLikelihood, WeightedSum
@@ -75,6 +75,11 @@ class SequenceModel(keras.Model):
 
     def fit(self, *args: Any, class_weight: Mapping[int, float] | None = None, **kwargs: Any) -> Any:
         """Keras's `fit`. `class_weight` multiplies the sample weights, where Keras would refuse the two."""
+        if names := unadapted_layers(self):
+            raise InputError(
+                f"The layers {', '.join(sorted(set(names)))} lack the statistics of the training data. "
+                "Build the model with `adapt_to=data.train`, or call each layer's `adapt`."
+            )
         if not class_weight:
             return super().fit(*args, **kwargs)
         if isinstance(self.loss, SurvivalLikelihood):

@@ -15,6 +15,7 @@ from retinacast.models.visits import (
     elapsed_months,
     hidden_head,
     image_tokens,
+    logit_layer,
     logits_from,
     near_zero,
     risks_from,
@@ -125,8 +126,7 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
 
 
 def _logit(settings: ForecasterSettings) -> keras.layers.Layer:
-    initializer = near_zero() if settings.visit_shortcut else "glorot_uniform"
-    return keras.layers.Dense(1, kernel_initializer=initializer, name="logit")
+    return logit_layer(near_zero() if settings.visit_shortcut else "glorot_uniform")
 
 
 def _start_rising(kernel: keras.Variable, d_model: int) -> None:

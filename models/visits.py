@@ -115,18 +115,23 @@ def hidden_head(states: Any, settings: ForecasterSettings) -> Any:
     return keras.layers.Dropout(settings.dropout, name="head_dropout")(hidden)
 
 
+def logit_layer(initializer: Any = "glorot_uniform") -> keras.layers.Layer:
+    """The last dense layer. From here on a forecaster is float32, so that a risk of 0.998 is not 1."""
+    return keras.layers.Dense(1, kernel_initializer=initializer, dtype="float32", name="logit")
+
+
 def logits_from(hidden: Any, logit: keras.layers.Layer | None = None, shortcut: Any = None) -> Any:
     """(batch, visits, features) -> (batch, visits, 1), through the layer "logit", plus any `shortcut`."""
-    logits = (logit or keras.layers.Dense(1, name="logit"))(hidden)
-    return logits if shortcut is None else keras.layers.Add(name="logit_and_shortcut")([logits, shortcut])
+    logits = (logit or logit_layer())(hidden)
+    if shortcut is None:
+        return logits
+    return keras.layers.Add(dtype="float32", name="logit_and_shortcut")([logits, shortcut])
 
 
 def risks_from(hidden: Any, logit: keras.layers.Layer | None = None, shortcut: Any = None) -> Any:
     """`logits_from` as probabilities (batch, visits)."""
-    logits = logits_from(hidden, logit, shortcut)
-    return keras.layers.Activation("sigmoid", name="risk")(
-        keras.layers.Reshape((-1,), name="per_visit")(logits)
-    )
+    logits = keras.ops.squeeze(logits_from(hidden, logit, shortcut), -1)
+    return keras.layers.Activation("sigmoid", dtype="float32", name="risk")(logits)
 
 
 def baseline(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: Any) -> keras.Model:
@@ -163,11 +168,11 @@ def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
         return args[0] if layer is embedding else layer(*args, **kwargs)
 
     # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
-    twin = _rewired(model, dict(inputs), call)
+    rewired = _rewired(model, dict(inputs), call)
     if embedding:
         inputs["features"] = inputs.pop("images")
         inputs["features"].name = "features"
-    return SequenceModel(inputs, arguments[until] if until else twin.output)
+    return SequenceModel(inputs, arguments[until] if until else rewired.output)
 
 
 def for_last_visits(model: keras.Model) -> keras.Model:

@@ -11,7 +11,7 @@ from retinacast.settings import ForecasterSettings
 
 def always_negative(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
     inputs = visits.visit_inputs(settings)
-    risks = keras.layers.Rescaling(0.0, name="risk")(inputs["mask"])
+    risks = keras.layers.Rescaling(0.0, dtype="float32", name="risk")(inputs["mask"])
     return _blind(inputs, risks, settings, "months", "labels")
 
 
@@ -23,7 +23,7 @@ def carry_forward(settings: ForecasterSettings, pretrained: bool = True) -> kera
 def times_regression(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
     inputs = visits.visit_inputs(settings)
     times = VisitTimes(name="visit_times")(visits.elapsed_months(inputs), inputs["mask"])
-    logit = keras.layers.Dense(1, kernel_initializer=visits.near_zero(), name="logit")
+    logit = visits.logit_layer(visits.near_zero())
     return _blind(inputs, visits.risks_from(times, logit), settings, "labels")
 
 
@@ -31,7 +31,7 @@ def photograph_regression(settings: ForecasterSettings, pretrained: bool = True)
     """Linear in the latest photograph's features and the covariates. An encoder that is not frozen learns."""
     inputs = visits.visit_inputs(settings)
     tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, latest=True)
-    logit = keras.layers.Dense(1, kernel_initializer=visits.near_zero(), name="logit")
+    logit = visits.logit_layer(visits.near_zero())
     risks = visits.risks_from(tokens, logit, visits.covariate_logits(inputs, settings))
     return visits.baseline(inputs, risks, settings, inputs["months"], inputs["labels"])
 

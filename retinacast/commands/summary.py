@@ -1,9 +1,12 @@
 """Keras's summary of a model."""
 
+import os
 from typing import Any
 
 from retinacast.console import stdout
 from retinacast.settings import Settings, resolve
+
+_WIDEST = 140
 
 
 def summary(model: str, preset: str = "default", **settings: Any) -> None:
@@ -14,6 +17,12 @@ def summary(model: str, preset: str = "default", **settings: Any) -> None:
 def print_summary(settings: Settings) -> None:
     from retinacast.models.registry import build_from  # A wrong setting should not wait for TensorFlow.
 
-    width = min(stdout.width, 140) if stdout.is_terminal else 140
-    model = build_from(settings, pretrained=False)
-    model.summary(line_length=width, positions=(0.34, 0.6, 0.71, 1.0), print_fn=None)
+    model, columns = build_from(settings, pretrained=False), os.environ.get("COLUMNS")
+    width = min(stdout.width, _WIDEST) if stdout.is_terminal else _WIDEST
+    os.environ["COLUMNS"] = str(width)  # Keras cuts its table off at the console's width, even in a pipe.
+    try:
+        model.summary(line_length=width, positions=(0.34, 0.6, 0.71, 1.0))
+    finally:
+        del os.environ["COLUMNS"]
+        if columns is not None:
+            os.environ["COLUMNS"] = columns

@@ -1,4 +1,4 @@
-"""What must hold of GLIM-Net and C-GLIM-Net whatever their weights."""
+"""What must hold of GLIM-Net and C-GLIM-Net with several blocks, whatever their weights."""
 
 from functools import cache
 
@@ -10,6 +10,7 @@ from retinacast.models.graph import graph_function
 from retinacast.models.registry import build_from
 from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.settings import resolve
+from tests.models.forecasters import inputs_for
 
 TINY = {
     "image_size": 32,
@@ -21,11 +22,9 @@ TINY = {
 }
 LINEAR = {"image_encoder": "linear"}
 VARIANTS = {
-    "glim": ("glim", "paper", {"cnn_width": 2}),
+    "glim": ("glim", "paper", {"cnn_width": 2, "cnn_blocks": 1}),
     "c-glim": ("c-glim", "small", LINEAR),
     "default": ("glim", "default", {"image_encoder": "resnet18", "covariates": ["iop"]}),
-    "without TPE": ("glim", "small", {**LINEAR, "time_encoding": False}),
-    "without TMSA": ("glim", "small", {**LINEAR, "time_attention": False}),
 }
 
 
@@ -40,22 +39,9 @@ def predictor(variant):
     return graph_function(model_of(variant), model_of(variant).input)
 
 
-def visits(model, eyes, count, seed=0):
-    rng = np.random.default_rng(seed)
-    values = {
-        "images": rng.uniform(0, 255, (eyes, count, 32, 32, 3)),
-        "months": rng.uniform(0.03, 40, (eyes, count)).cumsum(axis=1),
-        "labels": rng.integers(0, 2, (eyes, count)),
-        "mask": np.ones((eyes, count)),
-        "covariates": rng.normal(size=(eyes, count, 1)),
-        "horizon_months": rng.uniform(1, 60, (eyes, count, 2)),
-    }
-    return {name: values[name].astype("float32") for name in model.input}
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_later_visit_changes_no_earlier_forecast(variant):
-    inputs, predict = visits(model_of(variant), 2, 5), predictor(variant)
+    inputs, predict = inputs_for(model_of(variant), 2, 5), predictor(variant)
     before = predict(inputs)
     changes = {"images": lambda x: 255 - x, "labels": lambda x: 1 - x, "months": lambda x: x + 17}
     changes |= {name: lambda x: x + 3 for name in ("covariates", "horizon_months") if name in inputs}
@@ -70,7 +56,7 @@ def test_a_later_visit_changes_no_earlier_forecast(variant):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_padding_and_batch_mates_change_nothing(variant):
-    batch, predict = visits(model_of(variant), 3, 8), predictor(variant)
+    batch, predict = inputs_for(model_of(variant), 3, 8), predictor(variant)
     for real in (slice(0, 3), slice(5, 8)):
         alone = predict({name: values[:1, real] for name, values in batch.items()})
         padded = {name: values.copy() for name, values in batch.items()}
@@ -83,13 +69,13 @@ def test_padding_and_batch_mates_change_nothing(variant):
 @pytest.mark.parametrize("count", [1, 40])
 @pytest.mark.parametrize("variant", ["glim", "c-glim"])
 def test_any_number_of_visits(variant, count):
-    risks = model_of(variant)(visits(model_of(variant), 1, count)).numpy()
+    risks = model_of(variant)(inputs_for(model_of(variant), 1, count)).numpy()
     assert risks.shape == ((1, count) if variant == "glim" else (1, count, 2))
     assert ((risks > 0) & (risks < 1)).all()
 
 
 def test_each_horizon_is_its_own_pass():
-    inputs, predict = visits(model_of("c-glim"), 2, 4), predictor("c-glim")
+    inputs, predict = inputs_for(model_of("c-glim"), 2, 4), predictor("c-glim")
     together = predict(inputs)
     only = np.full_like(inputs["horizon_months"], -1)
     assert not predict({**inputs, "horizon_months": only}).any()
@@ -100,7 +86,7 @@ def test_each_horizon_is_its_own_pass():
 @pytest.mark.parametrize("variant", ["glim", "c-glim", "default"])
 def test_embedding_photographs_apart_gives_the_whole_models_output(variant):
     model = model_of(variant)
-    inputs = visits(model, 1, 3)
+    inputs = inputs_for(model, 1, 3)
     whole = predictor(variant)(inputs)
     inputs["features"] = image_encoder_of(model)(inputs.pop("images")[0]).numpy()[None]
     np.testing.assert_allclose(from_features(model)(inputs), whole, atol=1e-5)
@@ -108,7 +94,7 @@ def test_embedding_photographs_apart_gives_the_whole_models_output(variant):
 
 def test_the_released_protocol_sees_later_photographs_but_not_later_labels():
     model = build("glim", "small", **TINY, **LINEAR, sees_future=True)
-    inputs = visits(model, 1, 3)
+    inputs = inputs_for(model, 1, 3)
     images, labels = inputs["images"].copy(), inputs["labels"].copy()
     images[0, 2], labels[0, 2] = 255 - images[0, 2], 1 - labels[0, 2]
     first = model(inputs).numpy()[0, 0]
@@ -118,7 +104,7 @@ def test_the_released_protocol_sees_later_photographs_but_not_later_labels():
 
 def test_without_both_time_modules_dates_do_not_matter():
     model = build("glim", "small", **TINY, **LINEAR, time_encoding=False, time_attention=False)
-    inputs = visits(model, 1, 4)
+    inputs = inputs_for(model, 1, 4)
     np.testing.assert_array_equal(model(inputs), model({**inputs, "months": inputs["months"] * 3}))
 
 
@@ -130,8 +116,9 @@ def test_a_b_and_delta_reach_all_three_kinds_of_attention():
         decoder.self_attention,
         decoder.cross_attention,
     ):
-        t = layer.time_matrix(np.array([[0, 12, 100]], "float32"))
-        np.testing.assert_allclose(t[0, 0], np.exp([-4, -4.75, -5.5]), rtol=1e-5)
+        months = np.array([[0, 12, 100]], "float32")
+        t = layer.apply_time(1.0, layer.gaps(months, months))
+        np.testing.assert_allclose(t[0, 0, 0], np.exp([-4, -4.75, -5.5]), rtol=1e-5)
 
 
 def test_the_l2_penalty_covers_matrices_and_kernels():

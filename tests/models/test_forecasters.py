@@ -1,4 +1,4 @@
-"""What must hold of every baseline and control, and of the embedding of change, whatever their weights."""
+"""What must hold of every forecaster, baseline and control, whatever their weights."""
 
 from functools import cache
 
@@ -6,73 +6,45 @@ import numpy as np
 import pytest
 
 from retinacast.errors import InputError
-from retinacast.models.registry import REGISTRY, build_from
-from retinacast.models.visits import for_last_visits, from_features, image_encoder_of
-from retinacast.settings import preset_values, resolve, validate
+from retinacast.models.registry import build_from
+from retinacast.models.visits import from_features, image_encoder_of
+from retinacast.settings import MODELS, resolve, validate
 from retinacast.settings.baselines import BASELINES
-
-LINEAR = {"image_encoder": "linear"}
-# Variant -> (model, settings, the inputs that it reads).
-VARIANTS = {
-    "transformer": ("transformer", LINEAR, {"images", "labels"}),
-    "deepgf": ("deepgf", {}, {"images", "months"}),
-    "dlstm": ("dlstm", LINEAR, {"images", "months"}),
-    "convolutional dlstm": ("dlstm", {"image_encoder": "own"}, {"images", "months"}),
-    "tlstm": ("tlstm", LINEAR, {"images", "months", "labels"}),
-    **{name: (name, {}, {"images"}) for name in ("ag-cnn", "deep-cnn", "mil-vt", "cabnet", "cog-net")},
-    "always-negative": ("always-negative", {}, set()),
-    "carry-forward": ("carry-forward", {}, {"labels"}),
-    "times-regression": ("times-regression", {}, {"months"}),
-    "photograph-regression": ("photograph-regression", LINEAR, {"images"}),
-    "change": ("glim", {"image_encoder": "change"}, {"images", "months", "labels"}),
-}
+from tests.models.forecasters import VARIANTS, built, inputs_for
 
 
 @cache
 def model_of(variant):
     """With weights large enough for every input to show in the output."""
-    name, settings, _ = VARIANTS[variant]
-    sizes = {"image_size": 32, "cnn_width": 4, "d_model": 16, "model": name}
-    model, rng = (
-        build_from(validate(preset_values(name, "small") | sizes | settings)),
-        np.random.default_rng(0),
-    )
+    model, rng = built(variant), np.random.default_rng(0)
     for weight in model.trainable_weights:
         if weight.ndim > 1:
             depthwise = weight.ndim == 4 and weight.shape[-1] == 1
             inputs = np.prod(weight.shape[: 2 if depthwise else -1])
             weight.assign(rng.normal(0, inputs**-0.5, weight.shape))
-    if name == "cabnet":  # Its signal dies out until the normalisations have seen some pictures.
+    if variant == "cabnet":  # Its signal dies out until the normalisations have seen some pictures.
         for layer in image_encoder_of(model).layers:
             layer.momentum = 0.0
-        model(visits(2, 4), training=True)
+        model(inputs_for(model, 2, 4), training=True)
     return model
 
 
-def visits(eyes, count):
-    rng = np.random.default_rng(0)
-    values = {
-        "images": rng.uniform(0, 255, (eyes, count, 32, 32, 3)),
-        "months": rng.uniform(0.03, 40, (eyes, count)).cumsum(axis=1),
-        "labels": rng.integers(0, 2, (eyes, count)),
-        "mask": np.ones((eyes, count)),
-    }
-    return {name: own.astype("float32") for name, own in values.items()}
+def visits(variant, eyes, count):
+    return inputs_for(model_of(variant), eyes, count)
 
 
 def test_every_model_is_among_the_variants():
-    assert {name for name, _, _ in VARIANTS.values()} == set(REGISTRY) - {
-        "c-glim",
-        "glim-survival",
-        "captioner",
-    }
+    assert {name for name, _, _ in VARIANTS.values()} == set(MODELS) - {"captioner"}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_later_visit_changes_no_earlier_forecast(variant):
     changes = {"images": lambda x: 255 - x, "labels": lambda x: 1 - x, "months": lambda x: x + 17}
+    changes |= {name: lambda x: x + 3 for name in {"covariates", "horizon_months"} & VARIANTS[variant][2]}
     cases = [(name, visit) for name in changes for visit in (1, 2, 3)]
-    inputs = {name: np.repeat(values, 1 + len(cases), axis=0) for name, values in visits(1, 4).items()}
+    inputs = {
+        name: np.repeat(values, 1 + len(cases), axis=0) for name, values in visits(variant, 1, 4).items()
+    }
     for row, (name, visit) in enumerate(cases, start=1):
         inputs[name][row, visit:] = changes[name](inputs[name][row, visit:])
     before, *afters = model_of(variant)(inputs).numpy()
@@ -80,12 +52,18 @@ def test_a_later_visit_changes_no_earlier_forecast(variant):
         np.testing.assert_allclose(
             after[:visit], before[:visit], atol=5e-7, err_msg=f"{name} of visit {visit}"
         )
-        assert (abs(after[visit] - before[visit]) > 1e-6) == (name in VARIANTS[variant][2]), (name, visit)
+        assert (abs(after[visit] - before[visit]) > 1e-6).any() == (name in VARIANTS[variant][2]), (
+            name,
+            visit,
+        )
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_padding_and_batch_mates_change_nothing(variant):
-    eye, batch = visits(1, 3), {name: values[:, ::-1].copy() for name, values in visits(4, 6).items()}
+    eye, batch = (
+        visits(variant, 1, 3),
+        {name: values[:, ::-1].copy() for name, values in visits(variant, 4, 6).items()},
+    )
     places = ([0, 1, 2], [3, 4, 5], [0, 2, 5])
     for row, real in enumerate(places):
         batch["mask"][row], batch["months"][row] = 0, np.nan
@@ -100,7 +78,7 @@ def test_padding_and_batch_mates_change_nothing(variant):
 
 @pytest.mark.parametrize("variant", sorted(VARIANTS.keys() - {"change"}))
 def test_embedding_photographs_apart_gives_the_whole_models_output(variant):
-    model, inputs = model_of(variant), visits(1, 3)
+    model, inputs = model_of(variant), visits(variant, 1, 3)
     whole = model(inputs)
     inputs["features"] = image_encoder_of(model)(inputs.pop("images")[0]).numpy()[None]
     np.testing.assert_allclose(from_features(model)(inputs), whole, atol=1e-5)
@@ -108,27 +86,18 @@ def test_embedding_photographs_apart_gives_the_whole_models_output(variant):
 
 @pytest.mark.parametrize("variant", ["deep-cnn", "photograph-regression"])
 def test_a_single_image_model_forecasts_from_the_latest_photograph(variant):
-    inputs = visits(1, 3)
+    inputs = visits(variant, 1, 3)
     inputs["images"][0, 2] = 0
     first, second, third = model_of(variant)(inputs).numpy()[0]
     assert first != second == third
 
 
 def test_the_label_carried_forward_is_the_latest_known():
-    inputs = visits(1, 6) | {"labels": np.array([[-1, 1, -1, 0, -1, 1]], "float32")}
+    inputs = visits("carry-forward", 1, 6) | {"labels": np.array([[-1, 1, -1, 0, -1, 1]], "float32")}
     assert model_of("carry-forward")(inputs).numpy().tolist() == [[0, 1, 1, 0, 0, 1]]
 
 
-@pytest.mark.parametrize("variant", ["dlstm", "convolutional dlstm"])
-def test_dlstms_one_pass_gives_each_eyes_last_forecast(variant):
-    model, inputs = model_of(variant), visits(2, 4)
-    inputs["mask"][1, 2:] = 0
-    last = ([0, 1], [3, 1])
-    np.testing.assert_allclose(
-        for_last_visits(model)(inputs).numpy()[last], model(inputs).numpy()[last], atol=1e-6
-    )
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "millions"),
     # DeiT-S has 22 M, and Xception and MobileNet without their heads have 20.9 M and 3.2 M.
