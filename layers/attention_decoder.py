@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import Float32Layer, register
 
 _UNKNOWN = 3  # The vocabulary's number for a word that it lacks.
 _CUES = 6
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 
 
 @register
-class AttentionDecoder(keras.layers.Layer):
+class AttentionDecoder(Float32Layer):
     """An LSTM with attention (Luong, Pham and Manning, 2015) and a pointer (Gu et al., 2016).
 
     One softmax covers the vocabulary and the keywords' places, and a word's probability is the sum of its
@@ -63,24 +63,22 @@ class AttentionDecoder(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.vocabulary_size, self.max_places, self.width, self.units = (
-            vocabulary_size,
-            max_places,
-            width,
-            units,
-        )
-        self.drop = keras.layers.Dropout(dropout)
-        self.drop_words = keras.layers.Dropout(dropout / 2, noise_shape=(None, None, 1))
+        self.vocabulary_size, self.max_places = vocabulary_size, max_places
+        self.width, self.units, layers, dtype = width, units, keras.layers, self.dtype
+        self.drop = layers.Dropout(dropout, dtype=dtype)
+        self.drop_words = layers.Dropout(dropout / 2, noise_shape=(None, None, 1), dtype=dtype)
         # An orthogonal start would take longer than all the rest of loading this layer.
-        self.lstm = keras.layers.LSTM(units, recurrent_initializer="glorot_uniform", return_sequences=True)
-        self.keyword_norm = keras.layers.LayerNormalization()
-        self.output_norm = keras.layers.LayerNormalization()
+        self.lstm = layers.LSTM(
+            units, recurrent_initializer="glorot_uniform", return_sequences=True, dtype=dtype
+        )
+        self.keyword_norm = layers.LayerNormalization(dtype=dtype)
+        self.output_norm = layers.LayerNormalization(dtype=dtype)
 
     def build(self, sources_shape: dict[str, tuple]) -> None:
         width, sees = self.width, "regions" in sources_shape
 
         def dense(inputs: int, outputs: int, activation: str | None = None) -> keras.layers.Dense:
-            layer = keras.layers.Dense(outputs, activation)
+            layer = keras.layers.Dense(outputs, activation, dtype=self.dtype)
             layer.build((None, None, inputs))
             return layer
 

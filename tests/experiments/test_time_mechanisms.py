@@ -27,7 +27,11 @@ def test_the_plotted_time_matrix_is_the_layers():
         np.array([0, 6, 60], "float32"),
     )
     layer.build((None, None, 2))
-    np.testing.assert_allclose(time_matrix(1.5, -1, 24, gaps), layer.time_matrix(gaps[None])[0, 0], rtol=1e-5)
+    np.testing.assert_allclose(
+        time_matrix(1.5, -1, 24, gaps),
+        layer.apply_time(1.0, layer.gaps(gaps[None], gaps[None]))[0, 0, 0],
+        rtol=1e-5,
+    )
 
 
 def test_an_embedding_that_reads_dates_is_refused(small_cohort, tmp_path):

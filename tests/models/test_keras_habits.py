@@ -8,6 +8,7 @@ from sklearn import metrics
 
 import retinacast
 from retinacast.errors import InputError
+from retinacast.layers.prefix_bilstm import PrefixBiLSTM
 from retinacast.losses import CaptionCrossentropy, ForecastCrossentropy, SurvivalLikelihood
 from retinacast.models import SequenceModel, build, visits
 from retinacast.settings import resolve
@@ -132,6 +133,17 @@ def test_every_forecaster_trains_in_mixed_precision_with_exact_times(variant, po
     np.testing.assert_array_equal(model(later), model(inputs))
 
 
+@pytest.mark.parametrize("decoder", ["bilstm", "attention"])
+def test_the_captioner_has_gradients_in_mixed_precision(decoder, set_policy):
+    set_policy("mixed_float16")
+    model = build("captioner", "small", decoder=decoder, image_size=32, cnn_width=2)
+    shapes = {name: [2, *(size or 3 for size in each.shape[1:])] for name, each in model.input.items()}
+    with tf.GradientTape() as tape:
+        logits = model({name: np.ones(shape) for name, shape in shapes.items()}, training=True)
+        loss = CaptionCrossentropy()(np.ones((2, 3)), logits)
+    assert 0 < tf.linalg.global_norm(tape.gradient(loss, model.trainable_weights)) < np.inf
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("variant", ["c-glim", "glim-survival", "dlstm", "tlstm"])
 def test_a_boolean_mask_is_taken_like_a_numeric_one(variant):
@@ -169,6 +181,13 @@ def test_on_a_gpu_xla_is_used_only_when_asked_for_and_possible(gpu):
     assert not uses_xla(keras.Model(dlstm.input, dlstm.output))
     with pytest.warns(UserWarning, match="doesn't support `jit_compile=True`"):
         assert not uses_xla(dlstm, jit_compile=True)
+
+
+def test_on_a_gpu_the_bilstm_is_kept_from_xla(gpu):
+    context, words = keras.Input((2,)), keras.Input((None,), dtype="int32")
+    model = keras.Model([context, words], PrefixBiLSTM(5, 2, 2, 2)(context, words))
+    model.compile(loss="mse")
+    assert not model.jit_compile
 
 
 def test_a_summary_in_a_pipe_is_whole(program, monkeypatch):
