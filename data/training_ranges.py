@@ -11,8 +11,7 @@ from pydantic import BaseModel
 from retinacast.data.clips import clips_with_targets, targets_of
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.tables.columns import plain_header
-from retinacast.data.tables.reading import Reading
-from retinacast.data.tables.table import quoted, some
+from retinacast.data.tables.table import quoted
 from retinacast.errors import InputError, unknown_name
 from retinacast.settings import ForecasterSettings
 
@@ -47,6 +46,10 @@ class CovariateRange(BaseModel, frozen=True):
             standard_deviation=values.std(),
             by_label={label: (own.mean(), own.std()) for label, own in groups.items() if len(own) > 1},
         )
+
+    @property
+    def is_binary(self) -> bool:
+        return (self.low, self.high) == (0, 1)
 
     def is_far(self, value: float) -> bool:
         return not self.low - self.standard_deviation <= value <= self.high + self.standard_deviation
@@ -131,7 +134,6 @@ def why_no_horizon(months: float, trained_months: tuple[float, float]) -> str:
 
 
 def checked_ranges(
-    reading: Reading,
     eyes: Sequence[EyeHistory],
     settings: ForecasterSettings,
     ranges: TrainingRanges,
@@ -140,8 +142,7 @@ def checked_ranges(
 ) -> TrainingRanges:
     """The ranges for forecasts from a table: the run's, and the table's own for each accepted column.
 
-    Raises InputError if the table lacks a covariate's column, or if one as a whole is unlike training's.
-    `eyes` are the reading's records, with any covariate that the run measures for itself.
+    Raises InputError if any other column as a whole is unlike training's.
     """
     names = {plain_header(name): name for name in settings.covariates}
     accepted = [accept_columns] if isinstance(accept_columns, str) else accept_columns
@@ -151,13 +152,8 @@ def checked_ranges(
     covariates, problems = dict(ranges.covariates), []
     for plain, name in names.items():
         if not any(name in visit.covariates for eye in eyes for visit in eye.visits):
-            # A ratio that the run measures is blank where no disc was found.
-            if plain not in map(plain_header, reading.further_columns) and not _is_measured(plain, eyes):
-                problems.append(
-                    f"{table_name} has no column {quoted(name)}, which the model reads. Its other columns "
-                    f"are: {some(map(quoted, reading.further_columns), 20) or 'none'}. Add or rename one."
-                )
-        elif plain in map(plain_header, accepted):
+            continue
+        if plain in map(plain_header, accepted):
             covariates[name] = CovariateRange.of(name, eyes)
         elif (seen := covariates.get(name)) and (fault := column_fault(name, eyes, seen)):
             own = CovariateRange.of(name, eyes)
@@ -177,7 +173,7 @@ def column_fault(name: str, eyes: Sequence[EyeHistory], seen: CovariateRange) ->
     Another clinic's eyes may be much healthier or sicker, so a mere difference is no fault. The values must
     lie where training had next to none, or fit training much better once they are negated or rescaled.
     """
-    if not seen.standard_deviation or (seen.low, seen.high) == (0, 1):
+    if not seen.standard_deviation or seen.is_binary:
         return ""
     values, labels, weights = _column(name, eyes)
     patients = weights.sum()
@@ -209,10 +205,6 @@ def column_fault(name: str, eyes: Sequence[EyeHistory], seen: CovariateRange) ->
 def _measured_inputs(settings: ForecasterSettings) -> list[str]:
     photographs = ["image"] if settings.reads_photographs and not settings.is_blind else []
     return [*photographs, *settings.covariates]
-
-
-def _is_measured(name: str, eyes: Sequence[EyeHistory]) -> bool:
-    return name == "vcdr" and any(eye.photographs for eye in eyes)
 
 
 def _column(name: str, eyes: Sequence[EyeHistory]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -18,8 +18,8 @@ from .data.tumor_cifar import tumor_cifar as tumor_cifar
 from .errors import DownloadError as DownloadError
 from .errors import InputError as InputError
 from .experiments.sweeps.sweep import sweep as sweep
-from .forecasting.exporting.export import export as export
-from .forecasting.exporting.inputs import model_inputs as model_inputs
+from .forecasting.export import export as export
+from .forecasting.export import model_inputs as model_inputs
 from .forecasting.forecasts import forecast as forecast
 from .measuring.command import measure as measure
 from .runs import Run as Run

@@ -15,7 +15,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a forecaster, with its calibration, for use without retinacast."""
-    from retinacast.forecasting.exporting import export as exporting
+    from retinacast.forecasting import export as exporting
 
     note = exporting.export(run, out, overwrite=overwrite)
     say(f"{out} gives the run's risks. {note} says which inputs it expects.")

@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from retinacast.data.clips import Clip
 from retinacast.data.follow_up import at_risk
-from retinacast.data.records import Visit
+from retinacast.data.photographs.preparation import prepare_photographs
+from retinacast.data.photographs.quality import DOUBTFUL_KIND, NO_CLEAR_DISC
+from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.tables.reading import SkippedRow
 from retinacast.data.tables.table import counted, some
 from retinacast.data.training_ranges import describe_gap, gaps_in, why_no_risk
 from retinacast.runs import Run
 from retinacast.runs.seen import seen_in_training
+from retinacast.settings import ForecasterSettings
 
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
@@ -21,6 +25,29 @@ CONVERTED = "this eye has been positive"
 SIMULATED = "the model was trained on simulated data"
 SEES_FUTURE = "this model sees the future: it was trained on the photographs that it forecast"
 SEEN = "this patient was seen in training, so the risk is no test of the model"
+# With these flags the view is a guess, which the table's own column would settle.
+_GUESSED_VIEWS = {NO_CLEAR_DISC: "disc_x and disc_y", DOUBTFUL_KIND: "image_kind"}
+
+
+def without_guessed_views(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> Sequence[EyeHistory]:
+    """The eyes without the photographs in which the model might be shown something other than the disc."""
+    if not settings.reads_photographs:
+        return eyes
+    photographs = [photograph for eye in eyes for photograph in eye.photographs]
+    guessed = {
+        view.photograph: f"{flag} (the table can give {_GUESSED_VIEWS[flag]})"
+        for view in prepare_photographs(photographs, settings.view, settings.image_size)
+        for flag in view.flags
+        if flag in _GUESSED_VIEWS
+    }
+
+    def checked(visit: Visit) -> Visit:
+        if visit.photograph is None or visit.photograph not in guessed:
+            return visit
+        unusable = replace(visit.photograph, flags=(guessed[visit.photograph],))
+        return replace(visit, photograph=None, unusable_photograph=unusable)
+
+    return [replace(eye, visits=tuple(map(checked, eye.visits))) for eye in eyes]
 
 
 def why_no_forecast(visits: Sequence[Visit], shown: Sequence[int], forecaster: "Forecaster") -> str:
@@ -46,6 +73,9 @@ def eye_flags(
             flags.append(NO_FORECAST + reason)
         if rows := skipped_rows.get((eye.patient_id, eye.eye)):
             flags.append(f"{counted(len(rows), 'row')} of this eye left out ({some(rows, 3)})")
+        for visit in eye.visits if settings.reads_photographs else ():
+            if photograph := visit.unusable_photograph:
+                flags.append(f"{photograph.path.name} left out: {', '.join(photograph.flags)}")
         if not reason:
             flags += _input_flags(clip, forecaster)
             facts = {

@@ -13,15 +13,16 @@ from retinacast.console import print_table
 from retinacast.data.clips import Clip, Question, cut
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory
 from retinacast.data.sources import Source, source_name
+from retinacast.data.tables.columns import plain_header
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading, SkippedRow, announce, photograph_paths
 from retinacast.data.training_ranges import OLD_MONTHS, checked_ranges, why_no_horizon
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.forecasting.eye_pages.folder import declare_pages
-from retinacast.forecasting.flags import NO_FORECAST, eye_flags
+from retinacast.forecasting.flags import NO_FORECAST, eye_flags, without_guessed_views
 from retinacast.forecasting.months import CLINICS_MONTHS, Months, checked_months
-from retinacast.measuring.covariate import as_in_training
+from retinacast.measuring.covariate import VCDR, as_in_training
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.inputs import files_read
@@ -120,9 +121,16 @@ def checked_eyes(
 ) -> tuple[Sequence[EyeHistory], ForecasterFacts]:
     """A table's eyes as the run reads them, and the run's facts with the ranges of any accepted columns."""
     run, settings = open_forecaster_run(run)
-    eyes, ranges = as_in_training(reading.records, run.facts), run.facts.training_ranges
-    ranges = checked_ranges(reading, eyes, settings, ranges, accept_columns, source_name(table))
-    return eyes, run.facts.model_copy(update={"training_ranges": ranges})
+    facts, name = run.facts, source_name(table)
+    reads_ratio = VCDR in map(plain_header, settings.covariates) and not facts.measures_ratio
+    if reads_ratio and VCDR not in map(plain_header, reading.further_columns):
+        raise InputError(
+            f"{name} has no column for the covariate {VCDR}. This run learned from a table's own ratios, "
+            f"which differ from measured ones. Name the column with --column {VCDR}=HEADER."
+        )
+    eyes = without_guessed_views(as_in_training(reading.records, facts), settings)
+    ranges = checked_ranges(eyes, settings, facts.training_ranges, accept_columns, name)
+    return eyes, facts.model_copy(update={"training_ranges": ranges})
 
 
 def forecast_eyes(

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from retinacast import InputError
 from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.data.sources import read_visits
-from retinacast.data.tables.reading import Reading
 from retinacast.data.training_ranges import (
     CovariateRange,
     TrainingRanges,
@@ -96,12 +95,11 @@ def test_each_public_clinic_passes_on_the_others_ranges(shared):
 
 def test_an_accepted_column_brings_its_own_range():
     eyes, ranges = eyes_with(clinic(30, 1), lambda md: -md), TrainingRanges(covariates={"md": SEEN})
-    reading = Reading(tuple(eyes), further_columns=("MD",))
     with pytest.raises(InputError, match=r"(?s)'md' in new\.csv.*--accept-column 'md'"):
-        checked_ranges(reading, eyes, FIELDS, ranges, [], "new.csv")
+        checked_ranges(eyes, FIELDS, ranges, [], "new.csv")
     with pytest.raises(InputError, match="Unknown covariate 'iop'"):
-        checked_ranges(reading, eyes, FIELDS, ranges, ["iop"], "new.csv")
-    accepted = checked_ranges(reading, eyes, FIELDS, ranges, ["MD"], "new.csv")
+        checked_ranges(eyes, FIELDS, ranges, ["iop"], "new.csv")
+    accepted = checked_ranges(eyes, FIELDS, ranges, ["MD"], "new.csv")
     assert not any(why_no_risk(eye.visits, FIELDS, accepted) for eye in eyes)
     assert any(why_no_risk(eye.visits, FIELDS, ranges) for eye in eyes)
 

@@ -2,24 +2,25 @@
 
 import re
 from contextlib import contextmanager
+from itertools import cycle, islice
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import retinacast
-from retinacast.forecasting.exporting import formats
+from retinacast.forecasting import export
 from retinacast.runs.facts import Calibration
 from tests.cohorts import rows_from, write_rows
 
+SAVED = Path(__file__).parents[1] / "fixtures" / "format-1" / "forecasters"
 CAPTIONER = Path(__file__).parents[1] / "fixtures" / "format-1" / "captioner"
 
 
 @pytest.fixture(scope="module")
-def run(small_run):
+def run():
     """With a calibration that is far from none, and differs with the current label."""
-    run = retinacast.Run.open(small_run)
+    run = retinacast.Run.open(SAVED / "c-glim")
     run.facts.calibration = Calibration(negative=(0.5, -1.0), graded=(2.0, 0.3), ungraded=(1.3, 0.8))
     return run
 
@@ -27,13 +28,14 @@ def run(small_run):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["saved", "model.onnx"])
 def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
-    name, run, small_cohort, tmp_path, monkeypatch
+    name, run, tmp_path, monkeypatch
 ):
     if name.endswith(".onnx"):
         pytest.importorskip("tf2onnx")
     rows = []
     for patient, (count, label) in enumerate(((1, "0"), (2, "1"), (9, ""), (40, "0"))):
-        visits = [{**row, "patient_id": patient, "eye": "OD"} for row in rows_from(small_cohort)[:count]]
+        some = islice(cycle(rows_from(SAVED / "simulated" / "visits.csv")), count)
+        visits = [{**row, "patient_id": patient, "eye": "OD"} for row in some]
         rows += [{**row, "date": f"{1980 + year}-03-01", "label": label} for year, row in enumerate(visits)]
     rows[4] |= {"image": "", "iop": ""}
     monkeypatch.chdir(tmp_path)
@@ -51,13 +53,12 @@ def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
     assert len(set(np.round(risks, 3))) == 4
 
 
-@pytest.mark.slow
 def test_an_export_that_disagrees_with_the_run_is_not_written(run, tmp_path, monkeypatch):
-    def wrong(run, path):
-        (path / "saved_model.pb").touch()
-        formats._compare(run, lambda inputs: run.model(inputs).numpy())  # It lacks the calibration.
+    def wrong(run, graph, folder):
+        (folder / "saved_model.pb").touch()
+        return lambda inputs: run.model(inputs).numpy()  # It lacks the calibration.
 
-    monkeypatch.setattr(formats, "write_saved_model", wrong)
+    monkeypatch.setattr(export, "_write_saved", wrong)
     with pytest.raises(retinacast.InputError, match="differ from the run's"):
         retinacast.export(run, tmp_path / "saved")
     assert list(tmp_path.iterdir()) == []
@@ -76,19 +77,20 @@ def test_an_export_is_checked_on_the_cpu(run, monkeypatch):
         asked_on.append(list(devices))
         return np.full((1, 1, 2), 2.0)
 
-    monkeypatch.setattr(formats, "tf", SimpleNamespace(device=device))
+    run.model  # noqa: B018 (It is loaded on any device.)
+    monkeypatch.setattr("tensorflow.device", device)
     with pytest.raises(retinacast.InputError):
-        formats._compare(run, exported)
+        export._compare(run, run.settings, exported)
     assert asked_on == [["CPU:0"]]
 
 
-def test_only_forecasters_are_exported_and_nothing_of_the_users_is_replaced(small_run, tmp_path, program):
+def test_only_forecasters_are_exported_and_nothing_of_the_users_is_replaced(run, tmp_path, program):
     (tmp_path / "mine.onnx").write_text("mine")
     for folder, out, message in (
         (next(CAPTIONER.rglob("run.json")).parent, tmp_path / "saved", "only forecasters"),
-        (small_run.folder, tmp_path, "--overwrite"),
-        (small_run.folder, small_run.folder, "--overwrite"),
-        (small_run.folder, tmp_path / "mine.onnx", "ONNX needs|--overwrite"),
+        (run.folder, tmp_path, "--overwrite"),
+        (run.folder, run.folder, "--overwrite"),
+        (run.folder, tmp_path / "mine.onnx", "ONNX needs|--overwrite"),
     ):
         status, printed = program("export", folder, "--out", out)
         assert (status, bool(re.search(message, printed))) == (2, True)

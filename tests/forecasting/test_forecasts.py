@@ -21,6 +21,17 @@ SAVED = Path(__file__).parents[1] / "fixtures" / "format-1" / "57ad926"
 THIS_YEAR = datetime.date.today().year
 
 
+@pytest.fixture(scope="module")
+def small_run():
+    """C-GLIM-Net on simulated photographs and pressures."""
+    return retinacast.Run.open(SAVED.parent / "forecasters" / "c-glim")
+
+
+@pytest.fixture(scope="module")
+def small_cohort():
+    return SAVED.parent / "forecasters" / "simulated" / "visits.csv"
+
+
 @pytest.fixture
 def one_eye(small_cohort):
     rows = rows_from(small_cohort)
@@ -157,10 +168,27 @@ def test_a_table_needs_no_labels(small_run, one_eye, tmp_path):
     assert 0 < row.risk < 1
 
 
-def test_a_black_frame_is_flagged_beside_its_result(small_run, one_eye, tmp_path):
-    Image.new("RGB", (96, 96)).save(black := tmp_path / "black.jpg")
-    (row,) = retinacast.forecast(small_run, write_rows(tmp_path / "in.csv", [{**one_eye[0], "image": black}]))
-    assert [flag for flag in row.flags if ".jpg" in flag] == ["black.jpg: a black frame"]
+@pytest.mark.parametrize("kind", ["black frame", "no disc"])
+def test_a_picture_that_is_no_use_counts_as_no_photograph(small_run, one_eye, kind, tmp_path):
+    with Image.open(one_eye[-1]["image"]) as photograph:
+        lit = np.hypot(*np.mgrid[-47.5:48, -47.5:48]) < 46
+        shaded = np.linspace(0.8, 1.1, 96)[:, None, None] * (190, 100, 40) * lit[..., None]
+        pictures = {
+            "black frame": Image.new("RGB", photograph.size),
+            "angiogram": photograph.getchannel("G"),
+            "no disc": Image.fromarray(shaded.astype("uint8")),
+        }
+        pictures[kind].save(picture := tmp_path / "bad.png")
+    rows = [
+        row | {"patient_id": f"{name} {len(earlier)}"}
+        for name, image in (("bad", picture), ("blank", ""))
+        for earlier in ([], one_eye[-2:-1])
+        for row in [*earlier, one_eye[-1] | {"image": image}]
+    ]
+    alone, later, _, blank = retinacast.forecast(small_run, write_rows(tmp_path / "in.csv", rows))
+    assert (alone.risk, alone.flags[0]) == (None, "no forecast: no usable photograph")
+    assert later.risk == pytest.approx(blank.risk, abs=1e-6) and 0 < later.risk < 1
+    assert any(flag.startswith("bad.png left out: ") for flag in later.flags)
 
 
 def test_a_padded_and_enlarged_photograph_gives_nearly_the_same_forecast(small_run, one_eye, tmp_path):

@@ -1,1 +1,0 @@
-"""A forecaster for use outside retinacast."""
