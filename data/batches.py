@@ -39,14 +39,13 @@ class Batches(keras.utils.PyDataset):
     """Batches of the examples in `kept`, which a callback may shrink between epochs.
 
     With a `seed`, examples are shuffled and augmented, by draws that depend only on it and on `epoch`.
-    `source` is what `models.build` adapts a model to.
+    The training set has the `statistics` that `models.build` adapts a model to.
     """
 
-    def __init__(
-        self, examples: Examples, batch_size: int, seed: int | None = None, source: Any = None
-    ) -> None:
+    def __init__(self, examples: Examples, batch_size: int, seed: int | None = None) -> None:
         super().__init__()
-        self.examples, self.batch_size, self.seed, self.source = examples, batch_size, seed, source
+        self.examples, self.batch_size, self.seed = examples, batch_size, seed
+        self.statistics: Any = None
         self.epoch = 0
         self.failure: Exception | None = None
         self.keep_all()

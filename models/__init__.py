@@ -1,10 +1,9 @@
 """Functions that compose layers into functional models. Those named here are public.
 
-Importing this package lets `keras.saving.load_model` find every layer, loss, metric and optimiser of ours.
+Importing this package lets `keras.saving.load_model` find every layer and loss of ours.
 """
 
-import retinacast.backend
-import retinacast.models.adam  # noqa: F401
+import retinacast.backend  # noqa: F401
 from retinacast.models.base import SequenceModel
 from retinacast.models.gpt2 import load_gpt2
 from retinacast.models.inspection import time_parameters, visit_embeddings

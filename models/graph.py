@@ -1,12 +1,16 @@
-"""Inference as a TensorFlow graph that is traced once, whatever the sizes of its batches."""
+"""Inference as a TensorFlow graph that is traced once, whatever the sizes of its batches; and bfloat16."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+
+from retinacast.layers.base import all_layers
 
 
 def graph_function(
@@ -49,3 +53,26 @@ def at_least_two(images: np.ndarray) -> np.ndarray:
 
 def input_specs(inputs: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
+
+
+@contextmanager
+def in_bfloat16(parts: Iterable[keras.layers.Layer]) -> Iterator[None]:
+    """What is run or traced in the block uses mixed precision in these parts. Their weights are untouched."""
+    before = {layer: layer.dtype_policy for part in parts for layer in all_layers(part)}
+    for layer in before:
+        layer.dtype_policy = "mixed_bfloat16"
+    try:
+        yield
+    finally:
+        for layer, policy in before.items():
+            layer.dtype_policy = policy
+
+
+def through_bfloat16(layer: keras.layers.Layer) -> Callable[..., Any]:
+    """`layer` as a function that computes in bfloat16, and gives float32."""
+
+    def call(inputs: Any, training: bool = False) -> Any:
+        with in_bfloat16([layer]):
+            return keras.ops.cast(layer(inputs, training=training), "float32")
+
+    return call

@@ -1,14 +1,9 @@
 """What a model is trained for: its targets, its loss, its metrics, and how an output becomes a risk."""
 
-from typing import Any
-
 import keras
 import numpy as np
-from keras import ops
 
 from retinacast.losses import CaptionCrossentropy, ForecastCrossentropy, SurvivalLikelihood
-
-_register = keras.saving.register_keras_serializable(package="retinacast")
 
 
 class NextWord:
@@ -32,7 +27,7 @@ class NextVisit:
         return ForecastCrossentropy()
 
     def metrics(self) -> list[keras.metrics.Metric]:
-        return [ForecastAccuracy(), ForecastAUC()]
+        return [keras.metrics.BinaryAccuracy(name="accuracy"), keras.metrics.AUC(20_001, name="auc")]
 
     def inputs(self, months_ahead: np.ndarray) -> dict[str, np.ndarray]:
         """What the model is told of the dates that it is asked about."""
@@ -75,33 +70,3 @@ class ByHorizon(AtHorizon):
 
     def metrics(self) -> list[keras.metrics.Metric]:
         return []
-
-
-@_register
-class ForecastAccuracy(keras.metrics.BinaryAccuracy):
-    """Accuracy at a risk of a half, as in Figure 5, with each forecast counted once."""
-
-    def __init__(self, name: str = "accuracy", **kwargs: Any) -> None:
-        super().__init__(name=name, **kwargs)
-
-    def update_state(self, labels: Any, risks: Any, sample_weight: Any = None) -> None:
-        super().update_state(*_columns(labels, risks, sample_weight))
-
-
-@_register
-class ForecastAUC(keras.metrics.AUC):
-    """AUC over all forecasts, each counted once. It is NaN where their labels are all alike."""
-
-    def __init__(self, name: str = "auc", num_thresholds: int = 20_001, **kwargs: Any) -> None:
-        super().__init__(num_thresholds, name=name, **kwargs)
-
-    def update_state(self, labels: Any, risks: Any, sample_weight: Any = None) -> None:
-        super().update_state(*_columns(labels, risks, sample_weight))
-
-    def result(self) -> Any:
-        return ops.where(self.true_positives[0] * self.false_positives[0] > 0, super().result(), np.nan)
-
-
-def _columns(labels: Any, risks: Any, weights: Any) -> list[Any]:
-    counted = ops.ones_like(risks) if weights is None else ops.cast(weights > 0, "float32")
-    return [ops.reshape(values, (-1, 1)) for values in (labels, risks, counted)]

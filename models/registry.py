@@ -15,6 +15,7 @@ from retinacast.models.captioner import build_captioner
 from retinacast.models.ensemble import ensemble
 from retinacast.models.glim import build_conditional_glim, build_glim, build_survival_glim
 from retinacast.models.objectives import AtHorizon, ByHorizon, NextVisit, NextWord
+from retinacast.models.statistics import Statistics, adapt_captioner, adapt_forecaster
 from retinacast.settings import Settings, resolve
 
 
@@ -23,13 +24,14 @@ class Entry(NamedTuple):
 
     build: Callable[..., keras.Model]
     objective: Any = NextVisit()
+    adapt: Callable[[keras.Model, Any, Statistics], None] = adapt_forecaster
 
 
 REGISTRY = {
     "glim": Entry(build_glim),
     "c-glim": Entry(build_conditional_glim, AtHorizon()),
     "glim-survival": Entry(build_survival_glim, ByHorizon()),
-    "captioner": Entry(build_captioner, NextWord()),
+    "captioner": Entry(build_captioner, NextWord(), adapt_captioner),
     "transformer": Entry(partial(build_glim, name="transformer")),
     "deepgf": Entry(recurrent.build_deepgf),
     "dlstm": Entry(recurrent.build_dlstm),
@@ -62,17 +64,25 @@ def build(name: str, preset: str = "default", *, adapt_to: Any = None, **setting
     """
     if adapt_to is None:
         return build_from(resolve(name, preset, **settings))
-    if (data := getattr(adapt_to, "source", None)) is None:
+    if (statistics := getattr(adapt_to, "statistics", None)) is None:
         raise InputError("adapt_to takes the `train` of retinacast.datasets, and no other split or data set.")
-    return data.adapted_model(data.matching(resolve(name, preset, **{**data.overrides, **settings})))
+    chosen = resolve(name, preset, **{**statistics.overrides, **settings})
+    chosen.require_suiting(statistics.settings)
+    return build_from(chosen, statistics=statistics)
 
 
-def build_from(settings: Settings, pretrained: bool = True, **arguments: Any) -> keras.Model:
+def build_from(
+    settings: Settings, pretrained: bool = True, statistics: Statistics | None = None
+) -> keras.Model:
     """With `pretrained=False` nothing is downloaded, which suits only looking at the architecture."""
+    entry = REGISTRY[settings.model]
+    in_effect = settings.model_copy(update=statistics.forced) if statistics else settings
     with seeded(settings.seed):
-        model = REGISTRY[settings.model].build(settings, pretrained=pretrained, **arguments)
+        model = entry.build(in_effect, pretrained=pretrained, **(statistics.arguments if statistics else {}))
         if (members := getattr(settings, "members", 1)) > 1:
             model = ensemble(model, members)
+    if statistics:
+        entry.adapt(model, in_effect, statistics)
     SETTINGS_OF[model] = settings
     return model
 

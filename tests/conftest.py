@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -8,18 +9,14 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-# So that the precision `auto` is float32 on every processor, in the programs that tests start too.
-os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
-
 import retinacast.backend  # Before any test imports Keras.
-from retinacast.allocator import collect_garbage_seldom
 from retinacast.cli.main import main
 from tests.browser import Browser
 from tests.cohorts import QUICK
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
-collect_garbage_seldom()
+gc.set_threshold(100_000, 20, 20)  # Tracing makes many objects, which are all kept.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -1,9 +1,9 @@
 import keras
 import numpy as np
 
-from retinacast import features
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.records import Photograph
+from retinacast.models import features
 
 
 def test_a_photograph_is_embedded_once_for_each_encoder(small_cohort, monkeypatch):

@@ -1,10 +1,9 @@
-"""Made-up machines: a script stands in for nvidia-smi, and folders for /proc and /sys."""
+"""Made-up machines: a script stands in for nvidia-smi, and a file for /proc/cpuinfo."""
 
 import pytest
 import tensorflow as tf
 
 from retinacast import hardware
-from retinacast.experiments.sweeps import pools
 from retinacast.settings import resolve
 from retinacast.training.devices import announce_device
 
@@ -15,12 +14,11 @@ LISTED = (
 
 @pytest.fixture(autouse=True)
 def _bare_machine(tmp_path, monkeypatch):
-    for name in ("bin", "wsl", "pci"):
+    for name in ("bin", "wsl"):
         (tmp_path / name).mkdir()
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(hardware, "_WSL_PROGRAMS", str(tmp_path / "wsl"))
-    monkeypatch.setattr(hardware, "_PCI_DEVICES", tmp_path / "pci")
     monkeypatch.setattr(hardware, "_CPU_INFO", tmp_path / "cpuinfo")
     with_tensorflow_gpus(0, monkeypatch)
 
@@ -28,12 +26,6 @@ def _bare_machine(tmp_path, monkeypatch):
 def with_driver(folder, answer=LISTED):
     (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{answer}'\n")
     (folder / "nvidia-smi").chmod(0o755)
-
-
-def with_pci_device(folder, vendor, kind):
-    (device := folder / "pci" / f"{vendor}-{kind}").mkdir()
-    (device / "vendor").write_text(f"{vendor}\n")
-    (device / "class").write_text(f"{kind}\n")
 
 
 def with_tensorflow_gpus(count, monkeypatch, capability=(8, 0)):
@@ -54,33 +46,28 @@ def announced(capsys):
 
 
 @pytest.mark.parametrize("place", ["bin", "wsl"])
-def test_gpus_are_counted_and_a_sweep_then_has_one_process(place, tmp_path, monkeypatch):
-    monkeypatch.setattr(pools, "cores", lambda: 8)
+def test_gpus_are_counted(place, tmp_path, monkeypatch):
     with_driver(tmp_path / place, "NVIDIA-SMI has failed because it could not communicate with the driver.")
-    assert (hardware.nvidia_gpus(), pools.usual_processes()) == (0, 4)
+    assert hardware.nvidia_gpus() == 0
     with_driver(tmp_path / place)
-    assert (hardware.nvidia_gpus(), pools.usual_processes()) == (2, 1)
+    assert hardware.nvidia_gpus() == 2
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    assert (hardware.nvidia_gpus(), pools.usual_processes()) == (0, 4)
+    assert hardware.nvidia_gpus() == 0
 
 
-def test_a_card_that_tensorflow_cannot_use_brings_a_warning_with_its_remedy(announced, tmp_path, monkeypatch):
-    with_pci_device(tmp_path, "0x8086", "0x030000")  # Intel's graphics
-    with_pci_device(tmp_path, "0x10de", "0x040300")  # NVIDIA's sound
+def test_a_gpu_that_tensorflow_cannot_use_is_mentioned_with_its_remedy(announced, tmp_path, monkeypatch):
     assert announced() == "Device: CPU. Precision: float32.\n"
-    with_pci_device(tmp_path, "0x10de", "0x030200")
-    assert "card that TensorFlow can't use. Install NVIDIA's driver" in announced()
     with_driver(tmp_path / "bin")
     assert "pip install '.[gpu]'" in announced()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "Warning" not in announced()
+    assert "Note" not in announced()
 
 
 def test_a_gpu_is_named_with_its_precision(announced, tmp_path, monkeypatch):
     with_driver(tmp_path / "bin")
     with_tensorflow_gpus(1, monkeypatch)
     assert announced() == "Device: GPU (NVIDIA X). Precision: float32 with TF32.\n"
-    assert "Warning" not in announced(mixed_precision=True)
+    assert "Note" not in announced(precision="bfloat16")
     with_tensorflow_gpus(2, monkeypatch, capability=(7, 5))
     said = announced(precision="bfloat16")
     assert "Precision: bfloat16 in the encoders, and otherwise float32." in said
@@ -93,13 +80,11 @@ def test_a_gpu_is_named_with_its_precision(announced, tmp_path, monkeypatch):
     [
         ("avx2 avx512f", {}, False),
         ("avx512f avx512_bf16", {}, True),
-        ("amx_bf16 amx_tile", {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_AMX"}, True),
-        ("avx512_bf16", {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE"}, False),
+        ("amx_bf16 amx_tile", {}, True),
         ("avx512_bf16", {"TF_ENABLE_ONEDNN_OPTS": "0"}, False),
     ],
 )
 def test_bfloat16_is_fast_where_onednn_has_instructions_for_it(flags, variables, fast, tmp_path, monkeypatch):
-    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
     assert not hardware.has_fast_bfloat16()
     (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nflags\t\t: fpu {flags}\n")
     for name, value in variables.items():

@@ -5,9 +5,9 @@ import pytest
 
 from retinacast.errors import InputError
 from retinacast.settings import (
-    CaptionerSettings,
-    ForecasterSettings,
+    MODELS,
     combine,
+    manual,
     parse_assignments,
     resolve,
     validate,
@@ -52,14 +52,19 @@ def test_a_setting_that_can_have_no_effect_brings_a_warning(capsys):
     resolve("glim", "paper", learning_rate=0.1, augment=True)
     resolve("glim", "default", learning_rate=0.1, augment=True)
     assert capsys.readouterr().err.splitlines() == [
-        "Warning: the setting learning_rate has no effect, since the schedule is staged.",
-        "Warning: the setting augment has no effect, since the image encoder is dinov2-small.",
+        "Warning: the setting learning_rate has no effect, since it applies only when "
+        "the schedule is not staged.",
+        "Warning: the setting augment has no effect, since it applies only when an image encoder is trained.",
     ]
 
 
-def test_every_setting_is_in_the_manual():
-    docs = Path(__file__).parents[1] / "docs"
-    named = set(
-        re.findall(r"`(\w+)`", (docs / "settings.md").read_text() + (docs / "captioner.md").read_text())
-    )
-    assert {*ForecasterSettings.model_fields, *CaptionerSettings.model_fields} - named == set()
+def test_the_manual_is_current():
+    page = (Path(__file__).parents[1] / manual.PAGE).read_text(encoding="utf-8")
+    assert page == manual.with_current_tables(page), "Run: python -m retinacast.settings.manual"
+    named = {name for entry in MODELS.values() for name in entry.kind.model_fields}
+    assert named - set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE)) == {"model"}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_no_preset_depends_on_the_processor(model):
+    assert {resolve(model, preset).precision for preset in MODELS[model].presets} == {"float32"}

@@ -21,7 +21,7 @@ from retinacast.forecasting.training import ForecastDatasets
 from retinacast.reporting.bootstrap import summarise
 from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings, parse_assignments, resolve
-from retinacast.training.fit import fit
+from retinacast.training.fit import fit_new_model
 
 _FOLDS = 5
 _FIELD = {"covariates": ["iop", "mean_sensitivity"]}
@@ -56,7 +56,7 @@ def auc_draws(eyes: Sequence[EyeHistory], overrides: Mapping[str, Any]) -> np.nd
         cross_validation_splits(eyes, _FOLDS, settings.validation_share, settings.seed)
     ):
         data = ForecastDatasets(split, settings)
-        fit(data.training(model := data.adapted_model(settings)), settings)
+        model, _ = fit_new_model(data)
         forecaster = Forecaster(model, settings, ForecasterFacts(horizon_months=(0, 0), calibration=None))
         withheld, graded = (forecaster.backtest(data.part("test"), graded=graded) for graded in (False, True))
         for own, some in zip(

@@ -20,8 +20,9 @@ from retinacast.forecasting.calibration import pooled
 from retinacast.forecasting.evaluation.horizons import risk_groups
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.months import CLINICS_MONTHS
-from retinacast.forecasting.training import ForecastDatasets
+from retinacast.forecasting.training import ForecastDatasets, finish
 from retinacast.settings import ForecasterSettings, parse_assignments, resolve
+from retinacast.training.fit import fit_new_model
 
 LOST_SHARE = 0.4
 _CONVERSION_RATE = 0.4
@@ -46,7 +47,8 @@ def trained_on(eyes: Sequence[EyeHistory], overrides: Mapping[str, Any]) -> Fore
     settings = resolve("glim-survival", "default", **chosen)
     assert isinstance(settings, ForecasterSettings)
     split = assign_splits(eyes, settings.validation_share, 0, settings.seed)
-    trained = ForecastDatasets(split, settings).train_new_model()
+    model, history = fit_new_model(data := ForecastDatasets(split, settings))
+    trained = finish(model, data, history)
     return Forecaster(trained.model, settings, trained.facts)
 
 

@@ -8,14 +8,13 @@ from retinacast.experiments.sweeps.jobs import Job
 from retinacast.files import digest_of
 from retinacast.settings import Settings
 from retinacast.settings.encoders import weights_digest
-from retinacast.settings.precision import settled
 
 _WEIGHT_SETTINGS = ("encoder_weights", "gpt2_weights", "image_encoder")
 
 
 def job_for(settings: Settings, fingerprint: str, out: Path) -> Job:
     """Defaults are left out, so that a later release's new settings don't rename finished runs."""
-    values = settled(settings, "float32").model_dump(mode="json", exclude_defaults=True)
+    values = settings.model_dump(mode="json", exclude_defaults=True)
     if "covariates" not in values:  # The presets set it, and then it does nothing.
         values.pop("covariate_shortcut", None)
     content = fingerprint + weights_digest(values.get("glove_file", ""))

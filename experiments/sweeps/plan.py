@@ -12,7 +12,6 @@ from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, E
 from retinacast.experiments.sweeps.jobs import Scoring
 from retinacast.experiments.sweeps.metrics import CAPTION_METRICS, FORECAST_METRICS
 from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, preset_values, validate
-from retinacast.settings.precision import depends_on_machine, settled
 
 _PRESETS = ("default", "paper", "small", "tumor-cifar")
 
@@ -102,8 +101,7 @@ def _planned(
     model = values.setdefault("model", "glim")
     scoring = {key: values.pop(key) for key in SCORING_KEYS if key in values}
     values = preset_values(model, preset) | values
-    given = [validate({**values, "seed": seed}) for seed in seeds]
-    settings = [settled(each) for each in given]
+    settings = [validate({**values, "seed": seed}) for seed in seeds]
     first, skipped = settings[0], ""
     if isinstance(first, CaptionerSettings) and first.keyword_encoder == "glove" and not first.glove_file:
         skipped = "GloVe's vectors are needed: --set glove_file=FILE, or for make GLOVE=FILE"
@@ -112,9 +110,7 @@ def _planned(
         settings = [each.model_copy(update={"glove_file": ""}) for each in settings]
     elif isinstance(first, CaptionerSettings) and not Path(first.glove_file).expanduser().is_file():
         raise InputError(f"{first.glove_file} is not a file. {WHERE_TO_GET}.")
-    return PlannedRow(
-        row, settings, _scoring(experiment, first, scoring), skipped, depends_on_machine(given[0])
-    )
+    return PlannedRow(row, settings, _scoring(experiment, first, scoring), skipped)
 
 
 def _for_preset(values: Mapping[str, Any], preset: Any) -> dict[str, Any]:
@@ -173,7 +169,7 @@ def _warn_of_idle(planned: Sequence[PlannedRow], overrides: Mapping[str, Any]) -
     warnings = [
         f"{name} has no effect in the row '{each.row.group or each.row.name}', since {reason}"
         for each in planned
-        for name, reason in each.settings[0].idle().items()
+        for name, reason in each.settings[0].unused().items()
         if name in each.row.overrides
     ]
     for name in overrides:
@@ -181,7 +177,7 @@ def _warn_of_idle(planned: Sequence[PlannedRow], overrides: Mapping[str, Any]) -
             warnings.append(f"{name} has no effect, since every row sets it")
         elif own := [each.row.name for each in planned if each.sets(name)]:
             warnings.append(f"{name} has no effect in the rows that set it: {'; '.join(own)}")
-        elif all(name in each.settings[0].idle() for each in planned):
-            warnings.append(f"{name} has no effect, since {planned[0].settings[0].idle()[name]}")
+        elif all(name in each.settings[0].unused() for each in planned):
+            warnings.append(f"{name} has no effect, since {planned[0].settings[0].unused()[name]}")
     for warning in dict.fromkeys(warnings):
         remark(f"Warning: the setting {warning}.")

@@ -1,5 +1,6 @@
 """The process of a `Worker`. For each job, it trains the run unless that is done, and scores it."""
 
+import gc
 import json
 import mmap
 import os
@@ -14,7 +15,6 @@ from queue import SimpleQueue
 from filelock import FileLock
 from pydantic import TypeAdapter
 
-from retinacast.allocator import collect_garbage_seldom
 from retinacast.commands.train import train_and_keep
 from retinacast.console import exit_on_mistake, remark
 from retinacast.data.tables.options import TableOptions
@@ -93,6 +93,6 @@ def _gigabytes_held() -> float:
 
 
 if __name__ == "__main__":
-    collect_garbage_seldom()
+    gc.set_threshold(100_000, 20, 20)  # Tracing makes many objects, which are all kept.
     with exit_on_mistake():
         serve()

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +31,15 @@ from retinacast.data.text.vocabulary import Vocabulary
 from retinacast.errors import InputError
 from retinacast.models.captioner import from_frozen_features, part_of
 from retinacast.models.gpt2 import read_gpt2_tokenizer
-from retinacast.models.registry import build_from
+from retinacast.models.statistics import Statistics
 from retinacast.runs import Run, Trained
 from retinacast.runs.facts import CaptionerFacts
-from retinacast.settings import CaptionerSettings, Settings
+from retinacast.settings import CaptionerSettings
 from retinacast.training.datasets import Datasets
 
 
 class CaptionDatasets(Datasets):
     """Photographs and keywords, with descriptions word by word. The training split gives the vocabulary."""
-
-    SHARED = (
-        *("view", "image_size", "keyword_encoder", "gpt2_weights", "glove_file", "max_keyword_tokens"),
-        *("decoder", "text", "slots", "min_word_count", "min_keyword_count", "max_words"),
-    )
 
     def __init__(
         self, examples: Sequence[CaptionExample], settings: CaptionerSettings, start_from: Run | None = None
@@ -98,25 +94,33 @@ class CaptionDatasets(Datasets):
         tokenizer = self.lexicon.tokenizer
         return replace(examples, keywords=tokenizer.batch(strings)) if tokenizer else examples
 
-    def adapted_model(self, settings: CaptionerSettings) -> keras.Model:
-        settings, tokenizer = self._in_effect(settings), self.lexicon.tokenizer
+    @cached_property
+    def statistics(self) -> Statistics:
+        train, tokenizer, captioner = self.part("train"), self.lexicon.tokenizer, self._captioner
         pieces = tokenizer.pieces if tokenizer else self.lexicon.keywords
-        tokens = len(pieces) if isinstance(pieces, Vocabulary) else pieces.get_vocab_size()
-        sizes: dict[str, Any] = {
-            "vocabulary_size": len(self.lexicon.words),
-            "keyword_vocabulary_size": tokens,
-        }
-        model = build_from(settings, glove_vectors=self._glove_vectors, **sizes)
-        if settings.pretrained_gpt2:
-            _check_gpt2_fits(model, tokens, settings)
-        if settings.standardize:
-            _standardize(self._captioner_of(model), settings, self.part("train"))
-        return model
-
-    def matching(self, settings: Settings) -> Settings:
-        if getattr(settings, "keyword_encoder", None) == self.keyword_encoder:
-            settings = settings.model_copy(update={"keyword_encoder": self.settings.keyword_encoder})
-        return super().matching(settings)
+        statistics = Statistics(
+            self.settings,
+            self.overrides,
+            forced={"keyword_encoder": self.keyword_encoder},
+            arguments={
+                "vocabulary_size": len(self.lexicon.words),
+                "keyword_vocabulary_size": len(pieces)
+                if isinstance(pieces, Vocabulary)
+                else pieces.get_vocab_size(),
+                "glove_vectors": self._glove_vectors,
+            },
+            views=captioner.prepared(train) if self.settings.reads_photographs else (),
+        )
+        if tokenizer is None:
+            return statistics
+        if not self.settings.attends:
+            tokens = [(tokenizer.start, *tokenizer.tokens(e.keywords)[: tokenizer.max_tokens]) for e in train]
+            return replace(statistics, keyword_tokens=tokens)
+        return replace(
+            statistics,
+            keyword_tokens=[captioner.reader.line(text).token_ids for text in {e.keywords for e in train}],
+            word_tokens=[captioner.reader.line(word).token_ids for word in self.lexicon.words.words],
+        )
 
     def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
         return from_frozen_features(model)
@@ -133,12 +137,6 @@ class CaptionDatasets(Datasets):
                 "Build it with adapt_to=data.train, or give retinacast.datasets its run as start_from."
             )
 
-    def finish(
-        self, model: keras.Model, settings: CaptionerSettings, history: list[dict[str, Any]]
-    ) -> Trained:
-        facts = CaptionerFacts(keyword_encoder=self.keyword_encoder)
-        return Trained(model, history, facts, self.lexicon.to_files())
-
     def _in_effect(self, settings: CaptionerSettings) -> CaptionerSettings:
         return settings.model_copy(update={"keyword_encoder": self.keyword_encoder})
 
@@ -147,6 +145,14 @@ class CaptionDatasets(Datasets):
         if model is not None and self._captioner.model is not model:
             self._captioner = Captioner(model, self._captioner.settings, self.lexicon)
         return self._captioner
+
+
+def finish(
+    model: keras.Model, data: CaptionDatasets, history: list[dict[str, Any]], settings: Any = None
+) -> Trained:
+    return Trained(
+        model, history, CaptionerFacts(keyword_encoder=data.keyword_encoder), data.lexicon.to_files()
+    )
 
 
 def _with_words(
@@ -212,19 +218,6 @@ def _usage(
     return Usage.count(descriptions, keywords, words, learnt)
 
 
-def _check_gpt2_fits(model: keras.Model, tokens: int, settings: CaptionerSettings) -> None:
-    embedding = model.get_layer("keyword_encoder").get_layer("gpt2").get_layer("embedding")
-    if tokens > embedding.vocabulary_size:
-        raise InputError(
-            f"The tokenizer of {settings.gpt2_weights} has {tokens} tokens, but its weights have vectors "
-            f"for {embedding.vocabulary_size}."
-        )
-    if settings.max_keyword_tokens >= embedding.positions:
-        raise InputError(
-            f"With {settings.gpt2_weights}, max_keyword_tokens must be under {embedding.positions}."
-        )
-
-
 def _glove(keywords: Vocabulary, settings: CaptionerSettings) -> tuple[Vocabulary, np.ndarray]:
     if not settings.glove_file:
         raise InputError(f"The keyword encoder glove needs the setting glove_file. {WHERE_TO_GET}.")
@@ -235,34 +228,3 @@ def _glove(keywords: Vocabulary, settings: CaptionerSettings) -> tuple[Vocabular
     if missing:
         remark(f"Note: GloVe has no vector for {counted(len(missing), 'keyword')}: {some(missing)}.")
     return known, vectors
-
-
-def _standardize(captioner: Captioner, settings: CaptionerSettings, train: Sequence[CaptionExample]) -> None:
-    """Only pretrained features need it: counts are on one scale, and a new encoder learns its own."""
-    fusion = captioner.model.get_layer("fusion")
-    if settings.pretrained_encoder:
-        fusion.get_layer("image_scaling").adapt(captioner.image_features(train))
-    if not settings.pretrained_gpt2 and settings.keyword_encoder != "glove":
-        return
-    if settings.attends:
-        _start_from_pretrained_words(captioner, [example.keywords for example in train])
-    else:
-        fusion.get_layer("keyword_scaling").adapt(captioner.keyword_features([e.keywords for e in train]))
-
-
-def _start_from_pretrained_words(captioner: Captioner, keywords: Sequence[str]) -> None:
-    """The decoder's word vectors start as the keyword encoder's, so that "renal" starts near "kidney"."""
-    fusion, reader = captioner.model.get_layer("fusion"), captioner.reader
-    words = [reader.line(word) for word in captioner.lexicon.words.words]
-    states = reader.states([*words, *map(reader.line, set(keywords))])
-    scaling = fusion.get_layer("keyword_scaling")
-    scaling.adapt(np.concatenate([its[1:] for its in states.values()]))
-    means = np.stack(
-        [states[line.token_ids][1:].sum(axis=0) / max(1, len(line.token_ids) - 1) for line in words]
-    )
-    projected = np.asarray(fusion.get_layer("keyword_embedding")(scaling(means)))
-    lengths = np.linalg.norm(projected, axis=1, keepdims=True)
-    vectors = captioner.model.get_layer("decoder").word_vectors
-    values = vectors.numpy()
-    np.divide(projected, lengths, out=values[-len(words) :], where=lengths > 0)
-    vectors.assign(values)

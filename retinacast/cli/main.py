@@ -1,10 +1,10 @@
 """The `retinacast` program."""
 
+import gc
 from typing import Annotated
 
 import typer
 
-from retinacast.allocator import collect_garbage_seldom, reuse_freed_memory
 from retinacast.cli.caption import caption
 from retinacast.cli.check import check
 from retinacast.cli.demo import demo
@@ -56,7 +56,6 @@ def _root(
 
 
 def main() -> None:
-    reuse_freed_memory()
-    collect_garbage_seldom()
+    gc.set_threshold(100_000, 20, 20)  # Tracing makes many objects, which are all kept.
     with exit_on_mistake():
         app(prog_name="retinacast")

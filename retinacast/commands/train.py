@@ -1,26 +1,30 @@
-"""From a table to a saved run."""
+"""From a table to a saved run: by `train`, or by `datasets` and `save_run` around a researcher's own `fit`.
+
+TensorFlow is imported only once the table has been checked, so that a mistake does not wait for it.
+"""
 
 import importlib.util
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retinacast.commands.datasets import TrainingTable
-from retinacast.commands.tasks import TASKS
 from retinacast.console import remark
 from retinacast.data.records import SPLITS
 from retinacast.data.sources import Source, path_of
+from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import Reading, photograph_paths
+from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
+from retinacast.forecasting.cohort import training_clips
 from retinacast.runs import Run, Trained
-from retinacast.runs.provenance import Record
-from retinacast.runs.run import MODEL
-from retinacast.runs.seen import digests_kept
+from retinacast.runs.provenance import Provenance, Record, describe, read_for, split_key
+from retinacast.runs.run import MODEL, SPLIT
+from retinacast.runs.seen import digests_kept, patient_of, seen_in_training, why_patients_unknown
 from retinacast.runs.workspace import Workspace, claim, complete_more_epochs
-from retinacast.settings import Settings, combine
-from retinacast.settings.precision import settled
+from retinacast.settings import Settings, combine, overrides_in
 from retinacast.training.devices import (
     announce_device,
     from_leader,
@@ -28,6 +32,74 @@ from retinacast.training.devices import (
     strategy_for,
     worker_index,
 )
+
+if TYPE_CHECKING:
+    from retinacast.training.datasets import Datasets
+
+
+class Task(NamedTuple):
+    """`check` refuses records that can't be trained on. `load` imports the task's `Datasets` and `finish`."""
+
+    unit: str
+    check: Callable[[Sequence[Record], Any], object]
+    load: "Callable[[], tuple[Callable[..., Datasets], Callable[..., Trained]]]"
+    further_files: tuple[str, ...] = ()
+
+
+def _load_forecasting() -> tuple:
+    from retinacast.forecasting.training import ForecastDatasets, finish
+
+    return ForecastDatasets, finish
+
+
+def _load_captioning() -> tuple:
+    from retinacast.captioning.training import CaptionDatasets, finish
+
+    return CaptionDatasets, finish
+
+
+TASKS = {
+    "forecasting": Task("eyes", training_clips, _load_forecasting),
+    "captioning": Task(
+        "photographs",
+        lambda records, settings: None,
+        _load_captioning,
+        ("vocabulary.json", "keywords.json", "keyword-tokens.json", "word-usage.json"),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """A table as it was read, and its `records` with their splits."""
+
+    source: Source
+    options: TableOptions | None
+    reading: Reading
+    records: Sequence[Record]
+
+    @classmethod
+    def read(
+        cls, source: Source, settings: Settings, options: TableOptions | None, start_from: Run | None = None
+    ) -> "TrainingTable":
+        reading = read_for(
+            settings, source, options, start_from.manifest.data.codings if start_from else None
+        )
+        records = assign_splits(
+            reading.records, settings.validation_share, settings.test_share, settings.seed
+        )
+        if start_from:
+            records = _with_earlier_splits(records, reading.records, start_from)
+        TASKS[settings.task].check(records, settings)
+        return cls(source, options, reading, records)
+
+    def provenance(self, folder: Path, settings: Settings) -> Provenance:
+        return describe(
+            self.source, self.options, self.reading.records, folder, settings, self.reading.codings
+        )
+
+    def files(self) -> list[Path]:
+        return [*filter(None, [path_of(self.source)]), *photograph_paths(self.reading)]
 
 
 @dataclass(frozen=True)
@@ -116,7 +188,6 @@ def train_and_keep(
     """The run, its records with their splits, and its Keras model if that was trained just now."""
     if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("The setting tensorboard needs that package: pip install tensorboard")
-    settings = settled(settings)
     table = TrainingTable.read(source, settings, options, extras.start_from)
     if worker_index() is not None:
         strategy_for(settings)
@@ -143,15 +214,20 @@ def train_and_keep(
 
 
 def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> Trained:
-    from retinacast.training.logs import log_callbacks  # A mistake in the table should not wait for Keras.
+    from retinacast.training.fit import fit_new_model
 
     announce_device(settings := workspace.settings)
-    earlier = extras.start_from.history if extras.start_from and extras.more_epochs else ()
-    logs = [] if worker_index() else log_callbacks(settings, workspace.folder)
-    data = TASKS[settings.task].datasets(records, settings, extras.start_from)
-    trained = data.train_new_model(
-        workspace.checkpoint, loss=extras.loss, callbacks=[*extras.callbacks, *logs], earlier=earlier
+    make_datasets, finish = TASKS[settings.task].load()
+    data = make_datasets(records, settings, extras.start_from)
+    model, history = fit_new_model(
+        data,
+        workspace.checkpoint,
+        loss=extras.loss,
+        callbacks=extras.callbacks,
+        log_folder=None if worker_index() else workspace.folder,
+        earlier=extras.start_from.history if extras.start_from and extras.more_epochs else (),
     )
+    trained = finish(model, data, history)
     return replace(trained, files=trained.files | digests_kept(extras.start_from))
 
 
@@ -163,7 +239,7 @@ def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:
     elif run:
         recipe["start_from"] = f"the model {run.manifest.files[MODEL][:12]}"
     elif settings.own_encoder is not None:
-        from retinacast.features import encoder_digest
+        from retinacast.models.features import encoder_digest
 
         recipe["image_encoder"] = f"the Keras model {encoder_digest(settings.own_encoder)[:12]}"
     if (loss := extras.loss) is not None:
@@ -196,3 +272,101 @@ def _announcement(settings: Settings, records: Sequence[Record]) -> str:
         f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {TASKS[settings.task].unit}, "
         f"with {counts[1]} for validation and {counts[2]} held out for testing."
     )
+
+
+def datasets(
+    table: Source,
+    *,
+    model: str | None = None,
+    preset: str | None = None,
+    config: Path | str | None = None,
+    options: TableOptions | None = None,
+    start_from: Run | Path | str | None = None,
+    **settings: Any,
+) -> "Datasets":
+    """A table or DataFrame, split by patient, as the data sets `train`, `validation` and `test`.
+
+    Each is a `keras.utils.PyDataset` of (inputs, targets, sample_weight). The arguments are those of `train`.
+    With `start_from`, the data sets suit that run's `model`.
+    """
+    earlier = None if start_from is None else Run.open(start_from)
+    chosen = combine(model, preset, config, settings, earlier.settings if earlier else None)
+    read = TrainingTable.read(table, chosen, options, earlier)
+    read.reading.announce()
+    make_datasets, _ = TASKS[chosen.task].load()
+    data = make_datasets(read.records, chosen, earlier)
+    data.table, data.overrides = read, overrides_in(config, settings)
+    return data
+
+
+def save_run(
+    model: Any, data: "Datasets", out: Path | str, *, history: Any = None, overwrite: bool = False
+) -> Run:
+    """Save a model that your own script trained on `data`, as a run that every command takes.
+
+    A forecaster is calibrated, and its thresholds chosen, on the validation patients. `history` is what
+    `fit` returned, by default the model's latest. A run in `out` is replaced only with `overwrite`.
+    """
+    from retinacast.layers.base import unadapted_layers
+    from retinacast.models.registry import SETTINGS_OF
+    from retinacast.training.checkpoint import history_entry
+
+    if getattr(data, "table", None) is None:
+        raise InputError("save_run takes a model, then all that retinacast.datasets returned, then a folder.")
+    if names := unadapted_layers(model):
+        raise InputError(
+            f"The model's {' and '.join(names)} never saw the training data, so its output is wrong. "
+            "Build it with adapt_to=data.train, and fit it again."
+        )
+    settings, folder = SETTINGS_OF.get(model, data.settings), Path(out)
+    settings.require_suiting(data.settings)
+    data.require_fitting(model)
+    history = history or getattr(model, "history", None)
+    logs: Mapping[str, Sequence[Any]] = history.history if history else {}
+    entries = [
+        history_entry(epoch, {name: values[n] for name, values in logs.items() if n < len(values)})
+        for n, epoch in enumerate(history.epoch if history else ())
+    ]
+    provenance = data.table.provenance(folder, settings)
+    with claim(folder, settings, provenance, {"trained by": "a script"}) as workspace:
+        workspace.refuse_to_replace(TASKS[settings.task].further_files, data.table.files(), overwrite)
+        if workspace.holds_a_run() and not overwrite:
+            raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")
+        _, finish = TASKS[settings.task].load()
+        trained = finish(model, data, [{**entry, "best": False} for entry in entries], settings)
+        trained = replace(trained, files=trained.files | digests_kept(data.start_from))
+        workspace.begin(overwrite)
+        workspace.keep_skipped_rows(replace(data.table.reading, notes=()))
+        return workspace.finish(trained, data.records)
+
+
+def _with_earlier_splits(records: Sequence[Record], as_read: Sequence[Record], run: Run) -> list[Record]:
+    """Patients whom a run has met keep their split, and none that it learned from is held out for testing."""
+    splits, seen = run.splits if run.has(SPLIT) else {}, seen_in_training(run, records)
+
+    def split_of(record: Record) -> str:
+        earlier = splits.get(split_key(record))
+        if earlier and not (run.recalibrated and earlier == "validation"):  # That has no training split.
+            return "train" if earlier == "test" and patient_of(record) in seen else earlier
+        return (
+            "train"
+            if record.split == "test" and (earlier or patient_of(record) in seen)
+            else str(record.split)
+        )
+
+    records = [
+        record if given.split else replace(record, split=split_of(record))
+        for record, given in zip(records, as_read, strict=True)
+    ]
+    held_out = {patient_of(record) for record in records if record.split == "test"}
+    if met := sorted(held_out & seen):
+        raise InputError(
+            f"The table's split holds out {counted(len(met), 'patient')} whom {run.folder} was trained on: "
+            f"{some(met)}. Mark them train or validation, or train without --start-from."
+        )
+    if held_out and (why := why_patients_unknown(run)):
+        raise InputError(
+            f"Test patients may be among those that {run.folder} was trained on: {why}. "
+            "Hold none out, with --set test_share=0, and evaluate on another table."
+        )
+    return records

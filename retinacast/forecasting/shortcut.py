@@ -13,33 +13,39 @@ from retinacast.data.forecast_examples import padded_inputs
 from retinacast.data.records import EyeHistory
 from retinacast.forecasting.controls import at_most_so_many
 from retinacast.forecasting.odds_regression import WIDTHS_MONTHS, fit_odds, total_log_likelihood
+from retinacast.layers.covariates import CovariateShortcut
 from retinacast.layers.hazard import USUAL_HAZARD_PER_MONTH
-from retinacast.models.ensemble import layers_named
+from retinacast.models.statistics import Shortcut
 from retinacast.settings import ForecasterSettings
 
 _INVERSE_PENALTIES = (1e-4, 1e-2, 1.0)
 _FOLDS, _EYES_AT_ONCE = 5, 64
 
 
-def start_shortcuts(
-    model: Any, eyes: Sequence[EyeHistory], settings: ForecasterSettings, draws: Mapping[str, np.ndarray]
-) -> None:
-    """Fit each member's adapted `CovariateShortcut`, if it has one, to the training eyes that it drew."""
-    layers = layers_named(model, "covariate_shortcut")
-    if not (rows := at_most_so_many(_rows(layers[0], eyes, settings)) if layers else []):
-        return
+def fit_shortcuts(
+    eyes: Sequence[EyeHistory],
+    values: np.ndarray,
+    settings: ForecasterSettings,
+    draws: Mapping[str, np.ndarray],
+) -> list[Shortcut]:
+    """A regression for each member, on the training eyes that it drew. `values` are their covariates."""
+    layer = CovariateShortcut()
+    layer.build(values.shape)
+    layer.adapt(values)
+    if not (rows := at_most_so_many(_rows(layer, eyes, settings))):
+        return []
     x, intervals, patients = map(np.array, zip(*rows, strict=True))
     centre, spread = x.mean(axis=0), np.maximum(x.std(axis=0), 1e-3)
     x = ((x - centre) / spread).astype("float64")
     inverse_penalty = max(_INVERSE_PENALTIES, key=lambda each: _held_out_score(each, x, intervals, patients))
-    for member, layer in enumerate(layers):
-        weights = np.array([draws[patient][member] for patient in patients]) if len(layers) > 1 else 1
+    shortcuts = []
+    for member in range(settings.members):
+        weights = np.array([draws[patient][member] for patient in patients]) if settings.members > 1 else 1
         slopes, odds = fit_odds(x, intervals, inverse_penalty, weights)
-        layer.slopes.assign(slopes / spread)
-        layer.intercept.assign((0 if settings.survival else np.log(odds[0])) - slopes / spread @ centre)
-        if settings.survival:
-            by_period = layers_named(model, "by_period")[member]
-            by_period.bias.assign(np.log(odds / WIDTHS_MONTHS / USUAL_HAZARD_PER_MONTH))
+        intercept = (0 if settings.survival else np.log(odds[0])) - slopes / spread @ centre
+        by_period = np.log(odds / WIDTHS_MONTHS / USUAL_HAZARD_PER_MONTH) if settings.survival else None
+        shortcuts.append(Shortcut(slopes / spread, intercept, by_period))
+    return shortcuts
 
 
 def _rows(layer: Any, eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> list[tuple]:

@@ -1,8 +1,9 @@
-"""A forecaster's data sets, and what comes before and after its `fit`."""
+"""A forecaster's data sets, and what is fitted on validation data after training."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import retinacast.backend  # noqa: F401
@@ -11,32 +12,30 @@ import retinacast.backend  # noqa: F401
 import keras
 import numpy as np
 
-from retinacast.data.batches import Batches
 from retinacast.data.clips import Clip, clips_with_targets, targets_of
 from retinacast.data.covariates import absent_covariates, covariate_values
-from retinacast.data.forecast_examples import ForecastExamples, ImageInput
+from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.splits import resampled_patients
 from retinacast.data.training_ranges import training_ranges
 from retinacast.errors import InputError
-from retinacast.features import embedded, encoder_digest
 from retinacast.forecasting.controls import fit_controls
 from retinacast.forecasting.evaluation.verdicts import record_test_results
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.shortcut import start_shortcuts
+from retinacast.forecasting.shortcut import fit_shortcuts
 from retinacast.forecasting.survival_controls import fit_survival_controls
 from retinacast.forecasting.validation import calibrate, set_thresholds, split_scores
 from retinacast.forecasting.visuals import visuals_of
 from retinacast.measuring.covariate import with_measured_ratio
 from retinacast.models.ensemble import layers_named
-from retinacast.models.graph import encoder_function
-from retinacast.models.registry import build_from, objective_of
-from retinacast.models.visits import for_last_visits, from_features, image_encoder_of
+from retinacast.models.features import encoder_digest
+from retinacast.models.registry import objective_of
+from retinacast.models.statistics import Statistics
+from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.runs import Run, Trained
 from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 from retinacast.training.datasets import Datasets
-from retinacast.training.fit import Training
 
 # The controls' regressions take at most this many rows, so more eyes need not be embedded for them.
 _EYES_FOR_CONTROLS = 5000
@@ -44,11 +43,6 @@ _EYES_FOR_CONTROLS = 5000
 
 class ForecastDatasets(Datasets):
     """Clips of eye histories."""
-
-    SHARED = (
-        *("view", "image_size", "covariates", "conditional", "use_labels", "aligned", "sees_future"),
-        *("survival", "confirm_conversion", "reads_photographs", "members", "target_replication"),
-    )
 
     def __init__(
         self, eyes: Sequence[EyeHistory], settings: ForecasterSettings, start_from: Run | None = None
@@ -58,7 +52,8 @@ class ForecastDatasets(Datasets):
         self._frozen: dict[tuple[str, bool], Any] = {}
         # `records` stay as the table has them, since a run keeps their fingerprint.
         self._eyes = with_measured_ratio(eyes, settings.covariates)
-        if self._eyes is not eyes and (absent := absent_covariates(self.part("train"), settings.covariates)):
+        self.measures_ratio = self._eyes is not eyes
+        if self.measures_ratio and (absent := absent_covariates(self.part("train"), settings.covariates)):
             raise InputError(f"Setting covariates: no training photograph has a disc to give {absent[0]}.")
 
     def part(self, split: Split) -> list[EyeHistory]:
@@ -75,7 +70,7 @@ class ForecastDatasets(Datasets):
     def examples(self, split: Split, model: keras.Model | None = None) -> ForecastExamples:
         settings, images = self.settings, None
         if model is not None and self._is_frozen(model):
-            visuals = self._visuals(model, self.settings)
+            visuals = self.visuals(model, self.settings)
             visuals.features(self.part(split))
             images = visuals.as_features(model.get_layer("image_embedding").output.shape[2:])
         elif settings.reads_photographs:
@@ -84,33 +79,22 @@ class ForecastDatasets(Datasets):
         draws = self._draws() if split == "train" and settings.members > 1 else None
         return ForecastExamples(self.clips(split), images, settings, objective_of(settings), draws)
 
-    def adapted_model(self, settings: ForecasterSettings) -> keras.Model:
-        model, eyes = build_from(settings), self.part("train")
-        for layer in layers_named(model, "covariate_embedding", "covariate_shortcut"):
-            layer.adapt(covariate_values(eyes, settings.covariates))
-        start_shortcuts(model, eyes, settings, self._draws())
-        for layer in layers_named(model, "feature_components"):
-            layer.adapt(np.stack(list(self._visuals(model, settings).features(eyes).values())))
-        return model
+    @cached_property
+    def statistics(self) -> Statistics:
+        settings, eyes = self.settings, self.part("train")
+        statistics = Statistics(settings, self.overrides, views=list(self.views.prepared(eyes).values()))
+        if not settings.covariates:
+            return statistics
+        values = covariate_values(eyes, settings.covariates)
+        return replace(
+            statistics, covariates=values, shortcuts=fit_shortcuts(eyes, values, settings, self._draws())
+        )
 
     def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
         return from_features(model) if self._is_frozen(model) else model
 
     def pretrained_encoder(self, model: keras.Model) -> keras.Model | None:
         return image_encoder_of(model) if layers_named(model, "feature_components") else None
-
-    def training(self, model: keras.Model) -> Training:
-        plan = super().training(model)
-        if "images" in plan.trained.input and not self.settings.embeds_change:
-            plan = replace(
-                plan, validation=_EmbeddedOnce(plan.validation, model), twins=[from_features(model)]
-            )
-        clips = (*self.clips("train"), *self.clips("validation"))
-        earlier_targets = any(clip.target(visit) for clip in clips for visit in clip.shown[:-1])
-        if not (earlier_targets or self.settings.target_replication):
-            trained, *twins = map(for_last_visits, (plan.trained, *plan.twins))
-            plan = replace(plan, trained=trained, twins=twins)
-        return plan
 
     def require_fitting(self, model: keras.Model) -> None:
         super().require_fitting(model)
@@ -120,29 +104,6 @@ class ForecastDatasets(Datasets):
                 "retinacast.layers.EachPhotograph(encoder, name='image_embedding')(images, mask)."
             )
 
-    def finish(
-        self, model: keras.Model, settings: ForecasterSettings, history: list[dict[str, Any]]
-    ) -> Trained:
-        """Choose the calibration, thresholds and controls on the validation eyes."""
-        train, validation = self.part("train"), self.part("validation")
-        facts = ForecasterFacts(
-            horizon_months=_horizon_range(self.clips("train"), settings), calibration=None
-        )
-        facts.measures_ratio = self._eyes is not self.records
-        facts.training_ranges = training_ranges(train, settings)
-        forecaster = Forecaster(model, settings, facts, self._visuals(model, settings))
-        if settings.calibrate:
-            calibrate(forecaster, validation)
-        set_thresholds(forecaster, outcomes := forecaster.backtest(validation))
-        seen = [*train[:: math.ceil(len(train) / _EYES_FOR_CONTROLS)], *validation]
-        features = {} if settings.image_encoder == "none" else forecaster.features(seen)
-        facts.controls = controls = fit_controls(seen, features, settings.covariates or None, settings)
-        if settings.conditional:
-            controls.survival = fit_survival_controls(seen, features, controls.covariates, settings)
-        facts.scores = split_scores("validation", outcomes, settings)
-        record_test_results(forecaster, self.part("test"))
-        return Trained(model, history, facts)
-
     def _draws(self) -> dict[str, np.ndarray]:
         return resampled_patients(self.part("train"), self.settings.members, self.settings.seed)
 
@@ -150,7 +111,7 @@ class ForecastDatasets(Datasets):
         encoder = self.pretrained_encoder(model)
         return encoder is not None and not encoder.trainable_weights
 
-    def _visuals(self, model: keras.Model, settings: ForecasterSettings) -> Any:
+    def visuals(self, model: keras.Model, settings: ForecasterSettings) -> Any:
         """The views are made once, and a frozen encoder's features once for as long as it is unchanged."""
         visuals = self.views.of_model(model, settings)
         if not self._is_frozen(model):
@@ -159,24 +120,27 @@ class ForecastDatasets(Datasets):
         return self._frozen.setdefault(key, visuals)
 
 
-class _EmbeddedOnce(Batches):
-    """Validation batches of features, so that each epoch embeds a photograph once for all its clips."""
-
-    def __init__(self, pixels: Batches, model: keras.Model) -> None:
-        plain = pixels.examples
-        assert isinstance(plain, ForecastExamples) and plain.images
-        shown = (clip.eye.visits[visit].photograph for clip in plain.clips for visit in clip.shown)
-        shape = model.get_layer("image_embedding").output.shape[2:]
-        self.features = dict.fromkeys(filter(None, shown), np.zeros(shape, "float32"))
-        self.pixels = plain.images
-        self.encode = encoder_function(image_encoder_of(model), (None, *plain.images.shape))
-        images = ImageInput("features", shape, self.features.__getitem__)
-        super().__init__(replace(plain, images=images), 4 * pixels.batch_size)
-
-    def on_epoch_begin(self) -> None:
-        photographs = list(self.features)
-        features = embedded(self.encode, photographs, self.pixels.load, self.pixels.shape[0])
-        self.features.update(zip(photographs, features, strict=True))
+def finish(
+    model: keras.Model, data: ForecastDatasets, history: list[dict[str, Any]], settings: Any = None
+) -> Trained:
+    """Choose the calibration, thresholds and controls on the validation eyes. `settings` are the model's."""
+    settings = settings or data.settings
+    train, validation = data.part("train"), data.part("validation")
+    facts = ForecasterFacts(horizon_months=_horizon_range(data.clips("train"), settings), calibration=None)
+    facts.measures_ratio = data.measures_ratio
+    facts.training_ranges = training_ranges(train, settings)
+    forecaster = Forecaster(model, settings, facts, data.visuals(model, settings))
+    if settings.calibrate:
+        calibrate(forecaster, validation)
+    set_thresholds(forecaster, outcomes := forecaster.backtest(validation))
+    seen = [*train[:: math.ceil(len(train) / _EYES_FOR_CONTROLS)], *validation]
+    features = {} if settings.image_encoder == "none" else forecaster.features(seen)
+    facts.controls = controls = fit_controls(seen, features, settings.covariates or None, settings)
+    if settings.conditional:
+        controls.survival = fit_survival_controls(seen, features, controls.covariates, settings)
+    facts.scores = split_scores("validation", outcomes, settings)
+    record_test_results(forecaster, data.part("test"))
+    return Trained(model, history, facts)
 
 
 def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> tuple[float, float]:

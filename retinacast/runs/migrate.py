@@ -12,6 +12,8 @@ from typing import Any
 
 import h5py
 
+from retinacast.settings.encoders import is_pretrained
+
 FORMAT_VERSION = 2
 
 # What a setting came to in the runs that were saved before it existed.
@@ -77,7 +79,12 @@ def migrate_plan(plan: Mapping[str, Any]) -> dict[str, Any]:
 
 def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     own = _ABSENT_CAPTIONER_SETTINGS if saved["model"] == "captioner" else _ABSENT_FORECASTER_SETTINGS
-    return {**_ABSENT_SETTINGS, **own, **saved}
+    settings = {**_ABSENT_SETTINGS, **own, **saved}
+    # It was bfloat16 for trained encoders only. A frozen one must go on embedding as it did.
+    frozen = is_pretrained(settings["image_encoder"]) and not settings["fine_tune_blocks"]
+    if settings.pop("mixed_precision", False) and not frozen:
+        settings["precision"] = "bfloat16"
+    return settings
 
 
 def _with_tested_months(facts: Mapping[str, Any]) -> dict[str, Any]:

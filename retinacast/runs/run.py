@@ -26,8 +26,6 @@ from retinacast.settings import Settings, validate
 MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
 UNFINISHED, CSV_LOG, TENSORBOARD = "unfinished", "training-log.csv", "tensorboard"
 CARD, SKIPPED = "model-card.md", "skipped-rows.csv"
-# The settings that decide nothing about a model.
-LOGS = ("tensorboard", "csv_log")
 # A bare name, so that no run.json can have a file outside its folder read or deleted.
 _FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
 
@@ -120,8 +118,8 @@ class Run:
         """A fresh copy of the model. Screening and safe mode keep any code in the file from running."""
         with ThreadPoolExecutor(1) as pool:  # TensorFlow is slow to import, and a large file to check.
             verified = pool.submit(self.file, MODEL)
+            from retinacast.models.base import load_model
             from retinacast.models.registry import SETTINGS_OF, seeded
-            from retinacast.models.saving import load_model
         screen_model(path := verified.result())
         with seeded(self.settings.seed):  # For dropout, should it be trained on.
             model = load_model(path, getattr(self.settings, "l2", 0.0))

@@ -26,7 +26,6 @@ from retinacast.runs.provenance import Provenance, Record, split_key
 from retinacast.runs.run import (
     CARD,
     HISTORY,
-    LOGS,
     MANIFEST,
     MODEL,
     SKIPPED,
@@ -141,7 +140,7 @@ class Workspace:
         return Run.open(self.folder)
 
     def _stage(self, trained: Trained, records: Sequence[Record]) -> None:
-        from retinacast.models.saving import save_model  # It imports TensorFlow.
+        from retinacast.models.base import save_model  # It imports TensorFlow.
 
         with replacing(self._staged / MODEL) as temporary:
             save_model(trained.model, temporary)
@@ -245,7 +244,7 @@ def _locked(folder: Path) -> Any:
 
 def _plan(settings: Settings, fingerprint: str, recipe: Mapping[str, str]) -> dict[str, Any]:
     """All that decides a run's model. The logs do not."""
-    values = settings.model_dump(mode="json", exclude=set(LOGS))
+    values = settings.model_dump(mode="json", exclude=set(settings.that_change("logs")))
     return {"settings": values, "fingerprint": fingerprint, "recipe": dict(recipe)}
 
 

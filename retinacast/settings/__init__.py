@@ -75,7 +75,7 @@ def _resolved(model: str, preset: str, values: Mapping[str, Any], overrides: Map
         if overrides.get(name, chosen) != chosen:
             raise InputError(f"The {name} is given both as '{chosen}' and as '{overrides[name]}'.")
     settings = validate({**values, **overrides, "model": model, "preset": preset})
-    for name, reason in settings.idle().items():
+    for name, reason in settings.unused().items():
         if name in overrides:
             remark(f"Warning: the setting {name} has no effect, since {reason}.")
     return settings.with_own_encoder(own_encoder) if is_model else settings
@@ -96,7 +96,7 @@ def validate(values: Mapping[str, Any]) -> Settings:
         elif isinstance(value, Path):
             values[name] = str(value)
     try:
-        return kind(**values)
+        return kind(**values).with_precision_chosen()
     except ValidationError as error:
         raise InputError("\n".join(map(_explain, error.errors()))) from None
 
@@ -121,11 +121,11 @@ def combine(
         return resolve(*chosen, **given)
     same = chosen == (start_from.model, start_from.preset)
     settings = _resolved(*chosen, base if same else preset_values(*chosen), given)
-    for name in ("model", "preset", *base):
-        if name not in settings.TRAINING_ONLY and (now := getattr(settings, name)) != base[name]:
+    for name in settings.that_change("layers"):
+        if (now := getattr(settings, name)) != base.get(name):
             raise InputError(
-                f"{name} is {base[name]!r} in the run to start from, and can't become {now!r}. "
-                f"These settings can change: {', '.join(settings.TRAINING_ONLY)}."
+                f"{name} is {base.get(name)!r} in the run to start from, and can't become {now!r}. "
+                f"These settings can change: {', '.join(settings.that_change('training', 'logs'))}."
             )
     return settings
 

@@ -3,33 +3,28 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from retinacast.settings import forecaster
+from retinacast.settings.common import setting
 
 _SHARED_ENCODERS = ("multiscale", "linear", "a pretrained one")
-_TRANSFORMER_ONLY = (
-    *("decoder_layers", "time_encoding", "time_attention", "initial_a", "initial_b", "delta_months"),
-    *("score_scale", "label_embedding", "visit_shortcut", "dropout_on"),
-)
-_SIZES = ("cnn_width", "d_model", "heads", "encoder_layers", "feed_forward", "head_width", "dropout")
 
 
 class Baseline(NamedTuple):
-    """`reads` lists the sizes that the model uses. "own" among `encoders` is its paper's own network.
+    """A baseline. "own" among `encoders` is its paper's own network.
 
     `presets` has its changes to each of GLIM-Net's presets, and under "all" those to every one.
     """
 
     title: str
     encoders: tuple[str, ...]
-    reads: tuple[str, ...] = ()
     presets: Mapping[str, Mapping[str, Any]] = {}
     labels: bool = False
     covariates: bool = False
 
 
-def _classifier(title: str, reads: tuple[str, ...], paper: dict[str, Any], small: dict[str, Any]) -> Baseline:
+def _classifier(title: str, paper: dict[str, Any], small: dict[str, Any]) -> Baseline:
     """A single-image network. It is its own encoder, so `default` has no pretrained one to offer."""
     small = {"view": "disc", **small}
     presets = {
@@ -39,10 +34,9 @@ def _classifier(title: str, reads: tuple[str, ...], paper: dict[str, Any], small
         "default": {**forecaster.PRESETS["small"], **small},
         "tumor-cifar": {**small, "view": "whole"},
     }
-    return Baseline(title, ("own",), reads, presets)
+    return Baseline(title, ("own",), presets)
 
 
-_RECURRENT = ("cnn_width", "d_model", "head_width", "dropout", "time_unit_months")
 # Tumor-CIFAR's frames are about two units of time apart.
 _CIFAR_TIME = {"time_unit_months": 1.0}
 _CIFAR_CNN = {"image_encoder": "multiscale", "cnn_width": 16}
@@ -55,7 +49,6 @@ BASELINES: dict[str, Baseline] = {
     "transformer": Baseline(
         "A vanilla transformer",
         _SHARED_ENCODERS,
-        (*_SIZES, "decoder_layers", "score_scale", "label_embedding", "visit_shortcut", "dropout_on"),
         {"all": {"time_encoding": False, "time_attention": False}, "tumor-cifar": _CIFAR_CNN},
         labels=True,
         covariates=True,
@@ -63,7 +56,6 @@ BASELINES: dict[str, Baseline] = {
     "deepgf": Baseline(
         "DeepGF",
         ("own", *_SHARED_ENCODERS),
-        _RECURRENT,
         {
             "paper": {"image_encoder": "own", "view": "disc", "d_model": 256},
             "small": {"image_encoder": "own", "view": "disc"},
@@ -74,49 +66,41 @@ BASELINES: dict[str, Baseline] = {
     "dlstm": Baseline(
         "DLSTM",
         ("own", *_SHARED_ENCODERS),
-        _RECURRENT,
         {"tumor-cifar": {**_CIFAR_TIME, "image_encoder": "own", "cnn_width": 15, "head_width": 40}},
         covariates=True,
     ),
     "tlstm": Baseline(
         "tLSTM",
         _SHARED_ENCODERS,
-        _RECURRENT,
         {"tumor-cifar": _CIFAR_CNN | _CIFAR_TIME},
         labels=True,
         covariates=True,
     ),
-    "ag-cnn": _classifier("AG-CNN", ("cnn_width", "head_width", "dropout"), {}, {"cnn_width": 8}),
-    "deep-cnn": _classifier(
-        "Deep CNN", ("cnn_width", "head_width", "dropout"), {"cnn_width": 96}, {"cnn_width": 8}
-    ),
+    "ag-cnn": _classifier("AG-CNN", {}, {"cnn_width": 8}),
+    "deep-cnn": _classifier("Deep CNN", {"cnn_width": 96}, {"cnn_width": 8}),
     "mil-vt": _classifier(
         "MIL-VT",
-        ("d_model", "heads", "encoder_layers", "head_width", "dropout"),
         {"d_model": 384, "heads": 6, "encoder_layers": 12, "dropout": 0.2},
         {"encoder_layers": 2, "learning_rate": 1e-3},
     ),
-    "cabnet": _classifier("CABNet", ("cnn_width",), {"cnn_width": 32}, {"cnn_width": 8}),
+    "cabnet": _classifier("CABNet", {"cnn_width": 32}, {"cnn_width": 8}),
     "cog-net": _classifier(
         "An approximation of CoG-Net",
-        ("cnn_width", "encoder_layers", "head_width", "dropout"),
         {"cnn_width": 32, "encoder_layers": 8},
         {"cnn_width": 4},
     ),
-    "always-negative": Baseline("A control that always answers no", ("none",), (), {"all": _FIXED_RULE}),
+    "always-negative": Baseline("A control that always answers no", ("none",), {"all": _FIXED_RULE}),
     "carry-forward": Baseline(
-        "A control that repeats the latest label", ("none",), (), {"all": _FIXED_RULE}, labels=True
+        "A control that repeats the latest label", ("none",), {"all": _FIXED_RULE}, labels=True
     ),
     "times-regression": Baseline(
         "A logistic regression on visit times and their count",
         ("none",),
-        (),
         {"all": _NO_PHOTOGRAPH | _PLAIN_TRAINING},
     ),
     "photograph-regression": Baseline(
         "A logistic regression on the latest photograph's features",
         _SHARED_ENCODERS,
-        ("cnn_width", "d_model"),
         {"default": {"learning_rate": 2e-3}, "tumor-cifar": _CIFAR_CNN},
         covariates=True,
     ),
@@ -128,7 +112,9 @@ class BaselineSettings(forecaster.ForecasterSettings):
 
     FROM_SCRATCH = ("multiscale", "linear", "own", "none")
 
-    time_unit_months: float = Field(12.0, gt=0)
+    time_unit_months: float = setting(
+        12.0, "The unit of Δt in the LSTM baselines.", when=forecaster.in_models(*forecaster.RECURRENT), gt=0
+    )
 
     @property
     def is_blind(self) -> bool:
@@ -138,14 +124,10 @@ class BaselineSettings(forecaster.ForecasterSettings):
     def has_multiscale_network(self) -> bool:
         return super().has_multiscale_network or (self.model, self.image_encoder) == ("deepgf", "own")
 
-    def idle(self) -> dict[str, str]:
-        unread = {*_SIZES, *_TRANSFORMER_ONLY, "time_unit_months"} - set(BASELINES[self.model].reads)
-        return super().idle() | dict.fromkeys(unread, f"the model is {self.model}")
-
     @model_validator(mode="after")
     def _within_reach(self) -> Self:
         baseline = BASELINES[self.model]
-        encoders = (*baseline.encoders, *["none"] * baseline.covariates)
+        encoders = (*baseline.encoders, "none") if baseline.covariates else baseline.encoders
         if ("a pretrained one" if self.pretrained_encoder else self.image_encoder) not in encoders:
             raise ValueError(f"{self.model} takes the image_encoder {' or '.join(encoders)}")
         if self.use_labels and not baseline.labels:

@@ -4,64 +4,77 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from retinacast.settings.common import Settings, Share
+from retinacast.settings.common import Settings, Share, When, setting
 
-_UNREAD_BY = {
-    "bilstm": ("region_grid", "borrow_keywords"),
-    "attention": ("reinforcement", "fusion_width", "backward_units"),
-}
+_ATTENTION = When("the decoder is attention", lambda s: s.attends)
+_BILSTM = When("the decoder is bilstm", lambda s: not s.attends)
 
 
 class CaptionerSettings(Settings):
-    """Settings of the keyword captioner. docs/captioner.md describes each."""
+    """The keyword captioner's settings."""
 
     task = "captioning"
     FROM_SCRATCH = ("multiscale", "none")
-    TRAINING_ONLY = (
-        *Settings.TRAINING_ONLY,
-        "hide_keywords",
-        "borrow_keywords",
-        "max_words",
-        "no_repeat_words",
-        "min_epoch_examples",
+
+    cnn_width: int = setting(8, "Filters in the `multiscale` encoder's first block.", ge=1)
+    image_width: int = setting(300, "Width of the photograph's embedding (Eq. 9).", ge=1)
+
+    keyword_encoder: Literal["gpt2", "glove", "bag-of-words", "none"] = setting(
+        "gpt2", "`gpt2`, `glove`, `bag-of-words` or `none`.", shapes_data=True
     )
+    gpt2_weights: str = setting(
+        "openai-community/gpt2", "A hub name or folder. Empty trains a small GPT-2.", shapes_data=True
+    )
+    fine_tune_gpt2: bool = setting(False, "Train the pretrained GPT-2.")
+    gpt2_first_blocks: int = setting(0, "Keep this many of its blocks; 0 for all.", ge=0)
+    gpt2_blocks: int = setting(2, "The small GPT-2's blocks.", ge=1)
+    gpt2_width: int = setting(32, "Its width.", ge=1)
+    gpt2_heads: int = setting(2, "Its heads.", ge=1)
+    glove_file: str = setting("", "The file of GloVe vectors.", shapes_data=True)
+    max_keyword_tokens: int = setting(
+        50, "Tokens of the keywords that are read.", shapes_data=True, ge=1, le=1000
+    )
+    reinforcement: tuple[Annotated[int, Field(ge=1)], ...] = setting(
+        (512, 300), "Widths of the layers after the keyword encoder.", when=_BILSTM
+    )
+    hide_keywords: Share = setting(0.0, "Share of examples trained without keywords.", changes="training")
 
-    image_encoder: str = "vgg19"
-    cnn_width: int = Field(8, ge=1)
-    image_width: int = Field(300, ge=1)
+    decoder: Literal["bilstm", "attention"] = setting(
+        "bilstm", "The paper's `bilstm`, or `attention`.", shapes_data=True
+    )
+    region_grid: int = setting(8, "Regions along each side of the view.", when=_ATTENTION, ge=1)
+    borrow_keywords: Share = setting(
+        0.3, "Share of examples given keywords from their description.", changes="training", when=_ATTENTION
+    )
+    standardize: bool = setting(False, "Standardise pretrained features.")
+    fusion_width: int = setting(
+        0, "A layer that mixes photograph and keywords; 0 for none.", when=_BILSTM, ge=0
+    )
+    word_width: int = setting(300, "Width of the word vectors.", ge=1)
+    forward_units: int = setting(256, "Units of the forward LSTM.", ge=1)
+    backward_units: int = setting(256, "Units of the backward LSTM.", when=_BILSTM, ge=1)
+    image_dropout: Share = setting(0.0, "Dropout on the photograph's features.")
+    dropout: Share = setting(0.0, "Dropout in the decoder.")
 
-    keyword_encoder: Literal["gpt2", "glove", "bag-of-words", "none"] = "gpt2"
-    gpt2_weights: str = "openai-community/gpt2"
-    fine_tune_gpt2: bool = False
-    gpt2_first_blocks: int = Field(0, ge=0)
-    gpt2_blocks: int = Field(2, ge=1)
-    gpt2_width: int = Field(32, ge=1)
-    gpt2_heads: int = Field(2, ge=1)
-    glove_file: str = ""
-    max_keyword_tokens: int = Field(50, ge=1, le=1000)
-    reinforcement: tuple[Annotated[int, Field(ge=1)], ...] = (512, 300)
-    hide_keywords: Share = 0.0
-
-    decoder: Literal["bilstm", "attention"] = "bilstm"
-    region_grid: int = Field(8, ge=1)
-    borrow_keywords: Share = 0.3
-    standardize: bool = False
-    fusion_width: int = Field(0, ge=0)
-    word_width: int = Field(300, ge=1)
-    forward_units: int = Field(256, ge=1)
-    backward_units: int = Field(256, ge=1)
-    image_dropout: Share = 0.0
-    dropout: Share = 0.0
-
-    text: Literal["letters", "clinical"] = "letters"
-    split_characters: bool = False
-    slots: bool = True
-    min_word_count: int = Field(2, ge=1)
-    min_keyword_count: int = Field(1, ge=1)
-    max_words: int = Field(50, ge=1, le=1000)
-    no_repeat_words: int = Field(0, ge=0)
-    consensus_samples: int = Field(0, ge=0, le=1000)
-    min_epoch_examples: int = Field(0, ge=0)
+    text: Literal["letters", "clinical"] = setting(
+        "letters",
+        "The paper's `letters`, or `clinical`, which keeps numbers and punctuation.",
+        shapes_data=True,
+    )
+    split_characters: bool = setting(False, "Each Chinese or Japanese character is a word.")
+    slots: bool = setting(True, "Fill age, sex and side from the record.", shapes_data=True)
+    min_word_count: int = setting(2, "Rarer words are unknown.", shapes_data=True, ge=1)
+    min_keyword_count: int = setting(1, "The same for keywords.", shapes_data=True, ge=1)
+    max_words: int = setting(
+        50, "The longest description.", changes="training", shapes_data=True, ge=1, le=1000
+    )
+    no_repeat_words: int = setting(
+        0, "Never repeat a phrase of this length; 0 allows any.", changes="training", ge=0
+    )
+    consensus_samples: int = setting(0, "Sampled drafts that choose among the beams.", ge=0, le=1000)
+    min_epoch_examples: int = setting(
+        0, "Repeat a small table up to this size in each epoch.", changes="training", ge=0
+    )
 
     @property
     def attends(self) -> bool:
@@ -77,12 +90,9 @@ class CaptionerSettings(Settings):
             return self.attends
         return self.keyword_encoder == "gpt2" and (self.fine_tune_gpt2 or not self.gpt2_weights)
 
-    def idle(self) -> dict[str, str]:
-        trains_an_encoder = (
-            self.image_encoder == "multiscale" or self.fine_tune_blocks or self.trains_keyword_encoder
-        )
-        idle = super().idle() | ({} if trains_an_encoder else {"mixed_precision": "no encoder is trained"})
-        return idle | dict.fromkeys(_UNREAD_BY[self.decoder], f"the decoder is {self.decoder}")
+    @property
+    def has_encoder_for_bfloat16(self) -> bool:
+        return super().has_encoder_for_bfloat16 or self.trains_keyword_encoder
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -100,7 +110,6 @@ class CaptionerSettings(Settings):
 
 
 _ADVISED: dict[str, Any] = {
-    "precision": "auto",
     "view": "fundus",
     "text": "clinical",
     "split_characters": True,
@@ -137,6 +146,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {
         "view": "whole",
+        "image_encoder": "vgg19",
         "split_characters": True,
         "slots": False,
         "min_keyword_count": 2,

@@ -1,6 +1,8 @@
-"""The settings that every model has."""
+"""How a setting is declared, and the settings that every model has."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -12,110 +14,238 @@ from pydantic import (
     model_validator,
 )
 
-from retinacast.settings.encoders import check_image_encoder, is_pretrained
+from retinacast.errors import InputError
+from retinacast.hardware import has_fast_bfloat16, nvidia_gpus
+from retinacast.settings.encoders import APPLICATIONS, CUSTOM, check_image_encoder, is_pretrained
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 View = Literal["polar", "disc", "fundus", "whole"]
+Changes = Literal["layers", "training", "logs"]
+
+
+class When(NamedTuple):
+    """A condition on the other settings. `text` completes "it applies only when ..."."""
+
+    text: str
+    holds: Callable[[Any], object]
+
+
+class Role(NamedTuple):
+    """What `setting` records of a field."""
+
+    changes: Changes
+    shapes_data: bool
+    when: tuple[When, ...]
+
+
+def setting(
+    default: Any,
+    description: str,
+    *,
+    changes: Changes = "layers",
+    shapes_data: bool = False,
+    when: When | list[When] | None = None,
+    **limits: Any,
+) -> Any:
+    """A field of the settings.
+
+    Args:
+        default: its value in every preset that names no other.
+        description: for docs/settings.md.
+        changes: "layers" if a trained model is bound to its value; "training" if a run can be trained
+            further with another; "logs" if it decides nothing about the model.
+        shapes_data: whether a model and its data sets must agree on it.
+        when: the conditions without which it has no effect.
+        limits: as for pydantic's `Field`, such as `ge=1`.
+    """
+    conditions = (when,) if isinstance(when, When) else tuple(when or ())
+    role: Any = {"role": Role(changes, shapes_data, conditions)}
+    return Field(default, description=description, json_schema_extra=role, **limits)
+
+
+PRETRAINED = When("the image encoder is a pretrained one", lambda s: s.pretrained_encoder)
+_PHOTOGRAPHS = When("the model reads photographs", lambda s: s.reads_photographs)
+_STAGED = When("the schedule is staged", lambda s: s.schedule == "staged")
 
 
 class Settings(BaseModel):
-    """Frozen, validated settings. docs/settings.md describes each.
-
-    A run folder saves every value, so a field's default matters only to runs saved before the field
-    existed: a new field's default must keep the earlier behaviour. Advice belongs in the presets.
-    """
+    """Frozen, validated settings. A run folder saves every value."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
 
     task: ClassVar[Literal["forecasting", "captioning"]]
-    # The settings that leave a model's layers as they are, so that a run can be trained on with others.
-    TRAINING_ONLY: ClassVar[tuple[str, ...]] = (
-        *("seed", "validation_share", "test_share", "epochs", "batch_size", "learning_rate", "schedule"),
-        *("stage_epochs", "stage_learning_rates", "stage_shares", "weight_decay", "clip_norm", "monitor"),
-        *("patience", "fine_tune_blocks", "fine_tune_rate_factor", "all_devices", "mixed_precision", "xla"),
-        *("precision", "tensorboard", "csv_log"),
-    )
     # The image encoders that the model has besides the pretrained ones.
     FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale",)
     _own_encoder: Any = PrivateAttr(None)
 
-    model: str
-    preset: str = "default"
-    seed: int = Field(0, ge=0, lt=2**31)
+    model: str = setting("glim", "`glim`, `c-glim`, `glim-survival`, `captioner` or a baseline.")
+    preset: str = setting("default", "The values to start from.")
+    seed: int = setting(
+        0,
+        "Decides the split, first weights, order of examples and augmentation.",
+        changes="training",
+        ge=0,
+        lt=2**31,
+    )
+    validation_share: float = setting(
+        0.2,
+        "Share of patients who choose the epoch, calibration and thresholds.",
+        changes="training",
+        gt=0,
+        lt=1,
+    )
+    test_share: Share = setting(
+        0.2, "Share of patients held out. With 0, `evaluate` needs another table.", changes="training"
+    )
 
-    validation_share: float = Field(0.2, gt=0, lt=1)
-    test_share: Share = 0.2
+    view: View = setting(
+        "polar",
+        "[What the model sees](photographs.md): `polar`, `disc`, `fundus` or `whole`.",
+        shapes_data=True,
+        when=_PHOTOGRAPHS,
+    )
+    image_size: int = setting(
+        224, "The view's side in pixels.", shapes_data=True, when=_PHOTOGRAPHS, ge=16, le=1024
+    )
+    image_encoder: str = setting(
+        "multiscale",
+        "[A pretrained one](python.md#image-encoders), `multiscale` or `none`. Forecasters also have "
+        "`linear` (Table IV's w/o CIE), `change` and, in a baseline, `own`.",
+    )
+    encoder_weights: str = setting("", "Other weights for a pretrained encoder.", when=PRETRAINED)
+    fine_tune_blocks: int = setting(
+        0, "Train this many of its last blocks.", changes="training", when=PRETRAINED, ge=0
+    )
+    fine_tune_rate_factor: float = setting(
+        0.1,
+        "Their learning rate, as a multiple of the others'.",
+        changes="training",
+        when=When("fine_tune_blocks is above 0", lambda s: s.fine_tune_blocks),
+        gt=0,
+    )
 
-    view: View = "polar"
-    image_size: int = Field(224, ge=16, le=1024)
-    image_encoder: str = "multiscale"
-    encoder_weights: str = ""
-    fine_tune_blocks: int = Field(0, ge=0)
-    fine_tune_rate_factor: float = Field(0.1, gt=0)
+    epochs: int = setting(20, "Passes over the training examples.", changes="training", ge=1)
+    batch_size: int = setting(16, "Clips, or captions, in a step.", changes="training", ge=1)
+    learning_rate: float = setting(
+        1e-3,
+        "Adam's rate, unless the schedule is staged.",
+        changes="training",
+        when=When("the schedule is not staged", lambda s: s.schedule != "staged"),
+        gt=0,
+    )
+    schedule: Literal["constant", "cosine", "staged"] = setting(
+        "constant", "`constant`, `cosine`, or `staged` for active convergence.", changes="training"
+    )
+    stage_epochs: int = setting(
+        5, "Epochs in each stage but the last.", changes="training", when=_STAGED, ge=1
+    )
+    stage_learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = setting(
+        (), "A rate for each stage.", changes="training", when=_STAGED
+    )
+    stage_shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = setting(
+        (), "The share of examples that each stage keeps.", changes="training", when=_STAGED
+    )
+    weight_decay: float = setting(0.0, "Decoupled decay of matrices and kernels.", changes="training", ge=0)
+    clip_norm: float = setting(0.0, "The gradient's largest norm; 0 for no limit.", changes="training", ge=0)
+    monitor: Literal["val_loss", "val_auc"] = setting(
+        "val_loss",
+        "What chooses the best epoch: `val_loss` (with `l2`), or `val_auc` if validation has both labels.",
+        changes="training",
+    )
+    patience: int = setting(
+        0, "Stop after this many epochs without improving; 0 for never.", changes="training", ge=0
+    )
 
-    epochs: int = Field(30, ge=1)
-    batch_size: int = Field(16, ge=1)
-    learning_rate: float = Field(1e-3, gt=0)
-    schedule: Literal["constant", "cosine", "staged"] = "constant"
-    stage_epochs: int = Field(5, ge=1)
-    stage_learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = ()
-    stage_shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()
-    weight_decay: float = Field(0.0, ge=0)
-    clip_norm: float = Field(0.0, ge=0)
-    monitor: Literal["val_loss", "val_auc"] = "val_loss"
-    patience: int = Field(0, ge=0)
+    all_devices: bool = setting(False, "Share each batch among all GPUs.", changes="training")
+    precision: Literal["float32", "bfloat16", "auto"] = setting(
+        "float32",
+        "`float32`, [`bfloat16` or `auto`](python.md#precision).",
+        changes="training",
+        when=When("the model has an encoder that can use bfloat16", lambda s: s.has_encoder_for_bfloat16),
+    )
+    xla: bool = setting(False, "Compile the training step with XLA.", changes="training")
+    csv_log: bool = setting(False, "Write `training-log.csv` in the run's folder.", changes="logs")
+    tensorboard: bool = setting(False, "Write `tensorboard/` there.", changes="logs")
 
-    all_devices: bool = False
-    precision: Literal["float32", "bfloat16", "auto"] = "float32"
-    mixed_precision: bool = False
-    xla: bool = False
+    @classmethod
+    def roles(cls) -> dict[str, Role]:
+        fields: dict[str, Any] = cls.model_fields
+        return {name: field.json_schema_extra["role"] for name, field in fields.items()}
 
-    tensorboard: bool = False
-    csv_log: bool = False
+    @classmethod
+    def that_change(cls, *what: Changes) -> list[str]:
+        """The names of the settings that change the layers, the training or the logs."""
+        return [name for name, role in cls.roles().items() if role.changes in what]
+
+    def unused(self) -> dict[str, str]:
+        """The settings that the others leave without effect, each with the reason."""
+        return {
+            name: f"it applies only when {condition.text}"
+            for name, role in self.roles().items()
+            for condition in role.when
+            if not condition.holds(self)
+        }
+
+    def shape_of_data(self) -> dict[str, Any]:
+        """All that a model and its data sets must agree on."""
+        return {name: getattr(self, name) for name, role in self.roles().items() if role.shapes_data}
+
+    def require_suiting(self, data: "Settings") -> None:
+        """Raise InputError unless a model of these settings suits data sets that were made with `data`."""
+        if self.task != data.task:
+            raise InputError(f"These data sets are for {data.model}, and not for {self.model}.")
+        of_data = data.shape_of_data()
+        for name, value in self.shape_of_data().items():
+            if value != of_data[name]:
+                raise InputError(
+                    f"{name} is {value!r} for the model and {of_data[name]!r} for its data. Give "
+                    "retinacast.datasets the same model, preset and settings."
+                )
 
     @property
     def own_encoder(self) -> Any:
         """The Keras model that was given as `image_encoder`, whose value is then "custom"."""
         return self._own_encoder
 
-    @property
-    def pretrained_encoder(self) -> bool:
-        return is_pretrained(self.image_encoder)
-
-    @property
-    def trains_in_bfloat16(self) -> bool:
-        """Whether the encoders that are trained, if any, compute in bfloat16 in the training step."""
-        return self.mixed_precision or self.precision == "bfloat16"
-
-    @property
-    def embeds_in_bfloat16(self) -> bool:
-        """Whether a frozen image encoder computes in bfloat16, in training and whenever the run is used."""
-        return self.precision == "bfloat16" and self.pretrained_encoder and not self.fine_tune_blocks
-
-    @property
-    def uses_bfloat16(self) -> bool:
-        trained = self.trains_in_bfloat16 and not {"precision", "mixed_precision"} & self.idle().keys()
-        return trained or self.embeds_in_bfloat16
-
     def with_own_encoder(self, encoder: Any) -> Self:
         settings = self.model_copy()
         settings._own_encoder = encoder
         return settings
 
-    def idle(self) -> dict[str, str]:
-        """The settings that the others leave without effect, each with the reason."""
-        stages = ("stage_epochs", "stage_learning_rates", "stage_shares")
-        unread = ("learning_rate",) if self.schedule == "staged" else stages
-        idle = dict.fromkeys(unread, f"the schedule is {self.schedule}")
-        if not self.fine_tune_blocks:
-            idle["fine_tune_rate_factor"] = "fine_tune_blocks is 0"
-        if not self.pretrained_encoder:
-            idle |= dict.fromkeys(
-                ("encoder_weights", "fine_tune_blocks"), f"the image encoder is {self.image_encoder}"
-            )
-        if self.image_encoder in ("change", "none") and not getattr(self, "trains_keyword_encoder", False):
-            idle["precision"] = f"the image encoder is {self.image_encoder}"
-        return idle
+    @property
+    def reads_photographs(self) -> bool:
+        return self.image_encoder != "none"
+
+    @property
+    def pretrained_encoder(self) -> bool:
+        return is_pretrained(self.image_encoder)
+
+    @property
+    def frozen_encoder(self) -> bool:
+        return self.pretrained_encoder and not self.fine_tune_blocks
+
+    @property
+    def has_encoder_for_bfloat16(self) -> bool:
+        return self.image_encoder not in ("change", "none")
+
+    @property
+    def embeds_in_bfloat16(self) -> bool:
+        """Whether a frozen image encoder computes in bfloat16, in training and whenever the run is used."""
+        return self.precision == "bfloat16" and self.frozen_encoder
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        """A network of the user's, or of keras.applications, may have layers that bfloat16 spoils."""
+        name = self.image_encoder
+        return self.pretrained_encoder and not (name in (CUSTOM, *APPLICATIONS) or name.endswith(".keras"))
+
+    def with_precision_chosen(self) -> Self:
+        """The settings with the precision `auto` replaced by the one that suits this machine."""
+        if self.precision != "auto":
+            return self
+        alone = not os.environ.get("TF_CONFIG")  # Its machines must agree, and their processors may differ.
+        quicker = self.gains_from_bfloat16 and alone and has_fast_bfloat16() and not nvidia_gpus()
+        return self.model_copy(update={"precision": "bfloat16" if quicker else "float32"})
 
     @field_validator("image_encoder")
     @classmethod
@@ -127,11 +257,9 @@ class Settings(BaseModel):
         if self.validation_share + self.test_share >= 1:
             raise ValueError("validation_share and test_share must leave some patients to train on")
         if self.schedule == "staged":
-            if not 0 < len(self.stage_learning_rates) == len(self.stage_shares):
+            shares = list(self.stage_shares)
+            if not 0 < len(self.stage_learning_rates) == len(shares):
                 raise ValueError("a staged schedule needs as many stage_shares as stage_learning_rates")
-            if (
-                list(self.stage_shares) != sorted(self.stage_shares, reverse=True)
-                or self.stage_shares[0] != 1
-            ):
+            if shares != sorted(shares, reverse=True) or shares[0] != 1:
                 raise ValueError("stage_shares must start at 1 and never rise")
         return self

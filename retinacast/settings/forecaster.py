@@ -2,16 +2,32 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from retinacast.settings.common import Settings, Share
+from retinacast.settings.common import PRETRAINED, Settings, Share, When, setting
 
 # Hazards are constant within these periods. Saved runs hold their controls' odds for each.
 PERIOD_ENDS_MONTHS = (6, 12, 24, 36, 60, 96)
+# A narrower network spends its time outside the convolutions. Without pooling, half the width will do.
+_LEAST_WIDTH_FOR_BFLOAT16 = 32
+
+_GLIM = ("glim", "c-glim", "glim-survival")
+_TRANSFORMERS = (*_GLIM, "transformer")
+RECURRENT = ("deepgf", "dlstm", "tlstm")
+_WITH_HEAD = (*_TRANSFORMERS, *RECURRENT, "ag-cnn", "deep-cnn", "mil-vt", "cog-net")
+
+
+def in_models(*names: str) -> When:
+    return When(f"the model is one of {', '.join(names)}", lambda s: s.model in names)
+
+
+_MULTISCALE = When("the image encoder is multiscale", lambda s: s.has_multiscale_network)
+_CHANGE = When("the image encoder is change", lambda s: s.embeds_change)
+_TIME_MATRIX = When("time_attention is true", lambda s: s.time_attention)
 
 
 class ForecasterSettings(Settings):
-    """GLIM-Net's settings. A field's default is the paper's value, where it gives one."""
+    """GLIM-Net's settings."""
 
     task = "forecasting"
     # Whether the model forecasts for a chosen horizon, rather than for the next visit.
@@ -19,68 +35,159 @@ class ForecasterSettings(Settings):
     # Whether that risk is of converting by then, rather than of a positive label on that day.
     survival: ClassVar[bool] = False
     FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale", "linear", "change", "none")
-    TRAINING_ONLY = (
-        *Settings.TRAINING_ONLY,
-        *(
-            "clip_visits",
-            "target_visit",
-            "target_replication",
-            "horizon_visits",
-            "hide_labels",
-            "augment",
-            "augmentation",
-            "calibrate",
-            "confirm_conversion",
+
+    cnn_width: int = setting(
+        64,
+        "Filters in the first block of a network that is trained from scratch.",
+        when=[
+            in_models(
+                *_TRANSFORMERS, *RECURRENT, "ag-cnn", "deep-cnn", "cabnet", "cog-net", "photograph-regression"
+            ),
+            When(
+                "a convolutional network is trained from scratch",
+                lambda s: s.image_encoder in ("multiscale", "change", "own"),
+            ),
+        ],
+        ge=0,
+    )
+    cnn_blocks: int = setting(4, "The multi-scale network's blocks.", when=_MULTISCALE, ge=1, le=6)
+    stem_stride: int = setting(
+        4, "Its first stride, with pooling. 2 or 1 keeps a small picture's detail.", when=_MULTISCALE
+    )
+    centre_pixels: bool = setting(
+        True,
+        "Scale pixels to -1..1, or else to 0..1.",
+        when=When(
+            "the image encoder is multiscale or linear",
+            lambda s: s.has_multiscale_network or s.image_encoder == "linear",
         ),
     )
+    cnn_initializer: Literal["he_uniform", "glorot_uniform"] = setting(
+        "he_uniform", "How its kernels start.", when=_MULTISCALE
+    )
+    cnn_momentum: Share = setting(0.9, "Its batch normalisation's momentum.", when=_MULTISCALE)
+    change_places: int = setting(
+        6, "Places that the encoder `change` looks at closely.", when=_CHANGE, ge=1, le=64
+    )
+    align_visits: bool = setting(
+        True, "For `change`, register and light each photograph like the eye's first.", when=_CHANGE
+    )
+    feature_components: int = setting(
+        32, "Principal components kept of a pretrained encoder's features.", when=PRETRAINED, ge=1
+    )
+    feature_dropout: Share = setting(0.0, "Dropout on those components.", when=PRETRAINED)
+    covariates: tuple[str, ...] = setting(
+        (),
+        "Columns that join each visit's embedding. `vcdr` [needs no column](measure.md).",
+        shapes_data=True,
+    )
+    covariate_shortcut: bool = setting(
+        True,
+        "Give them their own path to the output.",
+        when=When("there are covariates", lambda s: s.covariates),
+    )
+    members: int = setting(
+        1, "Copies trained on resampled patients, for each risk's interval.", shapes_data=True, ge=1, le=32
+    )
 
-    cnn_width: int = Field(64, ge=0)
-    cnn_blocks: int = Field(4, ge=1, le=6)
-    stem_stride: int = 4
-    centre_pixels: bool = True
-    cnn_initializer: Literal["he_uniform", "glorot_uniform"] = "he_uniform"
-    cnn_momentum: Share = 0.9
-    change_places: int = Field(6, ge=1, le=64)
-    align_visits: bool = True
-    feature_components: int = Field(32, ge=1)
-    feature_dropout: Share = 0.0
-    covariates: tuple[str, ...] = ()
-    covariate_shortcut: bool = False
-    members: int = Field(1, ge=1, le=32)
+    d_model: int = setting(
+        512,
+        "The transformer's width.",
+        when=in_models(*_TRANSFORMERS, *RECURRENT, "mil-vt", "photograph-regression"),
+        ge=2,
+    )
+    heads: int = setting(8, "Attention heads.", when=in_models(*_TRANSFORMERS, "mil-vt"), ge=1)
+    encoder_layers: int = setting(
+        6, "Encoder blocks.", when=in_models(*_TRANSFORMERS, "mil-vt", "cog-net"), ge=1
+    )
+    decoder_layers: int = setting(6, "Decoder blocks.", when=in_models(*_TRANSFORMERS), ge=1)
+    feed_forward: int = setting(
+        2048, "Width of their feed-forward networks.", when=in_models(*_TRANSFORMERS), ge=1
+    )
+    head_width: int = setting(256, "Width of the layer before the output.", when=in_models(*_WITH_HEAD), ge=1)
+    head_activation: Literal["relu", "linear"] = setting("relu", "Its activation.")
+    dropout: Share = setting(0.5, "The rate there, and at `dropout_on`.", when=in_models(*_WITH_HEAD))
+    dropout_on: Literal["residuals", "attention"] = setting(
+        "residuals",
+        "Each block's `residuals`, or its `attention` weights and the embeddings.",
+        when=in_models(*_TRANSFORMERS),
+    )
+    l2: float = setting(5e-6, "The L2 penalty.", ge=0)
+    l2_rule: Literal["kernels", "released"] = setting(
+        "kernels",
+        "`kernels`: Σw² over all matrices and kernels. `released`: Σw²/2 over the image embedding, A and B.",
+        when=When("l2 is above 0", lambda s: s.l2),
+    )
 
-    d_model: int = Field(512, ge=2)
-    heads: int = Field(8, ge=1)
-    encoder_layers: int = Field(6, ge=1)
-    decoder_layers: int = Field(6, ge=1)
-    feed_forward: int = Field(2048, ge=1)
-    head_width: int = Field(256, ge=1)
-    head_activation: Literal["relu", "linear"] = "relu"
-    dropout: Share = 0.5
-    dropout_on: Literal["residuals", "attention"] = "residuals"
-    l2: float = Field(5e-6, ge=0)
-    l2_rule: Literal["kernels", "released"] = "kernels"
+    time_encoding: bool = setting(
+        True, "False encodes a visit's index instead (w/o TPE).", when=in_models(*_GLIM)
+    )
+    time_attention: bool = setting(
+        True, "False leaves out the time matrix (w/o TMSA).", when=in_models(*_GLIM)
+    )
+    initial_a: float = setting(0.9, "Where A of Eq. 6 starts.", when=[_TIME_MATRIX, in_models(*_GLIM)])
+    initial_b: float = setting(2.0, "Where B starts.", when=[_TIME_MATRIX, in_models(*_GLIM)])
+    delta_months: float = setting(96.0, "δ of Eq. 7.", when=[_TIME_MATRIX, in_models(*_GLIM)], gt=0)
+    score_scale: Literal["model", "head"] = setting(
+        "model", "Divide attention scores by the root of this width.", when=in_models(*_TRANSFORMERS)
+    )
+    horizon_scale: Literal["linear", "log"] = setting(
+        "linear", "How `c-glim` is given the horizon.", when=in_models("c-glim")
+    )
+    label_embedding: Literal["constant", "learned"] = setting(
+        "constant", "`constant` is all zeros or all ones.", when=in_models(*_TRANSFORMERS)
+    )
+    visit_shortcut: bool = setting(
+        False, "Also give the output layer the latest visit's embeddings.", when=in_models(*_TRANSFORMERS)
+    )
+    sees_future: bool = setting(
+        False, "The released code's unmasked attention. Every output is marked.", shapes_data=True
+    )
 
-    time_encoding: bool = True
-    time_attention: bool = True
-    initial_a: float = 0.9
-    initial_b: float = 2.0
-    delta_months: float = Field(96.0, gt=0)
-    score_scale: Literal["model", "head"] = "model"
-    horizon_scale: Literal["linear", "log"] = "linear"
-    label_embedding: Literal["constant", "learned"] = "constant"
-    visit_shortcut: bool = False
-    sees_future: bool = False
-
-    clip_visits: int = Field(6, ge=0)
-    target_visit: int = Field(0, ge=0)
-    target_replication: bool = False
-    horizon_visits: int = Field(2, ge=1)
-    confirm_conversion: bool = False
-    use_labels: bool = True
-    hide_labels: Share = 0.0
-    augment: bool = False
-    augmentation: Literal["camera", "symmetries"] = "camera"
-    calibrate: bool = True
+    clip_visits: int = setting(
+        6, "Train on every run of this many visits; 0 for whole histories.", changes="training", ge=0
+    )
+    target_visit: int = setting(
+        0, "Forecast only this visit of each clip; 0 for all.", changes="training", ge=0
+    )
+    target_replication: bool = setting(
+        False,
+        "Also ask for a whole sequence's label at its earlier visits.",
+        changes="training",
+        shapes_data=True,
+    )
+    horizon_visits: int = setting(
+        2,
+        "Later visits that `c-glim` trains on (Eq. 10).",
+        changes="training",
+        when=in_models("c-glim"),
+        ge=1,
+    )
+    confirm_conversion: bool = setting(
+        False,
+        "For `glim-survival`, a conversion needs two positive visits in a row.",
+        changes="training",
+        shapes_data=True,
+    )
+    use_labels: bool = setting(True, "False never shows the model an earlier label.", shapes_data=True)
+    hide_labels: Share = setting(
+        0.0,
+        "Share of clips trained without labels. The rest lose half that share of theirs.",
+        changes="training",
+    )
+    augment: bool = setting(
+        False,
+        "Vary the photographs, unless the encoder is frozen.",
+        changes="training",
+        when=When("an image encoder is trained", lambda s: s.reads_photographs and not s.frozen_encoder),
+    )
+    augmentation: Literal["camera", "symmetries"] = setting(
+        "camera",
+        "`camera` mirrors, tilts and varies the light. `symmetries` flips and turns by quarters.",
+        changes="training",
+        when=When("augment is true", lambda s: s.augment),
+    )
+    calibrate: bool = setting(True, "Calibrate on the validation patients.", changes="training")
 
     @property
     def visits_ahead(self) -> range:
@@ -111,33 +218,20 @@ class ForecasterSettings(Settings):
         """Whether each photograph is registered to the eye's first, and lit like it."""
         return self.embeds_change and self.align_visits
 
-    def idle(self) -> dict[str, str]:
-        unread = [] if self.pretrained_encoder else ["feature_components", "feature_dropout"]
-        unread += ["augment", "mixed_precision"] * (self.pretrained_encoder and not self.fine_tune_blocks)
-        unread += ["cnn_width"] * (self.pretrained_encoder or self.image_encoder == "linear")
-        unread += ["mixed_precision"] if self.embeds_change else ["change_places", "align_visits"]
-        unread += ["cnn_width", "augment", "view", "image_size"] * (not self.reads_photographs)
-        if not self.has_multiscale_network:
-            unread += ["cnn_blocks", "stem_stride", "cnn_initializer", "cnn_momentum"]
-            unread += ["centre_pixels"] * (self.image_encoder != "linear")
-        idle = super().idle() | dict.fromkeys(unread, f"the image encoder is {self.image_encoder}")
-        if not self.embeds_horizon:
-            idle |= dict.fromkeys(("horizon_visits", "horizon_scale"), "only c-glim embeds a horizon")
-        if not self.covariates:
-            idle["covariate_shortcut"] = "there are no covariates"
-        if not self.time_attention:
-            idle |= dict.fromkeys(("initial_a", "initial_b", "delta_months"), "time_attention is false")
-        if not self.l2:
-            idle["l2_rule"] = "l2 is 0"
-        if not self.augment:
-            idle["augmentation"] = "augment is false"
-        return idle
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        least = _LEAST_WIDTH_FOR_BFLOAT16 // 2 if self.stem_stride == 1 else _LEAST_WIDTH_FOR_BFLOAT16
+        return super().gains_from_bfloat16 or (self.image_encoder == "multiscale" and self.cnn_width >= least)
+
+    def shape_of_data(self) -> dict[str, Any]:
+        implied = ("conditional", "survival", "reads_photographs", "aligned")
+        return super().shape_of_data() | {name: getattr(self, name) for name in implied}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len({name.casefold() for name in self.covariates}) < len(self.covariates):
             raise ValueError("covariates names a column twice")
-        if self.d_model % self.heads and "heads" not in self.idle():
+        if self.d_model % self.heads and "heads" not in self.unused():
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         if self.stem_stride not in (1, 2, 4):
             raise ValueError("stem_stride must be 1, 2 or 4")
@@ -197,21 +291,19 @@ _SMALL_TRANSFORMER = {
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **_SMALL_TRANSFORMER,
-        "precision": "auto",
         "image_encoder": "dinov2-small",
         "view": "disc",
         "label_embedding": "learned",
         "visit_shortcut": True,
-        "covariate_shortcut": True,
         "feature_dropout": 0.2,
         "dropout": 0.5,
         "learning_rate": 5e-4,
-        "epochs": 20,
     },
     "paper": {
         # SIGF's 300, 35 and 70 eyes, for a table that has no split of its own.
         "validation_share": 35 / 405,
         "test_share": 70 / 405,
+        "covariate_shortcut": False,
         "centre_pixels": False,
         "cnn_initializer": "glorot_uniform",
         "cnn_momentum": 0.99,
@@ -227,10 +319,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "small": {
         **_SMALL_TRANSFORMER,
-        "precision": "auto",
         "image_size": 48,
         "cnn_width": 8,
-        "covariate_shortcut": True,
         "augment": True,
         "batch_size": 8,
         "d_model": 32,
@@ -247,6 +337,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "cnn_width": 0,
         "change_places": 8,
         "align_visits": False,
+        "covariate_shortcut": False,
         # The label belongs to the whole sequence.
         "use_labels": False,
         "hide_labels": 0.0,

@@ -11,7 +11,7 @@ import numpy as np
 
 from retinacast.console import remark
 from retinacast.errors import InputError
-from retinacast.hardware import has_fast_bfloat16, has_nvidia_card, nvidia_gpus
+from retinacast.hardware import has_fast_bfloat16, nvidia_gpus
 from retinacast.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # The first compute capability with bfloat16 and TF32.
 _AMPERE = (8, 0)
+_INSTALL = "In the project's folder, run: pip install '.[gpu]'. TF_CPP_MIN_LOG_LEVEL=0 shows any other cause."
 
 
 def worker_index() -> int | None:
@@ -73,7 +74,7 @@ def _strategy(machines: bool, all_devices: bool) -> "tf.distribute.Strategy":
 
 
 def announce_device(settings: Settings) -> None:
-    """Say where and in what precision the training runs, and warn of a GPU that it leaves idle."""
+    """Say where and in what precision the training runs, and mention any GPU that it does not use."""
     replicas = strategy_for(settings).num_replicas_in_sync  # This starts the backend.
     import tensorflow as tf
 
@@ -82,30 +83,19 @@ def announce_device(settings: Settings) -> None:
     device = f"GPU ({details.get('device_name', gpus[0].name)})" if gpus else "CPU"
     ampere = details.get("compute_capability", (0, 0)) >= _AMPERE
     tf32 = ampere and tf.config.experimental.tensor_float_32_execution_enabled()
-    precision = "bfloat16 in the encoders, and otherwise float32" if settings.uses_bfloat16 else "float32"
-    remark(
-        f"Device: {f'{replicas} x ' * (replicas > 1)}{device}. Precision: {precision}{' with TF32' * tf32}."
-    )
+    bfloat16 = settings.precision == "bfloat16" and settings.has_encoder_for_bfloat16
+    precision = "bfloat16 in the encoders, and otherwise float32" if bfloat16 else "float32"
+    devices = f"{replicas} x {device}" if replicas > 1 else device
+    remark(f"Device: {devices}. Precision: {precision}{' with TF32' if tf32 else ''}.")
     if len(gpus) > replicas:
         remark(f"Note: this uses one of {len(gpus)} GPUs. To use all, add --set all_devices=true.")
-    if settings.uses_bfloat16 and not (ampere if gpus else has_fast_bfloat16()):
-        remark("Warning: this device has no instructions for bfloat16, so float32 is probably quicker.")
-    if not tf.config.list_physical_devices("GPU") and (remedy := _remedy_for_idle_card()):
-        remark(
-            f"Warning: this machine has an NVIDIA card that TensorFlow can't use. {remedy} "
-            "To use the CPU without this warning, set CUDA_VISIBLE_DEVICES=-1."
+    if bfloat16 and not (ampere if gpus else has_fast_bfloat16()):
+        remark("Note: this device has no instructions for bfloat16, so float32 is probably quicker.")
+    if not tf.config.list_physical_devices("GPU") and nvidia_gpus():
+        remedy = (
+            "On Windows, TensorFlow uses a GPU only inside WSL2." if sys.platform == "win32" else _INSTALL
         )
-
-
-def _remedy_for_idle_card() -> str:
-    if not nvidia_gpus():
-        return "Install NVIDIA's driver, or give this container or job the card." * has_nvidia_card()
-    if sys.platform == "win32":
-        return "On Windows, TensorFlow uses a GPU only inside WSL2."
-    return (
-        "In the project's folder, run: pip install '.[gpu]'. If that is done, TF_CPP_MIN_LOG_LEVEL=0 "
-        "shows the cause."
-    )
+        remark(f"Note: this machine has an NVIDIA GPU that TensorFlow can't use. {remedy}")
 
 
 def from_leader(values: Any) -> np.ndarray:

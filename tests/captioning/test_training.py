@@ -8,11 +8,12 @@ import pytest
 import retinacast
 from retinacast import InputError, caption, train
 from retinacast.captioning import Captioner
-from retinacast.captioning.training import CaptionDatasets
+from retinacast.captioning.training import CaptionDatasets, finish
 from retinacast.data.sources import read_captions
 from retinacast.models.captioner import part_of
 from retinacast.settings import resolve
 from retinacast.training.checkpoint import Checkpoint
+from retinacast.training.fit import fit_new_model
 from tests.caption_tables import TINY, TINY_ATTENTION, narrow_vgg_weights, write_caption_table
 from tests.models.encoders.test_encoders import narrow_vgg
 from tests.tiny_gpt2 import tiny_arrays, write_tiny_gpt2
@@ -21,7 +22,8 @@ pytestmark = pytest.mark.slow
 
 
 def train_captioner(examples, settings, checkpoint=None):
-    return CaptionDatasets(examples, settings).train_new_model(checkpoint)
+    model, history = fit_new_model(data := CaptionDatasets(examples, settings), checkpoint)
+    return finish(model, data, history)
 
 
 @pytest.fixture(scope="module")

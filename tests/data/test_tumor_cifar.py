@@ -145,14 +145,10 @@ def test_without_a_source_keras_downloads_cifar(tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("replicated", "distinct"), [(False, 1), (True, 5)])
-def test_dlstm_makes_a_pass_for_each_prefix_only_where_each_has_a_target(
-    replicated, distinct, cifar, tmp_path
-):
+@pytest.mark.parametrize("replicated", [False, True])
+def test_a_model_and_its_data_must_agree_on_target_replication(replicated, cifar, tmp_path):
     folder = retinacast.tumor_cifar(tmp_path / "set", cifar, samples=(8, 8, 8))
     data = retinacast.datasets(folder, model="dlstm", preset="tumor-cifar", target_replication=replicated)
-    trained = data.training(data.adapted_model(data.settings)).trained
-    assert len(np.unique(trained(data.train[0][0])[0])) == distinct
     with pytest.raises(InputError, match=f"target_replication is {not replicated} for the model"):
         retinacast.models.build(
             "dlstm", "tumor-cifar", adapt_to=data.train, target_replication=not replicated

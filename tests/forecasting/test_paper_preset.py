@@ -23,8 +23,8 @@ def test_it_trains_through_six_stages_and_reloads_in_a_new_process(small_cohort,
     table = write_rows(tmp_path / "visits.csv", visits)
     built = []
     monkeypatch.setattr(
-        "retinacast.forecasting.training.build_from",
-        lambda s: built.append(build_from(s)) or built[0],
+        "retinacast.training.fit.build_from",
+        lambda s, **arguments: built.append(build_from(s, **arguments)) or built[0],
     )
     run = retinacast.train(table, tmp_path / "run", preset="paper", stage_epochs=1, epochs=6)
 

@@ -41,11 +41,11 @@ def table(small_cohort, tmp_path_factory):
 def test_it_trains_saves_reloads_and_forecasts(case, table, tmp_path, program, monkeypatch):
     built = []
 
-    def build(settings):
-        built.extend([model := build_from(settings), model.get_weights()])
+    def build(settings, **arguments):
+        built.extend([model := build_from(settings, **arguments), model.get_weights()])
         return model
 
-    monkeypatch.setattr("retinacast.forecasting.training.build_from", build)
+    monkeypatch.setattr("retinacast.training.fit.build_from", build)
     settings = {"preset": "small", "image_size": 32, "epochs": 1, "batch_size": 16, **CASES[case]}
     assert program("train", table, "--out", tmp_path / "run", *flags(settings))[0] == 0
     assert program("forecast", tmp_path / "run", table, "--out", tmp_path / "risks.csv")[0] == 0

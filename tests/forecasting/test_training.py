@@ -10,8 +10,9 @@ import retinacast
 from retinacast.data.sources import read_visits
 from retinacast.data.splits import assign_splits
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.training import ForecastDatasets
+from retinacast.forecasting.training import ForecastDatasets, finish
 from retinacast.settings import resolve
+from retinacast.training.fit import fit_new_model
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +59,12 @@ def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(
     settings = resolve(
         "glim", "default", image_encoder="resnet18", image_size=32, epochs=2, covariates=["iop"]
     )
-    with_test = downloaded(ForecastDatasets(eyes, settings).train_new_model)
-    without = ForecastDatasets([eye for eye in eyes if eye.split != "test"], settings).train_new_model()
+
+    def trained(eyes):
+        model, history = downloaded(fit_new_model, data := ForecastDatasets(eyes, settings))
+        return finish(model, data, history)
+
+    with_test, without = trained(eyes), trained([eye for eye in eyes if eye.split != "test"])
     np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())
     assert with_test.facts.model_dump(exclude={"scores", "verdicts"}) == without.facts.model_dump(
         exclude={"scores", "verdicts"}

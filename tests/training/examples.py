@@ -1,9 +1,9 @@
-"""Arrays as examples, for training toy models by the product's own `fit`."""
+"""Arrays as data sets, for training toy models by the product's own `fit`."""
 
 import numpy as np
 
-from retinacast.data.batches import Batches
-from retinacast.training.fit import Training, fit
+from retinacast.training.datasets import Datasets
+from retinacast.training.fit import fit
 
 
 class Arrays:
@@ -23,10 +23,27 @@ class Arrays:
 
     def batch(self, indices, rng=None, length=0):
         rows = list(indices)
-        self.seen += rows * (rng is not None)
+        if rng is not None:
+            self.seen += rows
         return {name: x[rows] for name, x in self.inputs.items()}, self.labels[rows], self.weights[rows]
 
 
+class Given(Datasets):
+    statistics = None
+
+    def __init__(self, train, validation, settings):
+        super().__init__([], settings)
+        self.splits = {"train": train, "validation": validation}
+
+    def examples(self, split, model=None):
+        return self.splits[split]
+
+    def after_frozen_encoders(self, model):
+        return model
+
+    def pretrained_encoder(self, model):
+        return None
+
+
 def fitted(model, train, validation, settings, checkpoint=None, **arguments):
-    batches = Batches(train, settings.batch_size, settings.seed), Batches(validation, settings.batch_size)
-    return fit(Training(model, model, *batches), settings, checkpoint, **arguments)
+    return fit(model, Given(train, validation, settings), checkpoint, **arguments)

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from retinacast.callbacks import StagedLearningRate
 from retinacast.layers.image_embedding import NormalizedConvolution
+from retinacast.models import SequenceModel
 from retinacast.settings import resolve
 from retinacast.training.devices import strategy_for
 from tests.training.examples import Arrays, fitted
@@ -36,7 +37,7 @@ def _trained(settings):
     with strategy_for(settings).scope():
         maps = keras.Input((4, 4, 1), name="maps")
         features = keras.layers.Flatten()(NormalizedConvolution(2, 3, relu=True)(maps))
-        model = keras.Model({"maps": maps}, keras.layers.Dense(1, "sigmoid")(features))
+        model = SequenceModel({"maps": maps}, keras.layers.Dense(1, "sigmoid")(features))
     values = np.random.default_rng(0).normal(np.arange(8)[:, None, None, None], 1, (8, 4, 4, 1))
     examples = Arrays({"maps": values}, np.arange(8)[:, None] % 2)
     fitted(model, examples, examples, settings)
@@ -49,11 +50,12 @@ def dropout_masks():
     with strategy_for(settings).scope():
         ones = keras.Input((64,), name="ones")
         last = keras.layers.Dense(1, "sigmoid", use_bias=False, kernel_initializer="zeros")
-        model = keras.Model({"ones": ones}, last(keras.layers.Dropout(0.5, seed=0)(ones)))
+        model = SequenceModel({"ones": ones}, last(keras.layers.Dropout(0.5, seed=0)(ones)))
     # Two equal examples, one on each device: the gradient of a unit counts the devices that kept it.
     examples = Arrays({"ones": np.ones((2, 64))}, np.ones((2, 1)))
     fitted(model, examples, examples, settings)
-    gradient = np.abs(model.optimizer.momentums[0].numpy().ravel())
+    (momentum,) = (variable for variable in model.optimizer.variables if "momentum" in variable.name)
+    gradient = np.abs(momentum.numpy().ravel())
     (seed,) = (variable for variable in model.variables if variable.name == "seed_generator_state")
     copies = strategy_for(settings).experimental_local_results(seed.value)
     return np.rint(2 * gradient / gradient.max()).tolist(), [copy.numpy().tolist() for copy in copies]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import retinacast
-from retinacast import features
 from retinacast.data.clips import clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.photographs import inspection, preparation
@@ -15,28 +14,13 @@ from retinacast.data.sources import read_visits
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.layers.image_embedding import NormalizedConvolution
 from retinacast.layers.visit_embedding import EachPhotograph
+from retinacast.models import SequenceModel, features
 from retinacast.models.graph import encoder_function
 from retinacast.models.registry import build_from
 from retinacast.models.visits import image_encoder_of
-from retinacast.runs.workspace import claim
 from retinacast.settings import resolve
 from tests.cohorts import QUICK, UNCALIBRATED, rows_from, write_rows
 from tests.training.examples import Arrays, fitted
-
-
-def test_overlapping_clips_are_scored_alike_with_each_photograph_embedded_once(small_cohort):
-    data = retinacast.datasets(small_cohort, model="c-glim", **QUICK, clip_visits=6)
-    model = retinacast.models.build("c-glim", "small", adapt_to=data.train)
-    training, embedded = data.training(model), []
-    encode, (twin,) = training.validation.encode, training.twins
-    training.validation.encode = lambda pixels: embedded.append(len(pixels)) or encode(pixels)
-    scores = []
-    for each, batches in ((twin, training.validation), (model, data.validation)):
-        each.compile(loss=retinacast.losses.ForecastCrossentropy(), run_eagerly=True)
-        scores.append(each.evaluate(batches, verbose=0))
-    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
-    photographs = sum(len(eye.visits) - 1 for eye in data.part("validation"))
-    assert sum(embedded) == photographs < sum(len(clip.shown) for clip in data.clips("validation")) / 2
 
 
 def test_after_one_new_visit_only_its_photograph_is_decoded_and_embedded(
@@ -110,7 +94,7 @@ def trained(**settings):
         "mask": keras.Input((None,), name="mask"),
     }
     tokens = EachPhotograph(keras.Sequential(parts, name="image_encoder"))(inputs["images"], inputs["mask"])
-    model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(tokens)[..., 0])
+    model = SequenceModel(inputs, keras.layers.Dense(1, "sigmoid")(tokens)[..., 0])
     settings = resolve("glim", "small", epochs=4, learning_rate=0.05, **settings)
     return model, np.array([entry["loss"] for entry in fitted(model, pictures(), pictures(), settings)])
 
@@ -131,21 +115,7 @@ def test_a_step_that_xla_cannot_compile_is_refused(small_cohort, tmp_path):
         retinacast.train(small_cohort, tmp_path, model="dlstm", **QUICK, xla=True)
 
 
-@pytest.mark.parametrize("setting", [{"mixed_precision": True}, {"precision": "bfloat16"}])
-def test_bfloat16_trains_to_nearly_the_same_losses_and_leaves_a_float32_model(setting, plain_losses):
-    model, halved = trained(**setting)
+def test_bfloat16_trains_to_nearly_the_same_losses_and_leaves_a_float32_model(plain_losses):
+    model, halved = trained(precision="bfloat16")
     assert 1e-5 < np.abs(halved - plain_losses).max() < 0.02
     assert "bfloat16" not in json.dumps(keras.saving.serialize_keras_object(model))
-
-
-def test_a_training_that_a_release_without_the_newer_settings_began_is_resumed(small_run, tmp_path):
-    def begin():
-        with claim(tmp_path, small_run.settings, small_run.manifest.data) as workspace:
-            workspace.begin(overwrite=False)
-            return workspace.checkpoint
-
-    (checkpoint := begin()).write_bytes(b"an epoch")
-    plan = json.loads(checkpoint.with_name("plan.json").read_text())
-    del plan["settings"]["xla"], plan["settings"]["target_visit"]
-    checkpoint.with_name("plan.json").write_text(json.dumps(plan))
-    assert begin().read_bytes() == b"an epoch"

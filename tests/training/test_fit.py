@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from retinacast.errors import InputError
-from retinacast.models.adam import FusedAdam
+from retinacast.models import SequenceModel
 from retinacast.settings import resolve
 from tests.training.examples import Arrays, fitted
 
@@ -21,7 +21,7 @@ class Points(Arrays):
 def regression(slope=1.0):
     x = keras.Input((1,), name="x")
     dense = keras.layers.Dense(1, "sigmoid", kernel_initializer=keras.initializers.Constant(slope))
-    return keras.Model({"x": x}, dense(x))
+    return SequenceModel({"x": x}, dense(x))
 
 
 def train(model, points, validation=None, checkpoint=None, preset="small", **settings):
@@ -89,14 +89,3 @@ def test_a_loss_that_is_not_a_number_stops_training_with_a_message(tmp_path):
     with pytest.raises(InputError, match=r"epoch 1: the loss became nan.*learning_rate"):
         train(regression(), Points([np.nan], [0]), None, tmp_path / "saved.npz")
     assert not (tmp_path / "saved.npz").exists()
-
-
-def test_fused_adam_is_adam():
-    gradients = np.random.default_rng(0).normal(size=(5, 3, 2)).astype("float32")
-    results = []
-    for kind in (FusedAdam, keras.optimizers.Adam):
-        weight, optimizer = keras.Variable(np.ones((3, 2), "float32")), kind(0.1, weight_decay=0.1)
-        for gradient in gradients:
-            optimizer.apply([keras.ops.convert_to_tensor(gradient)], [weight])
-        results.append(weight.numpy())
-    np.testing.assert_allclose(*results, rtol=1e-4)

@@ -2,15 +2,12 @@
 
 import doctest
 import random
-import subprocess
-import sys
 
 import keras
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 
 import retinacast
 from retinacast import InputError
@@ -20,7 +17,7 @@ from retinacast.data.clips import clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
 from retinacast.losses import ForecastCrossentropy, PerTarget
 from retinacast.models import build
-from retinacast.models.objectives import ForecastAccuracy, ForecastAUC, NextVisit
+from retinacast.models.objectives import NextVisit
 from retinacast.settings import resolve
 from tests.cohorts import QUICK, eye_of
 
@@ -82,7 +79,7 @@ def test_active_convergence_on_another_data_set_than_fits_is_an_error():
         regression().fit(batches_of([1, 2], 2), callbacks=[hardest], verbose=0)
 
 
-def test_padding_changes_no_loss_and_no_metric():
+def test_padding_changes_no_loss():
     rng = np.random.default_rng(0)
     labels, risks = rng.integers(0, 2, (6, 6)).astype("float32"), rng.uniform(0.05, 0.95, (6, 6))
     real = np.arange(6) < np.arange(1, 7)[:, None]
@@ -94,12 +91,6 @@ def test_padding_changes_no_loss_and_no_metric():
         PerTarget(keras.ops.binary_crossentropy),
     ):
         assert float(loss(labels, risks, weights)) == pytest.approx(expected, rel=1e-5)
-    arguments = [keras.ops.convert_to_tensor(x, "float32") for x in (labels, risks, weights)]
-    assert float(ForecastAUC()(*arguments)) == pytest.approx(
-        roc_auc_score(labels[real], risks[real]), abs=1e-5
-    )
-    assert float(ForecastAccuracy()(*arguments)) == pytest.approx(((risks > 0.5) == labels)[real].mean())
-    assert np.isnan(ForecastAUC()(0 * arguments[0], *arguments[1:]))
 
 
 @pytest.fixture(scope="module")
@@ -152,8 +143,6 @@ def test_a_model_takes_its_statistics_from_the_training_rows_or_says_that_it_has
 
     build("glim", **QUICK, covariates=["iop"]).save(tmp_path / "unadapted.keras")
     unadapted = keras.saving.load_model(tmp_path / "unadapted.keras")
-    with pytest.warns(UserWarning, match="covariate_embedding has not been adapted"):
-        risks(unadapted)
     with pytest.raises(
         InputError, match="covariate_embedding and covariate_shortcut never saw the training data"
     ):
@@ -188,12 +177,6 @@ def test_building_follows_its_seed_and_leaves_the_callers_generators_alone():
     assert before == (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2])
     np.testing.assert_equal(first, again)
     assert not np.array_equal(first[0], other[0])
-
-
-@pytest.mark.slow
-def test_importing_the_library_leaves_the_allocator_alone():
-    program = "import sys, retinacast.layers, retinacast.models; print('retinacast.allocator' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
 
 
 def test_a_and_b_and_visit_embeddings_can_be_read(small_run, small_cohort):

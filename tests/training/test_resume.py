@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import retinacast
+from retinacast.runs.migrate import migrate_plan
 from tests.cohorts import QUICK, RETINACAST, flags, run_program
 
 STAGED = {
@@ -63,7 +64,7 @@ def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_coh
 def test_a_training_that_the_first_release_left_unfinished_is_resumed(tmp_path, capsys):
     fixtures = Path(__file__).parents[1] / "fixtures"
     folder = shutil.copytree(fixtures / "unfinished-format-1", tmp_path / "run")
-    settings = json.loads((folder / "unfinished" / "plan.json").read_text())["settings"]
+    settings = migrate_plan(json.loads((folder / "unfinished" / "plan.json").read_text()))["settings"]
     with np.load(folder / "unfinished" / "checkpoint.npz") as saved:
         state = json.loads(saved["state"].tobytes())
     run = retinacast.train(

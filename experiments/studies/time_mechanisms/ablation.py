@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from retinacast.console import remark
-from retinacast.data.batches import Batches
 from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.splits import cross_validation_splits
@@ -21,7 +20,7 @@ from retinacast.models.visits import from_features
 from retinacast.reporting.bootstrap import summarise
 from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
-from retinacast.training.fit import Training, fit
+from retinacast.training.fit import fit_new_model
 
 # Whether each has the time positional encoding, and the time-sensitive attention.
 ROWS = {
@@ -90,20 +89,21 @@ def _trained(
     """An uncalibrated forecaster for each split, with its test eyes."""
     settings = base.model_copy(update=changes)
     for eyes in splits:
-        data = ForecastDatasets(eyes, settings)
-        model = data.adapted_model(settings)
-        fit(_on_features(data, model, frozen) if frozen else data.training(model), settings)
+        data = _OnFeatures(eyes, settings, frozen) if frozen else ForecastDatasets(eyes, settings)
+        model, _ = fit_new_model(data)
         facts = ForecasterFacts(horizon_months=(0, 0), calibration=None)
         yield Forecaster(model, settings, facts, frozen), data.part("test")
 
 
-def _on_features(data: ForecastDatasets, model: Any, frozen: Visuals) -> Training:
-    twin, settings = from_features(model), data.settings
+class _OnFeatures(ForecastDatasets):
+    def __init__(self, eyes: Sequence[EyeHistory], settings: ForecasterSettings, frozen: Visuals) -> None:
+        super().__init__(eyes, settings)
+        self.frozen = frozen
 
-    def batches(split: Split, size: int, seed: int | None = None) -> Batches:
-        frozen.embed(clips := data.clips(split))
-        examples = ForecastExamples(clips, frozen.input_for(twin), settings, objective_of(settings))
-        return Batches(examples, size, seed)
+    def after_frozen_encoders(self, model: Any) -> Any:
+        return from_features(model)
 
-    size = settings.batch_size
-    return Training(model, twin, batches("train", size, settings.seed), batches("validation", 4 * size))
+    def examples(self, split: Split, model: Any = None) -> ForecastExamples:
+        self.frozen.embed(clips := self.clips(split))
+        images = self.frozen.input_for(from_features(model))
+        return ForecastExamples(clips, images, self.settings, objective_of(self.settings))

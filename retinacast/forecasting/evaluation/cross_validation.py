@@ -20,7 +20,6 @@ from retinacast.reporting.inputs import files_read
 from retinacast.reporting.outputs import announce_records, results_folder
 from retinacast.reporting.subgroups import match_columns
 from retinacast.settings import ForecasterSettings, Settings
-from retinacast.settings.precision import settled
 from retinacast.training.devices import announce_device
 
 
@@ -75,13 +74,15 @@ def run_folds(
 
     # These import TensorFlow, which a mistake above should not wait for.
     from retinacast.forecasting.forecaster import Forecaster
-    from retinacast.forecasting.training import ForecastDatasets
+    from retinacast.forecasting.training import ForecastDatasets, finish
+    from retinacast.training.fit import fit_new_model
 
-    announce_device(settings := settled(settings))
+    announce_device(settings)
     backtests = []
     for fold, eyes in enumerate(splits, start=1):
         remark(f"Fold {fold} of {folds}")
-        trained = ForecastDatasets(eyes, settings).train_new_model()
+        model, history = fit_new_model(data := ForecastDatasets(eyes, settings))
+        trained = finish(model, data, history)
         test = [eye for eye in eyes if eye.split == "test"]
         backtests.append(
             backtest(
