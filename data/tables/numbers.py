@@ -51,7 +51,7 @@ _VOCABULARIES: dict[tuple[str, ...], Mapping[str, str | None]] = {
 _UNKNOWN = {"unknown", "not known", "unk", "missing", "not recorded", "unspecified"}
 # What statistics packages write for a missing value. The second kind is also an everyday measurement.
 _SURE_CODE = re.compile(r"-9{2,}(?:\.9+)?|9{3,}(?:\.9+)?")
-_POSSIBLE_CODE = re.compile(r"-?(?:9+[5-8]|([7-9])\1+|(\d)\2{2,})(?:\.9+)?|-[1789]|9|0")
+_POSSIBLE_CODE = re.compile(r"-?(?:9+[5-8]|([7-9])\1+|(\d)\2{2,}|9)(?:\.9+)?|-[178]|0")
 _ENOUGH_VALUES = 10
 
 
@@ -316,8 +316,8 @@ def _is_far(code: float, usual: UsualValues) -> bool:
         return True
     margin = 2 * usual.standard_deviation
     # One digit is a code only above a short scale such as 0 to 3, or as a zero far below every value.
-    if code == 9:
-        return usual.low >= 0 and usual.high <= 5 and float(usual.high).is_integer()
+    if 9 <= code < 10:
+        return usual.low >= 0 and usual.high <= 5
     if abs(code) < 10:
         return code == 0 and usual.low > max(margin, 5)
     return not usual.low - margin <= code <= usual.high + margin

@@ -178,6 +178,8 @@ def _months(reader: RowReader, column_unit: str | None, text: str) -> float:
     unit = time_unit_of(ending) if ending else column_unit or "months"
     if unit is None or not re.fullmatch(r"[^\W\d]*", ending):
         raise cells.CellError(f"The time {quoted(text)} is not in days, weeks, months or years.")
+    if number in (-99, -999) and not reader.options.trust_dates:
+        raise cells.CellError(f"The time {quoted(text)} may be a code for a missing time. {KEEP_DATES}")
     if not abs(months := number * _MONTHS_IN[unit]) <= MAX_MONTHS:
         raise cells.CellError(
             f"{number:g} {unit} is over the limit of {MAX_MONTHS:,} months. If they are days, pass "
@@ -268,13 +270,20 @@ def _check_eyes(table: Table, entries: Sequence[_VisitEntry], options: TableOpti
                 f"{eye} has {count:,} visits from {own[0].row.place} on, over the limit of "
                 f"{MAX_VISITS_PER_EYE} for one eye."
             )
-        dates = [] if options.trust_dates else sorted({entry.date for entry in own if entry.date})
-        for before, after in itertools.pairwise(dates):
-            if (after - before).days > _LONGEST_GAP_YEARS * 365.25:
+        timed = [] if options.trust_dates else [entry for entry in own if entry.time is not None]
+        for before, after in itertools.pairwise(sorted(timed, key=lambda entry: entry.time or 0)):
+            if (years := _months_between(before, after) / 12) > _LONGEST_GAP_YEARS:
                 table.refuse(
-                    f"{eye} has no visit between {before} and {after}, so a year may be wrong. {KEEP_DATES}",
+                    f"{eye} has {years:.0f} years between {before.row.place} and {after.row.place}, so a "
+                    f"year may be wrong, or a time may be a code or in days. {KEEP_DATES}",
                     *(entry.row for entry in own),
                 )
+
+
+def _months_between(before: _VisitEntry, after: _VisitEntry) -> float:
+    elapsed = (after.time or 0) - (before.time or 0)
+    # Rounding takes off only the noise of the subtraction.
+    return elapsed / DAYS_PER_MONTH if after.date else round(float(elapsed), 12)
 
 
 def _note_merges(table: Table, days: Sequence[Sequence[_VisitEntry]], options: TableOptions) -> None:
@@ -348,12 +357,10 @@ def _history(
     first, visits = days[0][0], []
     for day in days:
         entry = _merged(day, reader.options)
-        elapsed = (entry.time or 0) - (first.time or 0)
         is_usable = reader.options.trust_photographs or not entry.flags
         visits.append(
             Visit(
-                # Rounding takes off only the noise of the subtraction.
-                months=elapsed / DAYS_PER_MONTH if entry.date else round(float(elapsed), 12),
+                months=_months_between(first, entry),
                 photograph=entry.photograph if is_usable else None,
                 label=entry.label,
                 date=entry.date,

@@ -188,6 +188,11 @@ def test_days_weeks_and_years_become_months(clinic, header, cell, options):
     assert visits[1].months == pytest.approx(24, abs=0.001)
 
 
+@pytest.mark.parametrize("code", [999, -99])
+def test_a_code_is_no_time(clinic, code):
+    assert "--trust-dates" in clinic.refusal("1,OD,,6", f"1,OD,,{code}", header="patient_id,eye,image,months")
+
+
 @pytest.mark.parametrize("header", ["Year", "Age (years)", "Interval (days)"])
 def test_other_columns_with_a_unit_of_time_are_not_taken_for_the_time(clinic, header):
     assert "No date or months column" in clinic.refusal("1,OD,,2", header=f"patient_id,eye,image,{header}")

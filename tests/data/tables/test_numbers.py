@@ -34,7 +34,16 @@ def test_a_sure_code_is_missing_in_training_and_in_a_later_table_of_one_row(read
 
 @pytest.mark.parametrize(
     ("others", "code"),
-    [(IOP, 99), (IOP, -1), (MD, 888), (MD, -88), (THICKNESS, 0), (THICKNESS, 998), ([0, 1, 2] * 6, 9)],
+    [
+        (IOP, 99),
+        (IOP, -1),
+        (MD, 888),
+        (MD, -88),
+        (THICKNESS, 0),
+        (THICKNESS, 998),
+        ([0, 1, 2] * 6, 9),
+        ([0.3, 0.8] * 6, 9.9),
+    ],
 )
 def test_a_possible_code_is_a_problem_until_a_flag_says(read, others, code):
     with pytest.raises(InputError, match=f"--missing 'x={code}' if it is, or --not-missing 'x={code}'"):
