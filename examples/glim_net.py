@@ -9,7 +9,7 @@ import retinacast
 table, out = sys.argv[1:]
 data = retinacast.datasets(table, model="glim", preset="small")
 model = retinacast.models.build("glim", preset="small", adapt_to=data.train)
-model.compile(keras.optimizers.Adam(), loss=retinacast.losses.ForecastCrossentropy())
+model.compile("adam", retinacast.losses.ForecastCrossentropy(), metrics=["accuracy", keras.metrics.AUC()])
 model.fit(
     data.train,
     validation_data=data.validation,

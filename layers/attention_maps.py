@@ -133,7 +133,7 @@ class GuidedClassifier(keras.layers.Layer):
     def _areas(self, images: Any, attention: Any) -> Any:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
-            # With the moving statistics, so that a picture's map owes nothing to the others in its batch.
+            # With the moving statistics, so that a picture's map is independent of the others in its batch.
             evidence = ops.sum(self._features(images, attention, False, guided=True))
         gradient = ops.cast(ops.stop_gradient(tape.gradient(evidence, images)), "float32")
         drive = ops.mean(ops.relu(gradient), axis=-1, keepdims=True)

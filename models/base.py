@@ -21,7 +21,8 @@ class SequenceModel(keras.Model):
 
     Keras takes the last axis of an output for classes, and its AUC reads no mask. In this model, stock
     losses, metrics and `class_weight` see each target by itself, and never one whose sample weight is 0,
-    such as padding or a visit with no grade. The training step is Keras's own.
+    such as padding or a visit with no grade. Without sample weights, a forecaster's input `mask` says what is
+    padding. The model has one output, and the training step is Keras's own.
 
     Args:
         inputs, outputs, name: as for `keras.Model`.
@@ -68,9 +69,7 @@ class SequenceModel(keras.Model):
                 "A model with a hazard head takes no loss but a SurvivalLikelihood: the dates of its targets "
                 "depend on the outcome, so a loss on each target would not give the risk of converting."
             )
-        loss = keras.tree.map_structure(
-            lambda each: each if each is None or isinstance(each, WeightedSum) else PerTarget(each), loss
-        )
+        loss = keras.tree.map_structure(_for_each_target, loss)
         super().compile(optimizer, loss, *args, jit_compile=jit_compile != "auto" and jit_compile, **kwargs)
 
     def fit(self, *args: Any, class_weight: Mapping[int, float] | None = None, **kwargs: Any) -> Any:
@@ -100,15 +99,17 @@ class SequenceModel(keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Any:
-        if training and self._class_weights:
-            sample_weight = _weight_of_each_target(y, sample_weight)
-            for label, weight in self._class_weights:
-                sample_weight *= ops.where(ops.equal(y, label), weight, 1.0)
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
+        weights = _weight_of_each_target(x, y, sample_weight)
+        if sample_weight is None and getattr(self.loss, "reduction", None) != "sum":
+            # Our losses add up an example's terms. These weights make the loss the mean of all real terms.
+            weights = ops.divide_no_nan(weights * ops.cast(ops.shape(y)[0], "float32"), ops.sum(weights))
+        for label, weight in self._class_weights if training else ():
+            weights *= ops.where(ops.equal(y, label), weight, 1.0)
+        return super().compute_loss(x, y, y_pred, weights, training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Any]:
         """The metrics get a row for each target that counts: (targets, 1), or (targets, words) for logits."""
-        weights = ops.reshape(_weight_of_each_target(y, sample_weight), (-1,))
+        weights = ops.reshape(_weight_of_each_target(x, y, sample_weight), (-1,))
         width = y_pred.shape[-1] if ops.ndim(y_pred) > ops.ndim(y) else 1
         rows = ops.reshape(y, (-1, 1)), ops.reshape(y_pred, (-1, width)), weights
         return super().compute_metrics(x, *(tf.boolean_mask(values, weights > 0) for values in rows))
@@ -165,12 +166,28 @@ class _FusedL2(keras.regularizers.L2):
         return 2 * self.l2 * tf.nn.l2_loss(ops.convert_to_tensor(weight))
 
 
-def _weight_of_each_target(targets: Any, sample_weight: Any) -> Any:
-    """Sample weights in the shape of the targets. An example's one weight holds for all of its targets."""
-    weights = ops.cast(1.0 if sample_weight is None else sample_weight, "float32")
-    for _ in range(ops.ndim(targets) - ops.ndim(weights)):
-        weights = weights[..., None]
-    return weights * ops.ones_like(targets, "float32")
+def _for_each_target(loss: Any) -> WeightedSum | None:
+    if loss is None or isinstance(loss, WeightedSum):
+        return loss
+    return PerTarget(loss, reduction=getattr(loss, "reduction", None) or "sum_over_batch_size")
+
+
+def _weight_of_each_target(inputs: Any, targets: Any, sample_weight: Any) -> Any:
+    """Sample weights in the shape of the targets. If none are given: 1, or 0 for a forecaster's padding."""
+
+    def repeated(weights: Any) -> Any:
+        weights = ops.cast(weights, "float32")
+        for _ in range(ops.ndim(targets) - ops.ndim(weights)):
+            weights = weights[..., None]
+        return weights * ops.ones_like(targets, "float32")
+
+    if sample_weight is not None:
+        return repeated(sample_weight)
+    is_forecaster = isinstance(inputs, Mapping) and {"months", "mask"} <= inputs.keys()
+    real = repeated(inputs["mask"] if is_forecaster else 1)
+    if is_forecaster and "horizon_months" in inputs:
+        real *= repeated(inputs["horizon_months"] >= 0)
+    return real
 
 
 def save_model(model: keras.Model, path: Path) -> None:

@@ -7,27 +7,28 @@ import keras
 import numpy as np
 
 from retinacast.errors import InputError
+from retinacast.layers.base import all_layers
 from retinacast.layers.time_attention import TimeSensitiveAttention
 from retinacast.models.ensemble import layers_named, members_of
 
-_OWN = ("images_and_covariates", "feature_projection", "covariate_embedding", "image_embedding")
+# A visit's own embedding is the output of the first of these layers that a model has.
+_EMBEDDINGS = ("images_and_covariates", "feature_projection", "covariate_embedding", "image_embedding")
 
 
 def time_parameters(model: keras.Model) -> dict[str, dict[str, float]]:
-    """A and B of Eq. 6 for each attention layer: {"encoder_1/attention": {"A": 0.9, "B": 2.0}, ...}.
+    """A and B of Eq. 6 for each attention layer: {"encoder_1/self_attention": {"A": 0.9, "B": 2.0}, ...}.
 
     A model without time-sensitive attention has none. In an ensemble, names start with "member_1/" and so on.
     """
-    return {
-        f"{member.name}/" * (member is not model) + f"{block.name}/{name}": {
-            "A": float(part.a.numpy()),
-            "B": float(part.b.numpy()),
-        }
-        for member in members_of(model)
-        for block in member.layers
-        for name, part in {"": block, **vars(block)}.items()
-        if isinstance(part, TimeSensitiveAttention) and part.use_time
-    }
+    found = {}
+    for member in members_of(model):
+        prefix = "" if member is model else f"{member.name}/"
+        for block in member.layers:
+            for layer in all_layers(block):
+                if isinstance(layer, TimeSensitiveAttention) and layer.use_time:
+                    name = block.name if layer is block else f"{block.name}/{layer.name}"
+                    found[prefix + name] = {"A": float(layer.a.numpy()), "B": float(layer.b.numpy())}
+    return found
 
 
 def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str | None = None) -> np.ndarray:
@@ -44,12 +45,12 @@ def visit_embeddings(model: keras.Model, inputs: Mapping[str, Any], layer: str |
             arguments = (keras.ops.convert_to_tensor(given[each.name], "float32") for each in embedding.input)
             given["features"] = keras.ops.convert_to_numpy(embedding(*arguments))
             del given["images"]
-        is_shared = layer == "image_embedding" or not (layer or layers_named(member, *_OWN))
+        is_shared = layer == "image_embedding" or not (layer or layers_named(member, *_EMBEDDINGS))
         return (
             given["features"] if is_shared and "features" in given else visit_embeddings(member, given, layer)
         )
     names = [each.name for each in model.layers]
-    layer = layer or next((name for name in _OWN if name in names), _OWN[-1])
+    layer = layer or next((name for name in _EMBEDDINGS if name in names), _EMBEDDINGS[-1])
     if layer not in names:
         raise InputError(f"The model has no layer '{layer}'. It has: {', '.join(names)}.")
     if "time_condition" in names and names.index(layer) >= names.index("time_condition"):

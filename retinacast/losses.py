@@ -23,7 +23,7 @@ class WeightedSum(keras.losses.Loss):
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         y_true, y_pred = (ops.convert_to_tensor(values, self.dtype) for values in (y_true, y_pred))
         loss = super().__call__(y_true, y_pred, sample_weight)
-        if sample_weight is None or self.reduction != "sum_over_batch_size":
+        if sample_weight is None or self.reduction not in ("sum_over_batch_size", "mean"):
             return loss
         return loss * ops.cast(ops.size(y_true) // ops.shape(y_true)[0], loss.dtype)
 

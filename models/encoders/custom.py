@@ -17,7 +17,7 @@ _OUR_NAMES = ("images", "feature_map", "features")
 
 
 def build_from_model(model: keras.Model, size: int) -> keras.Model:
-    """An encoder round a copy of `model`, made by saving and opening it as a run will."""
+    """An encoder around a copy of `model`, made by saving and opening it as a run will."""
     what = f"The image encoder '{model.name}'"
     if not model.built:
         raise InputError(f"{what} has no weights yet. Start it with keras.Input, or call it on a batch.")

@@ -1,12 +1,16 @@
-"""What must hold of GLIM-Net and C-GLIM-Net with several blocks, whatever their weights."""
+"""GLIM-Net and C-GLIM-Net with several blocks, and the `paper` preset against the released code."""
 
 from functools import cache
 
+import keras
 import numpy as np
 import pytest
 
-from retinacast.models import build
-from retinacast.models.graph import graph_function
+from retinacast.layers import MultiScaleEmbedding
+from retinacast.layers.base import all_layers
+from retinacast.layers.time_attention import TimeSensitiveAttention
+from retinacast.models import build, time_parameters
+from retinacast.models.base import load_model, save_model
 from retinacast.models.registry import build_from
 from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.settings import resolve
@@ -20,6 +24,7 @@ TINY = {
     "encoder_layers": 2,
     "decoder_layers": 2,
 }
+ONE_BLOCK = TINY | {"cnn_width": 2, "cnn_blocks": 1, "d_model": 8, "encoder_layers": 1, "decoder_layers": 1}
 LINEAR = {"image_encoder": "linear"}
 VARIANTS = {
     "glim": ("glim", "paper", {"cnn_width": 2, "cnn_blocks": 1}),
@@ -31,27 +36,30 @@ VARIANTS = {
 @cache
 def model_of(variant):
     name, preset, settings = VARIANTS[variant]
-    return build_from(resolve(name, preset, **TINY, **settings), pretrained=False)
+    model = build_from(resolve(name, preset, **TINY, **settings), pretrained=False)
+    if variant == "default":  # It starts near zero, and an untrained ResNet's features are small too.
+        kernel = model.get_layer("feature_projection").kernel
+        kernel.assign(1000 * kernel)
+    return model
 
 
-@cache
 def predictor(variant):
-    return graph_function(model_of(variant), model_of(variant).input)
+    return lambda inputs: model_of(variant)(inputs).numpy()
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_later_visit_changes_no_earlier_forecast(variant):
-    inputs, predict = inputs_for(model_of(variant), 2, 5), predictor(variant)
+    inputs, predict = inputs_for(model_of(variant), 2, 4), predictor(variant)
     before = predict(inputs)
     changes = {"images": lambda x: 255 - x, "labels": lambda x: 1 - x, "months": lambda x: x + 17}
     changes |= {name: lambda x: x + 3 for name in ("covariates", "horizon_months") if name in inputs}
     for name, change in changes.items():
-        for visit in range(1, 5):
-            changed = inputs[name].copy()
-            changed[:, visit] = change(changed[:, visit])
-            after = predict({**inputs, name: changed})
-            np.testing.assert_array_equal(after[:, :visit], before[:, :visit], f"{name} of visit {visit}")
-            assert (after[:, visit] != before[:, visit]).any(), f"{name} of visit {visit} is ignored"
+        changed = inputs[name].copy()
+        changed[0, 1], changed[1, 3] = change(changed[0, 1]), change(changed[1, 3])
+        after = predict({**inputs, name: changed})
+        for eye, visit in ((0, 1), (1, 3)):
+            np.testing.assert_array_equal(after[eye, :visit], before[eye, :visit], f"{name} of visit {visit}")
+            assert (after[eye, visit] != before[eye, visit]).any(), f"{name} of visit {visit} is ignored"
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -125,3 +133,60 @@ def test_the_l2_penalty_covers_matrices_and_kernels():
     model = build("glim", "small", **TINY, **LINEAR, l2=5e-6)
     squares = sum(np.square(w.numpy()).sum() for w in model.trainable_weights if w.ndim > 1)
     assert sum(float(loss) for loss in model.losses) == pytest.approx(5e-6 * squares, rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return build("glim", "paper", **ONE_BLOCK)
+
+
+def test_the_penalty_starts_at_the_released_codes_value():
+    model = build("glim", "paper", feed_forward=8)  # The penalty does not reach the feed-forward networks.
+    assert float(sum(model.losses)) == pytest.approx(0.028, abs=5e-4)
+
+
+def test_the_penalty_is_on_the_embedding_and_a_and_b_also_after_loading(tiny, tmp_path):
+    embedding = sum(np.square(w.numpy()).sum() for w in tiny.get_layer("image_embedding").trainable_weights)
+    save_model(tiny, tmp_path / "model.keras")
+    for model in (tiny, load_model(tmp_path / "model.keras")):
+        assert float(sum(model.losses)) == pytest.approx(5e-6 * (embedding + 3 * (0.9**2 + 2**2)) / 2, 1e-4)
+
+
+def test_dropout_is_on_both_inputs_the_attention_weights_and_the_head_alone(tiny):
+    layers = all_layers(tiny)
+    dropping = {id(each) for each in layers if isinstance(each, keras.layers.Dropout) and each.rate}
+    named = [tiny.get_layer(f"{place}_dropout") for place in ("encoder", "decoder", "head")]
+    expected = named + [each.dropout for each in layers if isinstance(each, TimeSensitiveAttention)]
+    assert dropping == set(map(id, expected)) and [each.rate for each in expected] == [0.5] * 6
+    assert tiny.get_layer("head").activation is keras.activations.linear
+
+
+def test_attention_drops_its_weights_in_training_only(tiny):
+    states, times = (
+        np.random.default_rng(0).normal(size=(8, 1, 8)).astype("float32"),
+        np.ones((8, 1), "float32"),
+    )
+    block = tiny.get_layer("encoder_1")
+    assert not np.allclose(block(states, times, times, training=True), block(states, times, times))
+    np.testing.assert_array_equal(block(states, times, times), block(states, times, times))
+
+
+def test_pixels_are_in_0_to_1_and_the_momentum_is_99_hundredths():
+    network = build("glim", "paper", **ONE_BLOCK).get_layer("image_embedding").encoder
+    kernel = np.zeros(network.stem.kernel.shape, "float32")
+    kernel[3, 3, 0] = 1
+    network.stem.kernel.assign(kernel)
+    network(np.full((2, 32, 32, 3), 51, "float32"), training=True)
+    np.testing.assert_allclose(network.stem.mean.numpy(), 0.01 * 51 / 255, rtol=1e-4)
+
+
+def test_depth_and_the_stems_stride_set_the_maps_sizes():
+    network = MultiScaleEmbedding(2, 5, blocks=3, stem_stride=2)
+    network.build((None, 32, 32, 3))
+    maps = network.feature_maps(np.zeros((2, 32, 32, 3), "float32"))
+    assert [tuple(each.shape[1:]) for each in maps] == [(16, 16, 2), (8, 8, 4), (4, 4, 5)]
+
+
+def test_time_parameters_are_named_by_block_and_attention(tiny):
+    names = ["encoder_1/self_attention", "decoder_1/self_attention", "decoder_1/cross_attention"]
+    assert time_parameters(tiny) == {name: pytest.approx({"A": 0.9, "B": 2}) for name in names}

@@ -116,8 +116,8 @@ def test_the_first_blocks_are_the_model_whose_later_blocks_add_nothing(tmp_path)
         name: array * (not ("h.1" in name and "c_proj" in name)) for name, array in tiny_arrays().items()
     }
     first = load_gpt2(write_tiny_gpt2(tmp_path / "whole"), first_blocks=1)
-    idle = load_gpt2(write_tiny_gpt2(tmp_path / "idle", arrays))
-    np.testing.assert_allclose(states(first, [3, 9, 4]), states(idle, [3, 9, 4]), atol=1e-5)
+    zeroed = load_gpt2(write_tiny_gpt2(tmp_path / "zeroed", arrays))
+    np.testing.assert_allclose(states(first, [3, 9, 4]), states(zeroed, [3, 9, 4]), atol=1e-5)
     with pytest.raises(InputError, match="first 3 blocks of a GPT-2 that has 2"):
         load_gpt2(tmp_path / "whole", first_blocks=3)
 

@@ -46,6 +46,7 @@ def test_stock_metrics_and_losses_give_the_true_values(name, table):
         loss=keras.losses.BinaryCrossentropy(),
         metrics=["accuracy", keras.metrics.AUC(20_001, name="auc"), keras.metrics.TrueNegatives(name="tn")],
         weighted_metrics=["acc"],
+        run_eagerly=name == "c-glim",  # Its graph is slow to trace.
     )
     logs = model.evaluate(data.validation, return_dict=True, verbose=0)
     labels, risks, weights = scored(model, data.validation)
@@ -77,6 +78,19 @@ def test_class_weight_multiplies_the_sample_weights_in_that_fit_alone(table):
         logs = model.fit(batches, validation_data=batches, class_weight=class_weight, verbose=0).history
         assert logs["loss"] == pytest.approx([(factors * losses).mean()], rel=1e-3)
         assert logs["val_loss"] == pytest.approx([losses.mean()], rel=1e-3)
+
+
+@pytest.mark.parametrize(("reduction", "reduce"), [("sum_over_batch_size", np.mean), ("sum", np.sum)])
+def test_without_sample_weights_the_mask_and_the_horizons_say_what_counts(reduction, reduce):
+    model = built("c-glim")
+    model.compile(loss=keras.losses.MeanSquaredError(reduction), metrics=["mae"], run_eagerly=True)
+    inputs = inputs_for(model, 2, 3)
+    inputs["mask"][0, 1:], inputs["horizon_months"][1, :, 1] = 0, -1
+    risks = model(inputs).numpy()
+    errors = 1 - np.append(risks[0, 0], risks[1, :, 0])
+    logs = model.test_on_batch(inputs, np.ones_like(risks), return_dict=True)
+    assert logs["mae"] == pytest.approx(errors.mean(), rel=1e-4)
+    assert logs["loss"] - float(sum(model.losses)) == pytest.approx(reduce(errors**2), rel=1e-4)
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
@@ -111,10 +125,16 @@ def set_policy():
     keras.config.set_dtype_policy("float32")
 
 
-@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+# float16 is slow on a CPU, so it is tried where our own arithmetic could overflow or underflow.
+MIXED = [(name, "mixed_bfloat16") for name in VARIANTS if not name.startswith("without")]
+MIXED += [
+    (name, "mixed_float16") for name in ("glim", "c-glim", "glim-survival", "dlstm", "ag-cnn", "change")
+]
+
+
 @pytest.mark.parametrize(
-    "variant",
-    [pytest.param(name, marks=() if "glim" in name else pytest.mark.slow) for name in VARIANTS],
+    ("variant", "policy"),
+    [pytest.param(*case, marks=() if "glim" in case[0] else pytest.mark.slow) for case in MIXED],
 )
 def test_every_forecaster_trains_in_mixed_precision_with_exact_times(variant, policy, set_policy):
     set_policy(policy)
