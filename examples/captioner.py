@@ -9,7 +9,9 @@ import retinacast
 table, out = sys.argv[1:]
 data = retinacast.datasets(table, model="captioner", preset="small")
 model = retinacast.models.build("captioner", preset="small", adapt_to=data.train)
-model.compile(keras.optimizers.Adam(5e-3), loss=retinacast.losses.CaptionCrossentropy())
+model.compile(
+    keras.optimizers.Adam(5e-3), loss=retinacast.losses.CaptionCrossentropy(), steps_per_execution=16
+)
 model.fit(
     data.train,
     validation_data=data.validation,

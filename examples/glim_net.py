@@ -9,7 +9,12 @@ import retinacast
 table, out = sys.argv[1:]
 data = retinacast.datasets(table, model="glim", preset="small")
 model = retinacast.models.build("glim", preset="small", adapt_to=data.train)
-model.compile("adam", retinacast.losses.ForecastCrossentropy(), metrics=["accuracy", keras.metrics.AUC()])
+model.compile(
+    keras.optimizers.Adam(),
+    loss=retinacast.losses.ForecastCrossentropy(),
+    metrics=["accuracy", keras.metrics.AUC()],
+    steps_per_execution=16,  # Keras then traces its step once, for batches of every shape.
+)
 model.fit(
     data.train,
     validation_data=data.validation,

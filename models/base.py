@@ -72,6 +72,11 @@ class SequenceModel(keras.Model):
         loss = keras.tree.map_structure(_for_each_target, loss)
         super().compile(optimizer, loss, *args, jit_compile=jit_compile != "auto" and jit_compile, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """As in Keras, which would leave a loaded model uncompiled because it has its own `compile`."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
     def fit(self, *args: Any, class_weight: Mapping[int, float] | None = None, **kwargs: Any) -> Any:
         """Keras's `fit`. `class_weight` multiplies the sample weights, where Keras would refuse the two."""
         if names := unadapted_layers(self):
@@ -196,18 +201,10 @@ def save_model(model: keras.Model, path: Path) -> None:
     SequenceModel(model.input, model.output, model.name, **penalty).save(path)
 
 
-def load_model(path: Path, l2: float = 0.0) -> SequenceModel:
-    """Load a `.keras` file in safe mode, which refuses any that carries code.
-
-    `l2` is the penalty for a model that was saved as a plain functional one, and so without it.
-    """
+def load_model(path: Path) -> keras.Model:
+    """Load a `.keras` file in safe mode, which refuses any that carries code."""
     try:
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # Keras reports a malformed file with errors of every type.
         cause = (str(error).strip() or repr(error)).splitlines()[-1][:300]
         raise InputError(f"{path} is not a model that this release can load safely: {cause}") from error
-    return (
-        model
-        if isinstance(model, SequenceModel)
-        else SequenceModel(model.input, model.output, model.name, l2=l2)
-    )

@@ -77,6 +77,15 @@ def migrate_plan(plan: Mapping[str, Any]) -> dict[str, Any]:
     return {"recipe": {}, **plan, "settings": _settings(plan["settings"])}
 
 
+def migrate_model(model: Any, settings: Any) -> Any:
+    """A loaded model as today's class. The first release saved a plain Keras model, without its penalty."""
+    from retinacast.models.base import SequenceModel  # It imports TensorFlow.
+
+    if isinstance(model, SequenceModel):
+        return model
+    return SequenceModel(model.input, model.output, model.name, l2=getattr(settings, "l2", 0.0))
+
+
 def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     own = _ABSENT_CAPTIONER_SETTINGS if saved["model"] == "captioner" else _ABSENT_FORECASTER_SETTINGS
     settings = {**_ABSENT_SETTINGS, **own, **saved}

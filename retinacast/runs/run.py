@@ -18,7 +18,7 @@ from retinacast.data.tables.reading import Reading
 from retinacast.errors import InputError
 from retinacast.files import file_digest, unguard_formula
 from retinacast.runs.facts import FACTS
-from retinacast.runs.migrate import FORMAT_VERSION, migrate
+from retinacast.runs.migrate import FORMAT_VERSION, migrate, migrate_model
 from retinacast.runs.provenance import Provenance, Record, read_again, read_for
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
@@ -122,7 +122,7 @@ class Run:
             from retinacast.models.registry import SETTINGS_OF, seeded
         screen_model(path := verified.result())
         with seeded(self.settings.seed):  # For dropout, should it be trained on.
-            model = load_model(path, getattr(self.settings, "l2", 0.0))
+            model = migrate_model(load_model(path), self.settings)
         SETTINGS_OF[model] = self.settings
         return model
 

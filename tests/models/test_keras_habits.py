@@ -103,6 +103,20 @@ def test_the_accuracy_of_words_leaves_out_padding(jit_compile):
     assert logs["accuracy"] == 0.75
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_checkpoint_comes_back_compiled(tmp_path):
+    model = built("times-regression")
+    model.compile("adam", "binary_crossentropy", metrics=["accuracy"], run_eagerly=True)
+    batch = inputs_for(model, 2, 3), np.ones((2, 3)), np.array([[1.0, 1, 0], [1, 0, 0]])
+    model.train_on_batch(*batch)
+    model.save(tmp_path / "checkpoint.keras")
+    loaded = keras.saving.load_model(tmp_path / "checkpoint.keras")
+    for each in (model, loaded):
+        each.reset_metrics()
+    assert loaded.test_on_batch(*batch) == pytest.approx(model.test_on_batch(*batch))
+    assert loaded.optimizer.iterations.numpy() == 1
+
+
 def test_the_hazard_head_refuses_what_would_bias_it():
     model = built("glim-survival")
     with pytest.raises(InputError, match="no loss but a SurvivalLikelihood"):
