@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from retinacast.data.follow_up import at_risk, follow_up
+from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.settings import ForecasterSettings
 
@@ -32,34 +32,6 @@ class Question(NamedTuple):
     clip: Clip
     visit: int
     months_ahead: float | None = None
-
-
-def targets_of(clip: Clip, visit: int, settings: ForecasterSettings) -> list[Visit | None]:
-    """The later visits that training holds a forecast to, or None for each that is lacking.
-
-    For a hazard head they are the last negative visit, if that is a later one, and the first positive one.
-    """
-    if not settings.survival:
-        return [clip.target(visit, ahead) for ahead in settings.visits_ahead]
-    if not (later := follow_up(clip.eye.visits[: clip.end], visit, settings.confirm_conversion)):
-        return [None, None]
-    return [None if later.last_negative is later.start else later.last_negative, later.first_positive]
-
-
-def next_label(clip: Clip, visit: int, settings: ForecasterSettings) -> int | None:
-    """What a forecast for the next visit is scored against, or None if there is no such forecast."""
-    target = clip.target(visit)
-    if not (target and is_scored(clip.eye.visits[visit], settings)):
-        return None
-    if not settings.survival:
-        return target.label
-    later = follow_up(clip.eye.visits, visit, settings.confirm_conversion)
-    return later and int(later.first_positive is target)
-
-
-def never_positive(eye: EyeHistory, visit: int, settings: ForecasterSettings) -> bool:
-    """Whether an eye is graded negative at this visit, and is still at risk."""
-    return eye.visits[visit].label == 0 and at_risk(eye.visits[: visit + 1], settings.confirm_conversion)
 
 
 def is_scored(visit: Visit, settings: ForecasterSettings) -> bool:
@@ -94,15 +66,14 @@ def clips_with_targets(
     An eye with fewer visits is one clip, and `length` 0 means whole histories. With `target_visit`, counted
     from 1, only that visit of each run is forecast.
     """
-    clips = []
+    clips, objective = [], objective_of(settings)
     for eye in eyes:
         span = min(length or len(eye.visits), len(eye.visits))
         for start in range(len(eye.visits) - span + 1):
             clip = cut(eye, settings, start, start + span)
             if target_visit:
                 clip = replace(clip, begin=start + target_visit - 1, end=min(clip.end, start + target_visit))
-            asked = [v for v in clip.shown if any(targets_of(clip, v, settings))]
-            if asked:
-                shown = tuple(visit for visit in clip.shown if visit <= asked[-1])
-                clips.append(replace(clip, shown=shown))
+            last = next((v for v in reversed(clip.shown) if any(objective.targets(clip, v))), None)
+            if last is not None:
+                clips.append(replace(clip, shown=tuple(visit for visit in clip.shown if visit <= last)))
     return clips

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retinacast.data.batches import Batch
-from retinacast.data.clips import Clip, targets_of
+from retinacast.data.clips import Clip
+from retinacast.data.objectives import objective_of
 from retinacast.data.photographs.augmentation import augment, turned
 from retinacast.settings import ForecasterSettings
 
 UNKNOWN = -1.0
+# A label, and the months to it.
+_NO_TARGET = (0, -1)
 
 
 class ImageInput(NamedTuple):
@@ -31,37 +34,46 @@ def padded_inputs(
     clips: Sequence[Clip], images: ImageInput | None, settings: ForecasterSettings, length: int = 0
 ) -> dict[str, np.ndarray]:
     """A forecaster's inputs, horizons aside, padded at the end to the longest clip or to `length`."""
-    size = (len(clips), max(length, *(len(clip.shown) for clip in clips)))
-    inputs = {
-        "months": np.zeros(size, "float32"),
-        "labels": np.full(size, UNKNOWN, "float32"),
-        "mask": np.zeros(size, "float32"),
+    lengths = np.array([len(clip.shown) for clip in clips])
+    rows = _rows(lengths.cumsum() - lengths, lengths, length)
+    inputs = {name: values[rows] for name, values in _visit_inputs(clips, settings).items()}
+    return inputs | _image_inputs(clips, images, rows.shape[1])
+
+
+def _visit_inputs(clips: Sequence[Clip], settings: ForecasterSettings) -> dict[str, np.ndarray]:
+    """Each input has a row for every shown visit of every clip, and a last row for padding."""
+    shown = [(clip.eye.visits[index], clip.graded) for clip in clips for index in clip.shown]
+    inputs: dict[str, list] = {
+        "months": [*(visit.months for visit, _ in shown), 0],
+        "labels": [*(v.label if graded and v.label is not None else UNKNOWN for v, graded in shown), UNKNOWN],
+        "mask": [1] * len(shown) + [0],
     }
-    if images:
-        inputs[images.name] = np.zeros(
-            (*size, *images.shape), "uint8" if images.name == "images" else "float32"
-        )
-    if settings.covariates:
-        inputs["covariates"] = np.full((*size, len(settings.covariates)), np.nan, "float32")
+    if names := settings.covariates:
+        rows = [*(visit.covariates for visit, _ in shown), {}]
+        inputs["covariates"] = [[row.get(name, np.nan) for name in names] for row in rows]
+    return {name: np.array(values, "float32") for name, values in inputs.items()}
+
+
+def _rows(starts: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
+    """(clips, visits): where each visit is among `_visit_inputs`."""
+    places = np.arange(max(length, lengths.max()))
+    return np.where(places < lengths[:, None], starts[:, None] + places, -1)
+
+
+def _image_inputs(clips: Sequence[Clip], images: ImageInput | None, length: int) -> dict[str, np.ndarray]:
+    if images is None:
+        return {}
+    values = np.zeros((len(clips), length, *images.shape), "uint8" if images.name == "images" else "float32")
     for row, clip in enumerate(clips):
         for place, index in enumerate(clip.shown):
-            visit = clip.eye.visits[index]
-            inputs["months"][row, place] = visit.months
-            inputs["mask"][row, place] = 1
-            if images and visit.photograph is not None:
-                inputs[images.name][row, place] = images.load(images.key(clip, index))
-            if clip.graded and visit.label is not None:
-                inputs["labels"][row, place] = visit.label
-            if settings.covariates:
-                inputs["covariates"][row, place] = [
-                    visit.covariates.get(n, np.nan) for n in settings.covariates
-                ]
-    return inputs
+            if clip.eye.visits[index].photograph is not None:
+                values[row, place] = images.load(images.key(clip, index))
+    return {images.name: values}
 
 
 @dataclass
 class ForecastExamples:
-    """Clips with the labels of the visits that follow, of which the model's `objective` makes its targets.
+    """Clips with the labels of the visits that follow, which are the objective's targets.
 
     The n of Eqs. 9 and 10 is the mean number of targets in a clip, so that where clips differ in length
     every forecast still counts the same. In an ensemble, targets and weights gain an axis for its members,
@@ -71,19 +83,25 @@ class ForecastExamples:
     clips: Sequence[Clip]
     images: ImageInput | None
     settings: ForecasterSettings
-    objective: Any
     draws: Mapping[str, np.ndarray] | None = None
 
     def __post_init__(self) -> None:
-        self._targets = [
-            [targets_of(clip, visit, self.settings) for visit in clip.shown] for clip in self.clips
+        self._objective = objective = objective_of(self.settings)
+        self._inputs = _visit_inputs(self.clips, self.settings)
+        self._lengths = np.array([len(clip.shown) for clip in self.clips], int)
+        self._starts = self._lengths.cumsum() - self._lengths
+        targets = [
+            [(t.label, t.months - clip.eye.visits[visit].months) if t else _NO_TARGET for t in own]
+            for clip in self.clips
+            for visit in clip.shown
+            if (own := objective.targets(clip, visit))
         ]
-        known = np.array(
-            [[bool(target) for target in own] for clip in self._targets for own in clip], ndmin=2
+        padding = [_NO_TARGET] * max(map(len, targets), default=1)
+        self._labels, self._months_ahead = np.moveaxis(np.array([*targets, padding], "float32"), -1, 0)
+        known = self._months_ahead >= 0
+        self._weights = (known * len(self.clips) / np.maximum(objective.count_targets(known), 1)).astype(
+            "float32"
         )
-        # A hazard head's two terms are one likelihood.
-        counts = [known.any(axis=1).sum()] * 2 if self.settings.survival else known.sum(axis=0)
-        self._weights = [len(self.clips) / max(count, 1) for count in counts]
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -93,20 +111,13 @@ class ForecastExamples:
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator | None = None, length: int = 0) -> Batch:
         clips = [self.clips[index] for index in indices]
-        inputs = padded_inputs(clips, self.images, self.settings, length)
+        rows = _rows(self._starts[list(indices)], self._lengths[list(indices)], length)
+        inputs = {name: values[rows] for name, values in self._inputs.items()}
+        inputs |= _image_inputs(clips, self.images, rows.shape[1])
         if rng is not None:
             self._augment(inputs, rng)
-        shape = (*inputs["mask"].shape, len(self._weights))
-        labels, weights = np.zeros(shape, "float32"), np.zeros(shape, "float32")
-        months_ahead = np.full(shape, -1, "float32")
-        for row, clip in enumerate(clips):
-            for place, visit in enumerate(clip.shown):
-                for k, target in enumerate(self._targets[indices[row]][place]):
-                    if target:
-                        labels[row, place, k], weights[row, place, k] = target.label, self._weights[k]
-                        months_ahead[row, place, k] = target.months - clip.eye.visits[visit].months
-        inputs |= self.objective.inputs(months_ahead)
-        labels, weights = self.objective.targets(months_ahead, labels, weights)
+        inputs |= self._objective.inputs(self._months_ahead[rows])
+        labels, weights = (self._objective.like_output(each[rows]) for each in (self._labels, self._weights))
         if rng is not None and self.settings.target_replication:
             for row, clip in enumerate(clips):
                 _replicate(clip, labels[row], weights[row])

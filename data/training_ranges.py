@@ -8,7 +8,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel
 
-from retinacast.data.clips import clips_with_targets, targets_of
+from retinacast.data.clips import clips_with_targets
+from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.tables.columns import plain_header
 from retinacast.data.tables.table import quoted
@@ -66,11 +67,12 @@ class TrainingRanges(BaseModel, frozen=True):
 
 
 def training_ranges(train: Sequence[EyeHistory], settings: ForecasterSettings) -> TrainingRanges:
+    objective = objective_of(settings)
     forecasts = [
         (clip.eye, index)
         for clip in clips_with_targets(train, settings, 0)
         for index in clip.shown
-        if any(targets_of(clip, index, settings))
+        if any(objective.targets(clip, index))
     ]
     patients = defaultdict(list)
     for eye, index in forecasts:

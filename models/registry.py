@@ -1,4 +1,4 @@
-"""Every model by name, with its builder and its objective."""
+"""Every model by name, with its builder."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -14,7 +14,6 @@ from retinacast.models.baselines import controls, recurrent, single_image
 from retinacast.models.captioner import build_captioner
 from retinacast.models.ensemble import ensemble
 from retinacast.models.glim import build_conditional_glim, build_glim, build_survival_glim
-from retinacast.models.objectives import AtHorizon, ByHorizon, NextVisit, NextWord
 from retinacast.models.statistics import Statistics, adapt_captioner, adapt_forecaster
 from retinacast.settings import Settings, resolve
 
@@ -23,15 +22,14 @@ class Entry(NamedTuple):
     """A model's presets are under the same name in `settings.MODELS`, which is read without TensorFlow."""
 
     build: Callable[..., keras.Model]
-    objective: Any = NextVisit()
     adapt: Callable[[keras.Model, Any, Statistics], None] = adapt_forecaster
 
 
 REGISTRY = {
     "glim": Entry(build_glim),
-    "c-glim": Entry(build_conditional_glim, AtHorizon()),
-    "glim-survival": Entry(build_survival_glim, ByHorizon()),
-    "captioner": Entry(build_captioner, NextWord(), adapt_captioner),
+    "c-glim": Entry(build_conditional_glim),
+    "glim-survival": Entry(build_survival_glim),
+    "captioner": Entry(build_captioner, adapt_captioner),
     "transformer": Entry(partial(build_glim, name="transformer")),
     "deepgf": Entry(recurrent.build_deepgf),
     "dlstm": Entry(recurrent.build_dlstm),
@@ -85,10 +83,6 @@ def build_from(
         entry.adapt(model, in_effect, statistics)
     SETTINGS_OF[model] = settings
     return model
-
-
-def objective_of(settings: Settings) -> Any:
-    return REGISTRY[settings.model].objective
 
 
 @contextmanager

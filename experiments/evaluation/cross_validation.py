@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from retinacast.commands.evaluate import cross_validate
 from retinacast.console import run_script
-from retinacast.forecasting.evaluation.cross_validation import cross_validate
-from retinacast.forecasting.months import parse_months
+from retinacast.data.objectives import parse_months
 from retinacast.settings import combine, parse_assignments
 
 

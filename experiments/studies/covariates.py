@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 import typer
 
 from retinacast.console import print_table, remark, run_script
 from retinacast.data.records import EyeHistory
 from retinacast.data.sources import read_visits
 from retinacast.data.splits import cross_validation_splits
-from retinacast.forecasting.evaluation.metrics import WITHIN_FOLDS, score_forecasts
 from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.metrics import WITHIN_FOLDS, score_forecasts
+from retinacast.forecasting.predictions import predictions
 from retinacast.forecasting.training import ForecastDatasets
 from retinacast.reporting.bootstrap import summarise
 from retinacast.runs.facts import ForecasterFacts
@@ -51,22 +53,26 @@ def auc_draws(eyes: Sequence[EyeHistory], overrides: Mapping[str, Any]) -> np.nd
     """For each of `_SCORES`, the AUC within folds on the data and on each resample of its patients."""
     settings = resolve("glim", "default", **overrides)
     assert isinstance(settings, ForecasterSettings)
-    rows: list[list[tuple]] = [[], [], []]
+    tables = []
     for fold, split in enumerate(
         cross_validation_splits(eyes, _FOLDS, settings.validation_share, settings.seed)
     ):
         data = ForecastDatasets(split, settings)
         model, _ = fit_new_model(data)
         forecaster = Forecaster(model, settings, ForecasterFacts(horizon_months=(0, 0), calibration=None))
-        withheld, graded = (forecaster.backtest(data.part("test"), graded=graded) for graded in (False, True))
-        for own, some in zip(
-            rows, (withheld, graded, [o for o in graded if o.current_label == 0]), strict=True
-        ):
-            own += [
-                (o.label, o.risk, o.eye.patient_id, fold) for o in some if o.eye.visits[o.visit].photograph
-            ]
-    columns = [list(zip(*own, strict=True)) for own in rows]
-    return np.array([score_forecasts(*own[:3], folds=own[3]).draws[WITHIN_FOLDS] for own in columns])
+        test = {(eye.patient_id, eye.eye): eye for eye in data.part("test")}
+        table = predictions(forecaster, list(test.values())).assign(fold=fold)
+        tables.append(
+            table[[bool(test[r.patient_id, r.eye].visits[r.visit].photograph) for r in table.itertuples()]]
+        )
+    rows = pd.concat(tables)
+    scored = (rows, "risk_labels_withheld"), (rows, "risk"), (rows[rows.at_risk], "risk")
+    return np.array(
+        [
+            score_forecasts(own.label, own[name], own.patient_id, folds=own.fold).draws[WITHIN_FOLDS]
+            for own, name in scored
+        ]
+    )
 
 
 def main(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 import typer
 
 from retinacast.commands.train import train
@@ -18,10 +19,10 @@ from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import simulate
 from retinacast.errors import InputError
-from retinacast.forecasting.evaluation.metrics import calibration_slope
 from retinacast.forecasting.explanation import Explainer
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.results import Outcome
+from retinacast.forecasting.metrics import calibration_slope
+from retinacast.forecasting.predictions import never_positive, predictions
 from retinacast.reporting.bootstrap import Resampling
 from retinacast.settings import parse_assignments
 
@@ -29,11 +30,9 @@ _EYES, _CONVERSION_RATE, _SEED, _MAPPED_EYES = 1200, 0.4, 2, 300
 _SETTINGS = {"model": "c-glim", "preset": "small", "validation_share": 0.25, "test_share": 0.55}
 
 
-def calibration_row(outcomes: Sequence[Outcome]) -> list[object]:
-    labels, risks = [outcome.label for outcome in outcomes], [outcome.risk for outcome in outcomes]
-    slope = calibration_slope(labels, risks, Resampling([outcome.eye.patient_id for outcome in outcomes]))
-    shown = slope.note if slope.value is None else f"{slope.value:.2f} ({slope.low:.2f}-{slope.high:.2f})"
-    return [len(outcomes), shown, f"{np.mean(risks):.3f}", f"{np.mean(labels):.3f}"]
+def calibration_row(rows: pd.DataFrame, column: str = "risk") -> list[object]:
+    slope = calibration_slope(rows.label, rows[column], Resampling(rows.patient_id))
+    return [len(rows), f"{slope:.2f}", f"{rows[column].mean():.3f}", f"{rows.label.mean():.3f}"]
 
 
 def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Path) -> np.ndarray:
@@ -57,8 +56,8 @@ def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Pa
     return np.array(shares)
 
 
-def report(out: Path, overrides: Mapping[str, Any]) -> None:
-    cohort = simulate(out / "simulated", eyes=_EYES, conversion_rate=_CONVERSION_RATE, seed=_SEED)
+def report(out: Path, overrides: Mapping[str, Any], count: int = _EYES) -> None:
+    cohort = simulate(out / "simulated", eyes=count, conversion_rate=_CONVERSION_RATE, seed=_SEED)
     run = train(cohort.visits, out / "run", overwrite=True, **{**_SETTINGS, **overrides})
     eyes, forecaster = (
         [eye for eye in run.training_records() if eye.split == "test"],
@@ -69,13 +68,13 @@ def report(out: Path, overrides: Mapping[str, Any]) -> None:
     rows = []
     for name, calibration in (("raw", None), ("calibrated", run.facts.calibration)):
         forecaster.facts = run.facts.model_copy(update={"calibration": calibration})
-        outcomes = forecaster.backtest(eyes)
-        groups = {
-            "negative now": [outcome for outcome in outcomes if outcome.current_label == 0],
-            "all": outcomes,
-            "all, labels withheld": forecaster.backtest(eyes, graded=False),
-        }
-        rows += [[name, group, *calibration_row(some)] for group, some in groups.items()]
+        table = predictions(forecaster, eyes)
+        rows += [
+            [name, "never yet positive", *calibration_row(never_positive(table))],
+            [name, "all", *calibration_row(table)],
+        ]
+        if "risk_labels_withheld" in table:
+            rows.append([name, "all, labels withheld", *calibration_row(table, "risk_labels_withheld")])
     print_table(
         f"Calibration: {about}", ("risks", "eyes", "forecasts", "slope", "mean risk", "observed"), rows
     )

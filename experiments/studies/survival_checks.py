@@ -11,16 +11,16 @@ import numpy as np
 import typer
 
 from retinacast.console import print_table, run_script
-from retinacast.data.clips import cut
+from retinacast.data.clips import Question, cut
+from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.simulation import CohortTruth, simulate_truth
 from retinacast.data.splits import assign_splits
 from retinacast.experiments.studies.measured_cohort import measured
 from retinacast.forecasting.calibration import pooled
-from retinacast.forecasting.evaluation.horizons import risk_groups
+from retinacast.forecasting.evaluate import risk_groups
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.months import CLINICS_MONTHS
-from retinacast.forecasting.training import ForecastDatasets, finish
+from retinacast.forecasting.training import ForecastDatasets, fitted_forecaster
 from retinacast.settings import ForecasterSettings, parse_assignments, resolve
 from retinacast.training.fit import fit_new_model
 
@@ -47,26 +47,24 @@ def trained_on(eyes: Sequence[EyeHistory], overrides: Mapping[str, Any]) -> Fore
     settings = resolve("glim-survival", "default", **chosen)
     assert isinstance(settings, ForecasterSettings)
     split = assign_splits(eyes, settings.validation_share, 0, settings.seed)
-    model, history = fit_new_model(data := ForecastDatasets(split, settings))
-    trained = finish(model, data, history)
-    return Forecaster(trained.model, settings, trained.facts)
+    model, _ = fit_new_model(data := ForecastDatasets(split, settings))
+    return fitted_forecaster(model, data, settings)
 
 
 def risks_and_truth(
     forecaster: Forecaster, truth: CohortTruth, eyes: Sequence[EyeHistory]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At every negative visit: (visits, horizons, risk and any interval), and the true (visits, horizons)."""
-    clips = [cut(eye, forecaster.settings) for eye in eyes]
-    risks = forecaster.risks_with_intervals(
-        clips, [np.tile(CLINICS_MONTHS, (len(c.shown), 1)) for c in clips]
-    )
-    rows = [
-        (own[index], [truth.best_risk(eye.patient_id, eye.eye, index, months) for months in CLINICS_MONTHS])
-        for eye, own in zip(eyes, risks, strict=True)
-        for index, visit in enumerate(eye.visits)
-        if visit.label == 0
+    """At every visit at risk: (visits, horizons, risk and interval), and the true (visits, horizons)."""
+    questions = [
+        Question(clip, visit, months)
+        for clip in (cut(eye, forecaster.settings) for eye in eyes)
+        for visit in clip.shown
+        if forecaster.objective.covers(clip.eye.visits[: visit + 1])
+        for months in CLINICS_MONTHS
     ]
-    return np.array([given for given, _ in rows]), np.array([true for _, true in rows])
+    true = [truth.best_risk(clip.eye.patient_id, clip.eye.eye, *asked) for clip, *asked in questions]
+    shape = (-1, len(CLINICS_MONTHS))
+    return forecaster.predict(questions).to_numpy().reshape(*shape, 3), np.reshape(true, shape)
 
 
 def by_fifths(risks: np.ndarray, true: np.ndarray) -> np.ndarray:
@@ -74,36 +72,55 @@ def by_fifths(risks: np.ndarray, true: np.ndarray) -> np.ndarray:
     return np.array([(risks[rows].mean(), true[rows].mean()) for rows in risk_groups(risks, 5)])
 
 
-def report_truth(overrides: Mapping[str, Any]) -> None:
-    (_, eyes), test, rows = measured_cohort(_MANY_EYES, 0), measured_cohort(_MANY_EYES, _TEST_SEED), []
+def gaps_from_truth(count: int, overrides: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """`by_fifths` for each horizon, with censoring allowed for and ignored, from `count` training eyes."""
+    (_, eyes), test, results = measured_cohort(count, 0), measured_cohort(count, _TEST_SEED), {}
     for name, some in (("allowed for", eyes), ("ignored", [ignoring_censoring(eye) for eye in eyes])):
         risks, true = risks_and_truth(trained_on(some, overrides), *test)
-        for place, months in enumerate(CLINICS_MONTHS):
-            fifths = by_fifths(risks[:, place, 0], true[:, place])
-            cells = (f"{given:.3f} / {right:.3f}" for given, right in fifths)
-            rows.append([name, f"{months:g}", *cells, f"{np.abs(np.diff(fifths)).max():.3f}"])
+        results[name] = np.array([by_fifths(*pair) for pair in zip(risks[..., 0].T, true.T, strict=True)])
+    return results
+
+
+def coverage(intervals: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """For each horizon: how often an interval holds the other cohorts' mean risk, and the truth; its width.
+
+    `intervals` is (cohorts, visits, horizons, risk and interval).
+    """
+    risks, low, high = np.moveaxis(intervals, -1, 0)
+    others = [pooled(np.moveaxis(np.delete(risks, n, axis=0), 0, -1)) for n in range(len(risks))]
+    held = [(low <= aim) & (aim <= high) for aim in (np.array(others), true)]
+    return np.mean([*held, high - low], axis=(1, 2)).T
+
+
+def report_truth(overrides: Mapping[str, Any]) -> None:
+    rows = [
+        [
+            name,
+            f"{months:g}",
+            *(f"{a:.3f} / {b:.3f}" for a, b in fifths),
+            f"{np.abs(np.diff(fifths)).max():.3f}",
+        ]
+        for name, own in gaps_from_truth(_MANY_EYES, overrides).items()
+        for months, fifths in zip(CLINICS_MONTHS, own, strict=True)
+    ]
     title = f"Risk given / true risk, by fifths: {_MANY_EYES} simulated eyes, {LOST_SHARE:.0%} of them lost"
     print_table(title, ("censoring", "months", *"12345", "largest gap"), rows)
 
 
 def report_coverage(overrides: Mapping[str, Any]) -> None:
     test, settings = measured_cohort(_CLINICS_EYES, _TEST_SEED), {"members": _MEMBERS, **overrides}
-    results = [
-        risks_and_truth(
-            trained_on(measured_cohort(_CLINICS_EYES, seed)[1], {**settings, "seed": seed}), *test
-        )
-        for seed in range(_COHORTS)
-    ]
-    (risks, low, high), true = np.moveaxis(np.array([given for given, _ in results]), -1, 0), results[0][1]
-    others = [pooled(np.moveaxis(np.delete(risks, n, axis=0), 0, -1)) for n in range(_COHORTS)]
-    shares = [((low <= aim) & (aim <= high)).mean(axis=(0, 1)) for aim in (np.array(others), true)]
-    width = (high - low).mean(axis=(0, 1))
+    cohorts = (
+        (measured_cohort(_CLINICS_EYES, seed)[1], settings | {"seed": seed}) for seed in range(_COHORTS)
+    )
+    intervals, true = zip(*(risks_and_truth(trained_on(*cohort), *test) for cohort in cohorts), strict=True)
     print_table(
         f"What the 95% interval covers, over {_COHORTS} simulated cohorts of {_CLINICS_EYES} eyes",
         ("months", "the other cohorts' mean risk", "the simulator's truth", "mean width"),
         (
-            [f"{m:g}", f"{a:.0%}", f"{b:.0%}", f"{w:.3f}"]
-            for m, a, b, w in zip(CLINICS_MONTHS, *shares, width, strict=True)
+            [f"{months:g}", f"{others:.0%}", f"{truth:.0%}", f"{width:.3f}"]
+            for months, (others, truth, width) in zip(
+                CLINICS_MONTHS, coverage(np.array(intervals), true[0]), strict=True
+            )
         ),
     )
 

@@ -8,15 +8,16 @@ import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from retinacast.captioning import Captioner
-from retinacast.data.clips import Clip, cut, is_scored
+from retinacast.data.clips import Clip, Question, cut, is_scored
+from retinacast.data.follow_up import at_risk
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.jobs import Scoring
-from retinacast.forecasting.evaluation.horizons import horizon_forecasts, horizon_results
-from retinacast.forecasting.evaluation.metrics import score_forecasts
-from retinacast.forecasting.forecaster import PAPER_CLIP_VISITS, Forecaster, from_latest
+from retinacast.forecasting.evaluate import horizon_section
+from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.metrics import score_forecasts
 from retinacast.forecasting.months import CLINICS_MONTHS
-from retinacast.forecasting.results import Outcome
+from retinacast.forecasting.predictions import PAPER_CLIP_VISITS, at_horizon, predictions
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record
 from retinacast.settings import ForecasterSettings
@@ -52,32 +53,31 @@ def _forecast_scores(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring
     # The paper cuts its uncalibrated output at a half.
     threshold = forecaster.facts.for_all if forecaster.settings.calibrate else 0.5
 
-    def scores(some: Sequence[Outcome]) -> dict[str, Any]:
-        columns = [o.label for o in some], [o.risk for o in some], [o.eye.patient_id for o in some]
+    def scores(some: Sequence[Any]) -> dict[str, Any]:
+        columns = [o.label for o in some], [o.risk for o in some], [o.patient_id for o in some]
         return score_forecasts(*columns, threshold).as_json()
 
-    negative = [outcome for outcome in outcomes if outcome.current_label == 0]
+    negative = [outcome for outcome in outcomes if outcome.at_risk]
     now = {"auc_negative_now": scores(negative)["auc"]} if negative else {}
-    counts = {"scored": len(outcomes), "positive": sum(outcome.label for outcome in outcomes)}
+    counts = {"scored": len(outcomes), "positive": int(sum(outcome.label for outcome in outcomes))}
     months = CLINICS_MONTHS if forecaster.settings.conditional else ()
-    horizons = horizon_results(horizon_forecasts(forecaster, eyes, months), months)
+    table = predictions(forecaster, eyes, months)
+    horizons = {f"{ahead:g}": horizon_section(at_horizon(table, ahead), ahead) for ahead in months}
     by_date = {f"auc_{name}": its["auc"] for name, its in horizons.items()}
     return {"scores": scores(outcomes) | now | by_date, **counts}
 
 
-def _outcomes(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring: Scoring) -> list[Outcome]:
+def _outcomes(forecaster: Forecaster, eyes: Sequence[EyeHistory], scoring: Scoring) -> list[Any]:
     if scoring.protocol != "fourth-visit":
-        return forecaster.backtest(eyes, paper_protocol=scoring.protocol == "clips")
-    clips, outcomes = _first_four(forecaster, eyes), []
-    horizons = [from_latest(clip, [_months_to(clip, scoring.count)]) for clip in clips]
-    for clip, asked, risks in zip(clips, horizons, forecaster.risks(clips, horizons), strict=True):
-        visits, now, then = clip.eye.visits, clip.shown[-1], clip.shown[-1] + scoring.count
-        label = visits[then].label
-        assert label is not None
-        outcomes.append(
-            Outcome(clip.eye, now, then, asked[-1, 0], label, visits[now].label, float(risks[-1, 0]))
-        )
-    return outcomes
+        return list(predictions(forecaster, eyes, paper_protocol=scoring.protocol == "clips").itertuples())
+    clips = _first_four(forecaster, eyes)
+    table = forecaster.predict([Question(c, c.shown[-1], _months_to(c, scoring.count)) for c in clips])
+    table = table.assign(
+        patient_id=[clip.eye.patient_id for clip in clips],
+        label=[clip.eye.visits[clip.shown[-1] + scoring.count].label for clip in clips],
+        at_risk=[at_risk(clip.eye.visits[: clip.shown[-1] + 1]) for clip in clips],
+    )
+    return list(table.itertuples())
 
 
 def _first_four(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> list[Clip]:
@@ -107,7 +107,7 @@ def _figure(forecaster: Forecaster, run: Run, eyes: Sequence[EyeHistory], scorin
     return {}
 
 
-def _roc(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+def _roc(outcomes: Sequence[Any]) -> dict[str, Any] | None:
     labels, risks = [outcome.label for outcome in outcomes], [outcome.risk for outcome in outcomes]
     if len(set(labels)) < 2:
         return None
@@ -118,8 +118,8 @@ def _roc(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
 def _changes(forecaster: Forecaster, clips: Sequence[Clip]) -> dict[str, Any]:
     """Figure 6: the mean risk from the fifth visit's date to the sixth's, less that at the fifth's."""
     months = [_months_to(c, 1) + _STEPS_BETWEEN_VISITS * (_months_to(c, 2) - _months_to(c, 1)) for c in clips]
-    horizons = [from_latest(clip, own.tolist()) for clip, own in zip(clips, months, strict=True)]
-    risks = np.array([own[-1] for own in forecaster.risks(clips, horizons)])
+    questions = [Question(c, c.shown[-1], m) for c, own in zip(clips, months, strict=True) for m in own]
+    risks = forecaster.predict(questions).risk.to_numpy().reshape(len(clips), len(_STEPS_BETWEEN_VISITS))
     labels = np.array([clip.eye.visits[clip.shown[-1] + 2].label for clip in clips])
     return {
         name: {"clips": len(own), "change": (own - own[:, :1]).mean(axis=0).tolist()}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from retinacast.cli.forecast import AcceptColumns
 from retinacast.cli.output_options import Overwrite
 from retinacast.cli.table_options import with_table_options
 from retinacast.data.tables.options import TableOptions
@@ -45,12 +46,13 @@ def evaluate(
         typer.Option("--measure", help="For a forecaster: add the measured cup-to-disc ratio as a control."),
     ] = False,
     new_patients: NewPatients = False,
+    accept_columns: AcceptColumns = None,
     overwrite: Overwrite = False,
     options: TableOptions,
 ) -> None:
     """Score a run beside simple controls, with 95% intervals, and write a report."""
     from retinacast.commands import evaluate as evaluation
-    from retinacast.forecasting.months import parse_months
+    from retinacast.data.objectives import parse_months
 
     evaluation.evaluate(
         run,
@@ -62,6 +64,7 @@ def evaluate(
         beams=beams,
         measure=measure,
         new_patients=new_patients,
+        accept_columns=accept_columns or (),
         options=options,
         overwrite=overwrite,
     )

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from retinacast.cli.evaluate import NewPatients
+from retinacast.cli.forecast import AcceptColumns
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import say
 from retinacast.data.tables.options import TableOptions
@@ -21,6 +22,7 @@ def recalibrate(
         float, typer.Option(help="The patients kept back to score before and after.")
     ] = 0.5,
     new_patients: NewPatients = False,
+    accept_columns: AcceptColumns = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
     options: TableOptions,
 ) -> None:
@@ -33,6 +35,7 @@ def recalibrate(
         out,
         test_share=test_share,
         new_patients=new_patients,
+        accept_columns=accept_columns or (),
         options=options,
         overwrite=overwrite,
     )

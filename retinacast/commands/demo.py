@@ -12,10 +12,10 @@ from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.errors import DownloadError, InputError
-from retinacast.forecasting.evaluation.folder import declare_files
 from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.forecasts import forecast_eyes, write_forecasts
 from retinacast.forecasting.months import CLINICS_MONTHS
+from retinacast.forecasting.report import declare_files
 from retinacast.outputs import Outputs
 from retinacast.reporting.outputs import REPORT, results_folder
 from retinacast.runs import Run

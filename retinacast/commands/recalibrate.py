@@ -1,12 +1,15 @@
 """From a run and another clinic's table to a run whose risks and thresholds suit that clinic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from retinacast.console import print_table, remark, say
-from retinacast.data.clips import clips_with_targets, next_label
-from retinacast.data.covariates import absent_covariates
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from retinacast.console import print_table, say
+from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory
 from retinacast.data.sources import Source, source_name
 from retinacast.data.splits import assign_splits
@@ -14,16 +17,31 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
+from retinacast.forecasting.evaluate import (
+    SECTIONS,
+    horizon_section,
+    next_visit_section,
+    patients_with_rarer_outcome,
+)
+from retinacast.forecasting.forecasts import checked_eyes
+from retinacast.forecasting.metrics import TITLES
+from retinacast.forecasting.predictions import at_horizon, predictions, scored_visits
+from retinacast.forecasting.validation import EYES, calibrate, record_test, record_validation
+from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.held_out import held_out_of
 from retinacast.reporting.inputs import files_read
 from retinacast.reporting.verdict import FEWEST_PATIENTS
 from retinacast.runs import Run, Trained
+from retinacast.runs.facts import BeforeAndAfter, ForecasterFacts
 from retinacast.runs.model_card import recalibration_table
 from retinacast.runs.provenance import describe
 from retinacast.runs.run import MODEL
 from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import claim
 from retinacast.settings import ForecasterSettings
+
+if TYPE_CHECKING:
+    from retinacast.forecasting.forecaster import Forecaster
 
 
 def recalibrate(
@@ -33,6 +51,7 @@ def recalibrate(
     *,
     test_share: float = 0.5,
     new_patients: bool = False,
+    accept_columns: Sequence[str] = (),
     options: TableOptions | None = None,
     overwrite: bool = False,
 ) -> Run:
@@ -40,6 +59,7 @@ def recalibrate(
 
     `test_share` of the patients, or those that a `split` column marks as test, take no part in the fitting.
     Their scores before and after are printed, and kept in `facts.recalibration` of the run that is returned.
+    Patients whom the run was trained on are left out. `new_patients` and `accept_columns` are `evaluate`'s.
     `overwrite` replaces another run in `out`.
     """
     run, folder = Run.open(run), Path(out)
@@ -54,8 +74,16 @@ def recalibrate(
     held_out = held_out_of(run, table, options, new_patients)
     if held_out.design != "other_table" or not (reading := held_out.reading):
         raise InputError(f"{source_name(table)} is the table that {run.folder} was fitted on. Give another.")
-    eyes = _split(held_out.records, test_share, settings, source_name(table))
+    _, facts = checked_eyes(run, reading, table, accept_columns)
+    eyes = _split(held_out.records, test_share, settings.seed)
     fitting, test = ([eye for eye in eyes if eye.split == split] for split in ("validation", "test"))
+    _require_enough(scored_visits(fitting, settings), source_name(table))
+
+    # A mistake above should not wait for TensorFlow.
+    from retinacast.forecasting.forecaster import Forecaster
+
+    forecaster = Forecaster(run.model, settings, facts)
+    _require_right_ranking(predictions(forecaster, fitting), source_name(table))
     eyes += [replace(eye, split="train") for eye in reading.records if eye.patient_id in held_out.seen]
     data = describe(table, options, reading.records, folder, settings, reading.codings)
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
@@ -68,41 +96,88 @@ def recalibrate(
             )
         workspace.begin(overwrite)
         workspace.keep_skipped_rows(reading)
-
-        # A mistake above should not wait for TensorFlow.
-        from retinacast.forecasting.forecaster import Forecaster
-        from retinacast.forecasting.recalibration import recalibrated
-
-        forecaster = Forecaster.from_run(run)
-        if absent := absent_covariates(forecaster.as_read(eyes), settings.covariates):
-            remark(f"Warning: the model uses {', '.join(absent)}, which no visit here has.")
         digests = digests_kept(run)
         new = workspace.finish(
-            Trained(run.model, run.history, recalibrated(forecaster, fitting, test), digests), eyes
+            Trained(run.model, run.history, _recalibrated(forecaster, fitting, test), digests), eyes
         )
     patients = [counted(len({eye.patient_id for eye in some}), "patient") for some in (fitting, test)]
     name = data.name + " (simulated)" * data.simulated
     title = f"{name}: fitted on {patients[0]}, and scored on the other {patients[1]}"
     print_table(title, *recalibration_table(new.facts))
+    if held_out.seen:
+        say(held_out.description)
     say("In brackets are 95% intervals. Eyes with the same current label keep their order of risk.")
     return new
 
 
-def _split(
-    eyes: Sequence[EyeHistory], test_share: float, settings: ForecasterSettings, name: str
-) -> list[EyeHistory]:
+def _split(eyes: Sequence[EyeHistory], test_share: float, seed: int) -> list[EyeHistory]:
     """Each eye for validation, which is the fitting, or for test."""
     if not any(eye.split == "test" for eye in eyes):
-        halves = assign_splits([replace(eye, split=None) for eye in eyes], test_share, 0, settings.seed)
+        halves = assign_splits([replace(eye, split=None) for eye in eyes], test_share, 0, seed)
         eyes = [replace(eye, split="test" if eye.split == "validation" else None) for eye in halves]
-    eyes = [eye if eye.split == "test" else replace(eye, split="validation") for eye in eyes]
-    patients: dict[int | None, set[str]] = {0: set(), 1: set(), None: set()}
-    for clip in clips_with_targets([eye for eye in eyes if eye.split == "validation"], settings, 0):
-        for index in clip.shown:
-            patients[next_label(clip, index, settings)].add(clip.eye.patient_id)
-    if (fewest := min(len(patients[0]), len(patients[1]))) < FEWEST_PATIENTS:
+    return [eye if eye.split == "test" else replace(eye, split="validation") for eye in eyes]
+
+
+def _require_enough(visits: pd.DataFrame, name: str) -> None:
+    if (fewest := patients_with_rarer_outcome(visits)) < FEWEST_PATIENTS:
         raise InputError(
             f"{name} is too small to recalibrate on: among the patients to fit on, the rarer outcome "
             f"occurs in {fewest}, and {FEWEST_PATIENTS} are needed. Add patients, or lower --test-share."
         )
-    return eyes
+
+
+def _require_right_ranking(table: pd.DataFrame, name: str) -> None:
+    """A calibration keeps the order of the risks, so it can't mend an order that is reversed."""
+    for key, (select, _) in SECTIONS.items():
+        rows = select(table)
+        if (
+            patients_with_rarer_outcome(rows) >= FEWEST_PATIENTS
+            and (auc := roc_auc_score(rows.label, rows.risk)) < 0.5
+        ):
+            raise InputError(
+                f"The model ranks the eyes of {name} the wrong way round (AUC {auc:.2f} for the next "
+                f"visit of {EYES[key]} eyes), and no calibration can mend that. Check that the labels and "
+                "measurements mean what they did in training. If they do, train a model on this table."
+            )
+
+
+def _recalibrated(
+    forecaster: "Forecaster", fitting: Sequence[EyeHistory], test: Sequence[EyeHistory]
+) -> ForecasterFacts:
+    """New facts for the same weights. The controls stay as they were fitted."""
+    before = list(_scores(forecaster, test))
+    forecaster.facts = facts = forecaster.facts.model_copy(deep=True)
+    calibrate(forecaster, fitting)
+    record_validation(forecaster, fitting)
+    record_test(forecaster, test)
+    facts.recalibration = [
+        BeforeAndAfter(forecasts=forecasts, score=name, before=earlier, after=later, goal=goal)
+        for (forecasts, name, earlier, goal), (*_, later, _) in zip(
+            before, _scores(forecaster, test), strict=True
+        )
+    ]
+    return facts
+
+
+def _scores(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> Iterator[tuple[str, str, str, str]]:
+    """A kind of forecast, a score's name, its estimate, and any value that it should have."""
+    months = CLINICS_MONTHS if forecaster.objective.cumulative else ()
+    table = predictions(forecaster, eyes, months)
+    table = table.drop(columns=table.filter(regex="^control_|withheld").columns)
+    sections = {
+        f"Within {ahead:g} months": horizon_section(at_horizon(table, ahead), ahead) for ahead in months
+    }
+    for key in forecaster.objective.sections:
+        select, threshold = SECTIONS[key]
+        sections[f"Next visit, {EYES[key]}"] = next_visit_section(select(table), threshold, (), ())["scores"]
+    for forecasts, scores in sections.items():
+        if scores["mean_risk"]["value"] is not None:
+            goals = {
+                "mean_risk": f"{Estimate(**scores['observed_rate'])} observed",
+                "calibration_slope": "1",
+                "brier": "lower",
+            }
+            for name in (*goals, "sensitivity", "specificity"):
+                if name in scores:
+                    title = TITLES.get(name) or name.replace("_", " ").capitalize()
+                    yield forecasts, title, str(Estimate(**scores[name])), goals.get(name, "")

@@ -1,35 +1,43 @@
-"""Calibrating risks, and choosing a threshold, on validation data."""
+"""Calibrating risks, an ensemble's interval, and choosing thresholds."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, log_expit, logit
 
-from retinacast.forecasting.likelihood import log_likelihood, log_odds
 from retinacast.runs.facts import Calibration, ForecasterFacts, Platt, Thresholds
 
+NEAREST_TO_CERTAIN = 1e-7
+NARROWEST = 1e-9
 # The scale of Cauchy priors on the log of the slope and on the intercept. A clinic's validation set may
 # hold a handful of events: its noise is then ignored, while a real distortion is still corrected in full.
 _PRIOR_SCALE = 0.15
 
 
-def fit_calibration(risks: np.ndarray, labels: np.ndarray) -> Platt | None:
-    """Platt's scaling with a positive slope, or None if the labels are all alike."""
-    return fit_to_intervals(*as_intervals(log_odds(risks), labels), np.ones(len(labels)))
+def log_odds(risks: np.ndarray) -> np.ndarray:
+    return logit(np.clip(np.asarray(risks, "float64"), NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))
 
 
-def as_intervals(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A label of 1 is a conversion before the date that was asked about, and 0 one after it."""
-    return np.where(labels == 1, -np.inf, logits), np.where(labels == 1, logits, np.inf)
+def log_likelihood(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """log(sigmoid(high) - sigmoid(low)), for the log-odds of converting by each end of the interval.
+
+    `low` is -inf where it starts at once, and `high` is inf for an eye that was not seen to convert. With
+    one of the two infinite, this is a logistic regression's likelihood.
+    """
+    return log_expit(high) + log_expit(-low) + np.log(-np.expm1(-np.maximum(high - low, NARROWEST)))
 
 
 def fit_to_intervals(
     low: np.ndarray, high: np.ndarray, weights: np.ndarray, usual: Platt | None = None
 ) -> Platt | None:
-    """Platt's scaling by `log_likelihood`. Weak evidence leaves it near `usual`, or near no change."""
+    """Platt's scaling by `log_likelihood`. Weak evidence leaves it near `usual`, or near no change.
+
+    The slope is positive, so the order of the risks is kept.
+    """
     low, high, weights = (values[weights > 0] for values in (low, high, weights))
     if not (np.isfinite(low).any() and np.isfinite(high).any()):
         return usual
@@ -70,7 +78,7 @@ def pooled(members: np.ndarray) -> np.ndarray:
 def interval(
     members: np.ndarray, labels: np.ndarray, facts: ForecasterFacts
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A 95% interval round an ensemble's calibrated risk, from its members' raw risks (..., members).
+    """A 95% interval around an ensemble's calibrated risk, from its members' raw risks (..., members).
 
     Each member stands for the training and calibration repeated on other patients. Their standard deviation
     rests on few values, so the interval is Student's.
@@ -84,11 +92,12 @@ def interval(
     return np.minimum(expit(centre - half), risks), np.maximum(expit(centre + half), risks)
 
 
-def choose_thresholds(risks: np.ndarray, labels: np.ndarray, negative_now: np.ndarray) -> Thresholds:
-    """For the model and for each control: one on all forecasts, and one on those of eyes negative now."""
+def choose_thresholds(rows: pd.DataFrame) -> Thresholds:
+    """From forecasts for the next visit: one for all, and one for eyes that have never been positive."""
+    risks, labels, at_risk = (rows[column].to_numpy() for column in ("risk", "label", "at_risk"))
     return Thresholds(
         threshold=choose_threshold(risks, labels),
-        threshold_negative_now=choose_threshold(risks[negative_now], labels[negative_now]),
+        threshold_negative_now=choose_threshold(risks[at_risk], labels[at_risk]),
     )
 
 

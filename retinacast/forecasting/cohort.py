@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from retinacast.data.clips import Clip, clips_with_targets, targets_of
+from retinacast.data.clips import Clip, clips_with_targets
 from retinacast.data.covariates import absent_covariates, covariate_values, numeric_columns
+from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory
 from retinacast.errors import InputError
 from retinacast.measuring.covariate import needs_measuring
@@ -26,19 +27,22 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
         clips_with_targets(train, settings, settings.clip_visits, settings.target_visit),
         clips_with_targets(validation, settings, settings.clip_visits, settings.target_visit),
     )
+    objective = objective_of(settings)
     for name, some in zip(("training", "validation"), clips, strict=True):
         if not some:
-            visit = "negative visit" if settings.survival else "visit"
+            visit = "negative visit of an eye never yet positive" if objective.cumulative else "visit"
             raise InputError(
                 f"The {name} patients have nothing to forecast: no {visit} is followed by a labelled visit."
             )
-    targets = [targets_of(clip, visit, settings) for clip in clips[0] for visit in clip.shown]
-    if settings.survival and not any(first_positive for _, first_positive in targets):
-        confirmed = " that the next graded visit confirms" * settings.confirm_conversion
+    targets = (
+        target for clip in clips[0] for visit in clip.shown for target in objective.targets(clip, visit)
+    )
+    labels = {target.label for target in targets if target}
+    if objective.cumulative and 1 not in labels:
+        confirmed = " that the next graded visit confirms" if settings.confirm_conversion else ""
         raise InputError(
-            f"No training eye converts: none has a negative visit, then a positive one{confirmed}."
+            f"No training eye converts: none has a negative visit, then its first positive{confirmed}."
         )
-    labels = {target.label for own in targets for target in own[: 1 + settings.survival] if target}
     if len(labels) < 2:
         kind = "positive" if labels == {1} else "negative"
         raise InputError(f"Every visit that training would forecast is {kind}. A model needs both kinds.")

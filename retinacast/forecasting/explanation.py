@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from retinacast.data.clips import Clip
-from retinacast.forecasting.forecaster import Forecaster, from_latest
+from retinacast.data.clips import Clip, Question
+from retinacast.forecasting.forecaster import Forecaster
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.models.ensemble import members_of
 from retinacast.models.graph import at_least_two, graph_function, input_specs
@@ -74,7 +74,7 @@ class Explainer:
         return heat / heat.max() if heat.any() else heat
 
     def _inputs(self, clip: Clip) -> dict[str, np.ndarray]:
-        return self.forecaster.inputs([clip], [from_latest(clip, [self.months_ahead])])
+        return self.forecaster.inputs([Question(clip, clip.shown[-1], self.months_ahead)])
 
     def _weighted_maps(self, inputs: dict[str, Any], pixels: Any, place: Any) -> Any:
         assert self._maps_and_features is not None

@@ -18,9 +18,8 @@ from retinacast.data.sources import Source
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 from retinacast.files import digest_of, write_text
-from retinacast.forecasting.calibration import calibrated_by_label, pooled
+from retinacast.forecasting.calibration import NEAREST_TO_CERTAIN, calibrated_by_label, pooled
 from retinacast.forecasting.forecasts import checked_eyes, open_forecaster_run
-from retinacast.forecasting.likelihood import NEAREST_TO_CERTAIN
 from retinacast.outputs import Outputs
 from retinacast.reporting.pages import render
 from retinacast.runs import Run

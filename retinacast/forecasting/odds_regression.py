@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from retinacast.forecasting.likelihood import gradients, log_likelihood
+from retinacast.forecasting.calibration import NARROWEST, log_likelihood
 from retinacast.settings.forecaster import PERIOD_ENDS_MONTHS
 
 WIDTHS_MONTHS = np.diff(PERIOD_ENDS_MONTHS, prepend=0.0)
@@ -34,13 +34,13 @@ def total_log_likelihood(intervals: np.ndarray, odds: np.ndarray, terms: np.ndar
 def fit_odds(
     x: np.ndarray, intervals: np.ndarray, inverse_penalty: float, weights: np.ndarray | float = 1
 ) -> OddsFit:
-    """`x` (rows, inputs) is standardised, and `intervals` (rows, 2) are as `FollowUp.interval_months`."""
+    """`x` (rows, inputs) is standardised, and `intervals` (rows, 2) bound each conversion, in months."""
     ends, periods = _Intervals(intervals), len(WIDTHS_MONTHS)
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         odds, slopes = np.exp(values[:periods]) * WIDTHS_MONTHS, values[periods:]
         logits = ends.logits(odds, x @ slopes)
-        pulls = np.array(gradients(*logits)) * ends.bounded * weights
+        pulls = np.array(_gradients(*logits)) * ends.bounded * weights
         by_odds = np.einsum("er,erp->p", pulls / (ends.passed @ odds), ends.passed) * odds
         # A period that no eye reaches takes the rate of the others.
         unevenness = values[:periods] - values[:periods].mean()
@@ -52,6 +52,12 @@ def fit_odds(
     bounds = [(-30, 10)] * periods + [(None, None)] * x.shape[1]
     best = minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": 200}).x
     return OddsFit(best[periods:], np.exp(best[:periods]) * WIDTHS_MONTHS)
+
+
+def _gradients(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `log_likelihood`, by `low` and by `high`."""
+    pull = 1 / np.expm1(np.clip(high - low, NARROWEST, 700))
+    return -expit(low) - pull, expit(-high) + pull
 
 
 def _passed(months: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from retinacast.data.tables.table import counted
-from retinacast.forecasting.evaluation.metrics import WITHIN_FOLDS, ForecastScores, auc_within, ranking
+from retinacast.forecasting.metrics import WITHIN_FOLDS, ForecastScores, auc_within, ranking
 from retinacast.reporting.bootstrap import Resampling, summarise, summarise_share
 
 FEWEST_EYES = 10
@@ -116,25 +116,27 @@ def score_at_horizon(
     months: float,
     resampling: Resampling,
     folds: np.ndarray | None = None,
-    only_auc: bool = False,
+    brief: bool = False,
 ) -> dict[str, ForecastScores]:
     """Each forecaster's cumulative/dynamic AUC, Uno's concordance up to the horizon, and Brier score.
 
-    With each row's fold, there is also `auc_within_folds`. `only_auc` is several times as quick.
+    With each row's fold, there is also `auc_within_folds`. `brief` leaves out the last two, which is quicker.
     """
     cases, early = times.converted_by(months), times.converted & (times.months <= months)
-    names = [*(["auc"] if only_auc else HORIZON_SCORES), *([] if folds is None else [WITHIN_FOLDS])]
+    names = [name for name in HORIZON_SCORES if not (brief and name in ("concordance", "brier"))]
+    names += [] if folds is None else [WITHIN_FOLDS]
 
     def statistics(weights: np.ndarray) -> np.ndarray:
         inverse, total = times.censoring_weights(weights, months), weights.sum(axis=1)
-        known, observed = weights * inverse, None if only_auc else times.observed_risk(months, weights)[:, 0]
+        known, observed = weights * inverse, times.observed_risk(months, weights)[:, 0]
 
         def scores(risk: np.ndarray) -> list:
             values = [ranking(known, cases, risk)[0]]
-            if not only_auc:
+            if not brief:
                 errors = cases * (1 - risk) ** 2 + (1 - cases) * risk**2
                 concordance = _concordance(times, risk, early, weights, known * inverse)
-                values += [concordance, known @ errors / total, weights @ risk / total, observed]
+                values += [concordance, known @ errors / total]
+            values += [weights @ risk / total, observed]
             return values if folds is None else [*values, auc_within(known, cases, risk, folds)]
 
         return np.transpose([scores(risk) for risk in risks.values()], (2, 0, 1))

@@ -12,24 +12,23 @@ import retinacast.backend  # noqa: F401
 import keras
 import numpy as np
 
-from retinacast.data.clips import Clip, clips_with_targets, targets_of
+from retinacast.data.clips import Clip, clips_with_targets
 from retinacast.data.covariates import absent_covariates, covariate_values
 from retinacast.data.forecast_examples import ForecastExamples
+from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.splits import resampled_patients
 from retinacast.data.training_ranges import training_ranges
 from retinacast.errors import InputError
 from retinacast.forecasting.controls import fit_controls
-from retinacast.forecasting.evaluation.verdicts import record_test_results
 from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.predictions import scored_visits
 from retinacast.forecasting.shortcut import fit_shortcuts
-from retinacast.forecasting.survival_controls import fit_survival_controls
-from retinacast.forecasting.validation import calibrate, set_thresholds, split_scores
+from retinacast.forecasting.validation import calibrate, record_test, record_validation
 from retinacast.forecasting.visuals import visuals_of
 from retinacast.measuring.covariate import with_measured_ratio
 from retinacast.models.ensemble import layers_named
 from retinacast.models.features import encoder_digest
-from retinacast.models.registry import objective_of
 from retinacast.models.statistics import Statistics
 from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.runs import Run, Trained
@@ -77,7 +76,7 @@ class ForecastDatasets(Datasets):
             self.views.prepared(self.part(split))
             images = self.views.as_pixels()
         draws = self._draws() if split == "train" and settings.members > 1 else None
-        return ForecastExamples(self.clips(split), images, settings, objective_of(settings), draws)
+        return ForecastExamples(self.clips(split), images, settings, draws)
 
     @cached_property
     def statistics(self) -> Statistics:
@@ -123,32 +122,33 @@ class ForecastDatasets(Datasets):
 def finish(
     model: keras.Model, data: ForecastDatasets, history: list[dict[str, Any]], settings: Any = None
 ) -> Trained:
-    """Choose the calibration, thresholds and controls on the validation eyes. `settings` are the model's."""
-    settings = settings or data.settings
-    train, validation = data.part("train"), data.part("validation")
-    facts = ForecasterFacts(horizon_months=_horizon_range(data.clips("train"), settings), calibration=None)
-    facts.measures_ratio = data.measures_ratio
-    facts.training_ranges = training_ranges(train, settings)
+    """All that a run keeps of a trained model. `settings` are the model's."""
+    forecaster = fitted_forecaster(model, data, settings or data.settings)
+    record_test(forecaster, data.part("test"))
+    return Trained(model, history, forecaster.facts)
+
+
+def fitted_forecaster(model: keras.Model, data: ForecastDatasets, settings: ForecasterSettings) -> Forecaster:
+    """A trained model with its calibration, thresholds and controls. No test eye is read."""
+    train, validation, objective = data.part("train"), data.part("validation"), objective_of(settings)
+    gaps = [
+        target.months - clip.eye.visits[visit].months
+        for clip in data.clips("train")
+        for visit in clip.shown
+        for target in objective.targets(clip, visit)
+        if target
+    ]
+    facts = ForecasterFacts(
+        horizon_months=(min(gaps), max(gaps)),
+        calibration=None,
+        training_ranges=training_ranges(train, settings),
+        measures_ratio=data.measures_ratio,
+    )
     forecaster = Forecaster(model, settings, facts, data.visuals(model, settings))
     if settings.calibrate:
         calibrate(forecaster, validation)
-    set_thresholds(forecaster, outcomes := forecaster.backtest(validation))
+    record_validation(forecaster, validation)
     seen = [*train[:: math.ceil(len(train) / _EYES_FOR_CONTROLS)], *validation]
     features = {} if settings.image_encoder == "none" else forecaster.features(seen)
-    facts.controls = controls = fit_controls(seen, features, settings.covariates or None, settings)
-    if settings.conditional:
-        controls.survival = fit_survival_controls(seen, features, controls.covariates, settings)
-    facts.scores = split_scores("validation", outcomes, settings)
-    record_test_results(forecaster, data.part("test"))
-    return Trained(model, history, facts)
-
-
-def _horizon_range(clips: Sequence[Clip], settings: ForecasterSettings) -> tuple[float, float]:
-    gaps = [
-        target.months - clip.eye.visits[visit].months
-        for clip in clips
-        for visit in clip.shown
-        for target in targets_of(clip, visit, settings)
-        if target
-    ]
-    return min(gaps), max(gaps)
+    facts.controls = fit_controls(scored_visits(seen, settings), features, settings)
+    return forecaster

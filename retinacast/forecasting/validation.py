@@ -1,53 +1,55 @@
-"""What a trained forecaster takes from validation patients: its calibration and its thresholds."""
+"""A run's calibration and thresholds, from validation patients, and its scores on test patients."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
 
-from retinacast.data.clips import Clip, clips_with_targets, is_scored, never_positive, next_label
-from retinacast.data.follow_up import follow_up
+from retinacast.data.clips import Question
 from retinacast.data.forecast_examples import UNKNOWN
+from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory
 from retinacast.data.splits import resampled_patients
-from retinacast.forecasting.calibration import choose_thresholds, fit_to_intervals, pooled
-from retinacast.forecasting.evaluation.metrics import score_forecasts
-from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.likelihood import log_odds
-from retinacast.forecasting.results import Outcome
-from retinacast.runs.facts import Calibration, Platt, SplitScore
-from retinacast.settings import ForecasterSettings
+from retinacast.data.training_ranges import why_no_horizon
+from retinacast.forecasting.calibration import choose_thresholds, fit_to_intervals, log_odds, pooled
+from retinacast.forecasting.evaluate import SECTIONS, conversions_of, eye_numbers, verdict_on
+from retinacast.forecasting.predictions import (
+    at_horizon,
+    labels_withheld,
+    never_positive,
+    next_visits,
+    predictions,
+    scored_visits,
+)
+from retinacast.runs.facts import Calibration, Platt, SplitScore, Verdict
+
+if TYPE_CHECKING:
+    from retinacast.forecasting.forecaster import Forecaster
+
+EYES = {"negative_now": "never yet positive", "all": "all"}
 
 
-class _Evidence(NamedTuple):
-    """Raw `risks` (forecasts, 2, members) for the `months` (forecasts, 2) that bound each conversion."""
-
-    risks: np.ndarray
-    months: np.ndarray
-    current_labels: np.ndarray
-    patients: list[str]
-    weight: float
-
-    def fit(self, member: int | None, weights: np.ndarray, usual: Platt | None) -> Platt | None:
-        if not self.patients:
-            return usual
-        logits = log_odds(pooled(self.risks) if member is None else self.risks[..., member])
-        low, high = np.where(self.months >= 0, logits, [-np.inf, np.inf]).T
-        return fit_to_intervals(low, high, self.weight * weights, usual)
-
-
-def calibrate(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> None:
-    """Fit the calibration in its `facts`, starting from any that they hold."""
+def calibrate(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> None:
+    """Fit the calibration in the forecaster's `facts`, starting from any that they hold."""
     settings, facts = forecaster.settings, forecaster.facts
-    graded = _evidence(forecaster, eyes, graded=True)
-    withheld = _evidence(forecaster, eyes, graded=False) if settings.use_labels else graded
-    draws = resampled_patients(eyes, settings.members, settings.seed)
+    visits = scored_visits(forecaster.as_read(eyes), settings, facts.training_ranges)
+    months = forecaster.objective.bounds(visits)
+    known = np.isfinite(months)
+    asked = [Question(*visits.question[row][:2], months[row, end]) for row, end in np.argwhere(known)]
+    # Every earlier visit foresees the same conversion, which is one piece of evidence.
+    conversions = np.column_stack([eye_numbers(visits), (visits.months + months[:, 1]).round(3)])[known[:, 1]]
+    weights = known.any(axis=1) * len(np.unique(conversions, axis=0)) / max(len(conversions), 1)
+    graded = forecaster.raw_risks(asked)
+    withheld = forecaster.raw_risks(labels_withheld(asked)) if settings.use_labels else graded
+    current_labels = visits.current_label.fillna(UNKNOWN)
 
-    def fitted(member: int | None, usual: Calibration | None) -> Calibration:
-        def fit(evidence: _Evidence, labels: list[float], start: Platt | None) -> Platt | None:
-            drawn = [1 if member is None else draws[patient][member] for patient in evidence.patients]
-            return evidence.fit(member, np.isin(evidence.current_labels, labels) * np.array(drawn), start)
+    def fitted(member: int | None, weights: np.ndarray, usual: Calibration | None) -> Calibration:
+        def fit(raw: np.ndarray, labels: list[float], start: Platt | None) -> Platt | None:
+            logits = np.tile([-np.inf, np.inf], (len(visits), 1))
+            logits[known] = log_odds(pooled(raw) if member is None else raw[:, member])
+            return fit_to_intervals(*logits.T, weights * np.isin(current_labels, labels), start)
 
         negative, positive, ungraded = (usual or Calibration()).by_label()
         return Calibration(
@@ -56,57 +58,68 @@ def calibrate(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> None:
             ungraded=fit(withheld, [0, 1, UNKNOWN], ungraded),
         )
 
-    overall = fitted(None, facts.calibration)
+    overall = fitted(None, weights, facts.calibration)
     facts.calibration = overall if any(overall.by_label()) else None
     if settings.members > 1 and facts.calibration:
+        draws = resampled_patients(eyes, settings.members, settings.seed)
         earlier: Sequence[Calibration | None] = facts.member_calibrations or [None] * settings.members
-        facts.member_calibrations = [fitted(member, usual) for member, usual in enumerate(earlier)]
+        facts.member_calibrations = [
+            fitted(member, weights * [draws[patient][member] for patient in visits.patient_id], usual)
+            for member, usual in enumerate(earlier)
+        ]
 
 
-def set_thresholds(forecaster: Forecaster, outcomes: Sequence[Outcome]) -> None:
-    negative_now = np.array([never_positive(o.eye, o.visit, forecaster.settings) for o in outcomes], bool)
-    chosen, facts = choose_thresholds(*_columns(outcomes), negative_now), forecaster.facts
+def record_validation(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> None:
+    """Choose the thresholds in the forecaster's `facts`, and keep these eyes' scores there."""
+    facts, table = forecaster.facts, predictions(forecaster, eyes)
+    chosen = choose_thresholds(table)
     facts.threshold, facts.threshold_negative_now = chosen.threshold, chosen.threshold_negative_now
+    facts.scores = _split_scores("validation", table, forecaster)
 
 
-def split_scores(split: str, outcomes: Sequence[Outcome], settings: ForecasterSettings) -> list[SplitScore]:
-    groups = {"never yet positive": [o for o in outcomes if never_positive(o.eye, o.visit, settings)]}
-    scores = []
-    for name, some in (groups if settings.survival else groups | {"all": outcomes}).items():
-        (risks, labels), patients = _columns(some), [outcome.eye.patient_id for outcome in some]
-        auc = score_forecasts(labels, risks, patients, resamples=0)["auc"].value if some else None
-        scores.append(SplitScore(split=split, eyes=name, forecasts=len(some), positive=labels.sum(), auc=auc))
-    return scores if outcomes else []
-
-
-def _evidence(forecaster: Forecaster, eyes: Sequence[EyeHistory], graded: bool) -> _Evidence:
-    settings = forecaster.settings
-    clips = [
-        replace(c, graded=c.graded and graded)
-        for c in clips_with_targets(forecaster.as_read(eyes), settings, 0)
+def record_test(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> None:
+    """Add the test split's scores, verdicts and tested horizons to the `facts`. Nothing is chosen by them."""
+    facts, objective = forecaster.facts, forecaster.objective
+    months = CLINICS_MONTHS if objective.cumulative else ()
+    table = predictions(forecaster, eyes, months)
+    facts.scores += _split_scores("test", table, forecaster)
+    facts.tested_months = _tested_months(forecaster, eyes)
+    covariates = facts.controls.covariates if facts.controls else ()
+    if objective.cumulative:
+        judged = [
+            (f"Conversion within {ahead:g} months", ahead, at_horizon(table, ahead)) for ahead in months
+        ]
+    elif len(rows := never_positive(table)):
+        judged = [("The next visit of eyes never yet positive", None, rows)]
+    else:
+        judged = [("The next visit of all eyes", None, next_visits(table))]
+    facts.verdicts = [
+        Verdict(forecasts=name, months=ahead, **verdict_on(rows, sorted(covariates)))
+        for name, ahead, rows in judged
+        if len(rows)
     ]
 
-    def bounds(clip: Clip, index: int) -> list[float] | None:
-        """-1 stands for an open end."""
-        visits = clip.eye.visits
-        if not settings.survival:
-            label = next_label(clip, index, settings)
-            gap = None if label is None else visits[index + 1].months - visits[index].months
-            return None if gap is None else [-1, gap] if label else [gap, -1]
-        later = is_scored(visits[index], settings) and follow_up(visits, index, settings.confirm_conversion)
-        return [months if 0 < months < np.inf else -1 for months in later.interval_months] if later else None
 
-    made = forecaster.at_visits(clips, bounds, 2 if settings.conditional else 1)
-    months = np.array([each.months for each in made]).reshape(-1, 2)
-    labels = np.array([UNKNOWN if each.visit.label is None else each.visit.label for each in made])
-    weight = 1.0
-    if settings.survival:  # Every earlier visit foresees the same conversion, which is one piece of evidence.
-        converting = [each for each in made if each.months[1] >= 0]
-        dates = {(id(each.clip.eye), round(each.visit.months + each.months[1], 3)) for each in converting}
-        weight = len(dates) / max(len(converting), 1)
-    risks = np.array([np.broadcast_to(each.members, (2, settings.members)) for each in made])
-    return _Evidence(risks, months, labels, [each.clip.eye.patient_id for each in made], weight)
+def _split_scores(split: str, table: pd.DataFrame, forecaster: "Forecaster") -> list[SplitScore]:
+    scores = []
+    for key in forecaster.objective.sections if len(table) else ():
+        rows = SECTIONS[key][0](table)
+        auc = roc_auc_score(rows.label, rows.risk) if rows.label.nunique() == 2 else None
+        scores.append(
+            SplitScore(split=split, eyes=EYES[key], forecasts=len(rows), positive=rows.label.sum(), auc=auc)
+        )
+    return scores
 
 
-def _columns(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([outcome.risk for outcome in outcomes]), np.array([o.label for o in outcomes], int)
+def _tested_months(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> list[tuple[int, int]]:
+    """The ranges of whole months that `evaluate` would score on these eyes."""
+    facts = forecaster.facts
+    visits = scored_visits(forecaster.as_read(eyes), forecaster.settings, facts.training_ranges)
+    visits = visits[visits.negative_until.notna()]
+    times, numbers = conversions_of(visits), eye_numbers(visits)
+    scored = [
+        not (times.why_unscored(months, numbers) or why_no_horizon(months, facts.horizon_months))
+        for months in range(1, int(times.low.max(initial=0)) + 1)
+    ]
+    changes = np.flatnonzero(np.diff([False, *scored, False])).reshape(-1, 2)
+    return [(int(start) + 1, int(end)) for start, end in changes]

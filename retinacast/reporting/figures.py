@@ -1,7 +1,7 @@
 """The learning curves that every report has, the style of its small charts, and those as files."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -22,7 +22,6 @@ from retinacast.reporting.pages import (
 )
 
 GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
-Finish = Callable[[Figure], str]
 
 
 class FigureFiles:
@@ -38,22 +37,18 @@ class FigureFiles:
             f"{source.preset} preset, image encoder {source.encoder}"
         )
 
-    def named(self, name: str) -> Finish:
-        """A function that keeps a figure under this name, and returns its address for the page."""
-
-        def finish(figure: Figure) -> str:
-            address, (axes,), file = embed_figure(figure), figure.axes, io.StringIO()
-            handles, labels = ([], []) if axes.get_legend() else axes.get_legend_handles_labels()
-            if labels:
-                figure.legend(handles, labels, loc="upper left", bbox_to_anchor=(0.13, 0), borderaxespad=0)
-            figure.text(0.15, 1, self.source, va="bottom", fontsize=7, color=MUTED)
-            (width, height), below = figure.get_size_inches(), 0.17 * len(labels) + 0.05
-            box = Bbox.from_extents(0, -below, width, height + 0.3)
-            figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None})
-            self.contents[name] = file.getvalue()
-            return address
-
-        return finish
+    def keep(self, name: str, figure: Figure) -> str:
+        """Keep a figure under this name, and return its address for the page."""
+        address, (axes,), file = embed_figure(figure), figure.axes, io.StringIO()
+        handles, labels = ([], []) if axes.get_legend() else axes.get_legend_handles_labels()
+        if labels:
+            figure.legend(handles, labels, loc="upper left", bbox_to_anchor=(0.13, 0), borderaxespad=0)
+        figure.text(0.15, 1, self.source, va="bottom", fontsize=7, color=MUTED)
+        (width, height), below = figure.get_size_inches(), 0.17 * len(labels) + 0.05
+        box = Bbox.from_extents(0, -below, width, height + 0.3)
+        figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None})
+        self.contents[name] = file.getvalue()
+        return address
 
 
 def learning_curves(

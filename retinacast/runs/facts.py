@@ -88,6 +88,10 @@ class Verdict(BaseModel):
     months: float | None = None
     outcome: str
     sentence: str
+    auc: float | None = None
+    converting_eyes: int | None = None
+    # "too high" or "too low", if the risks clearly are so on average.
+    miscalibration: str = ""
 
 
 class BeforeAndAfter(BaseModel):

@@ -72,11 +72,6 @@ def seen_in_training(run: Run, records: Sequence[Record], by_id: bool = True) ->
     return frozenset(matched)
 
 
-def seen_by_photograph(run: Run, records: Sequence[Record]) -> list[bool]:
-    seen = seen_in_training(run, records, by_id=False)
-    return [patient_of(record) in seen for record in records]
-
-
 def why_patients_unknown(run: Run) -> str:
     """Why `seen_in_training` can't know all the patients that a run's weights have met, or ""."""
     if _own_files(run):

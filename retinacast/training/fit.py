@@ -19,12 +19,13 @@ from rich.progress import Progress
 from retinacast.callbacks import ActiveConvergence, StagedLearningRate
 from retinacast.console import progress_bar, remark
 from retinacast.data.batches import Batches
+from retinacast.data.objectives import objective_of
 from retinacast.errors import InputError
 from retinacast.layers.base import all_layers
 from retinacast.models.base import SequenceModel
 from retinacast.models.encoders import unfreeze_last_blocks
 from retinacast.models.graph import in_bfloat16
-from retinacast.models.registry import build_from, objective_of
+from retinacast.models.registry import build_from
 from retinacast.runs.run import CSV_LOG, TENSORBOARD
 from retinacast.settings import Settings
 from retinacast.training.checkpoint import Checkpoint, KeepBest

@@ -106,7 +106,7 @@ def test_every_public_function_that_writes_is_tried():
     "name", [*QUICK_COMMANDS, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_COMMANDS)]
 )
 def test_foreign_files_are_left_as_they_are(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("retinacast.forecasting.evaluation.report._curves", lambda *_: {})
+    monkeypatch.setattr("retinacast.forecasting.figures.next_visit_curves", lambda *_: {})
     monkeypatch.setattr("retinacast.measuring.photographs._outliner", lambda *_: SEES_NO_DISC)
     command = getattr(Commands(tmp_path), name)
     command(tmp_path / "earlier")

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinacast.data.clips import cut, next_label, targets_of
+from retinacast.data.clips import cut
 from retinacast.data.follow_up import at_risk, follow_up
+from retinacast.data.objectives import objective_of
 from retinacast.data.simulation import simulate_truth
 from retinacast.settings import resolve
 from tests.cohorts import eye_of
@@ -48,10 +49,10 @@ def test_the_time_at_risk_ends_at_the_first_positive_or_the_first_confirmed(labe
 
 @given(st.lists(st.sampled_from([0, 1, None]), min_size=1, max_size=9), st.booleans())
 def test_an_eye_converts_once_in_training_and_in_scores(labels, confirm):
-    settings = resolve("glim-survival", confirm_conversion=confirm)
+    objective = objective_of(settings := resolve("glim-survival", confirm_conversion=confirm))
     clip = cut(eye_of(labels), settings)
-    assert len({later.months for visit in clip.shown if (later := targets_of(clip, visit, settings)[1])}) <= 1
-    assert sum(next_label(clip, visit, settings) or 0 for visit in clip.shown) <= 1
+    assert len({later.months for visit in clip.shown if (later := objective.targets(clip, visit)[1])}) <= 1
+    assert sum(objective.next_label(clip.eye, visit) or 0 for visit in clip.shown[:-1]) <= 1
 
 
 @pytest.mark.parametrize(
@@ -62,10 +63,10 @@ def test_only_a_negative_visit_with_a_telling_later_one_is_followed(labels, conf
 
 
 def test_an_unconfirmed_positive_is_no_target():
-    settings = resolve("glim-survival", confirm_conversion=True)
+    objective = objective_of(settings := resolve("glim-survival", confirm_conversion=True))
     clip = cut(eye_of([0, 1, 0, 1, 1]), settings)
-    assert [next_label(clip, index, settings) for index in range(5)] == [0, None, 1, None, None]
-    assert [visit.months for visit in targets_of(clip, 0, settings)] == [24, 36]
+    assert [objective.next_label(clip.eye, index) for index in range(4)] == [0, None, 1, None]
+    assert [visit.months for visit in objective.targets(clip, 0)] == [24, 36]
 
 
 def test_losing_eyes_to_follow_up_only_cuts_their_histories():

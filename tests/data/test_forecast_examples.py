@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from retinacast.data.clips import clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
 from retinacast.losses import ForecastCrossentropy
-from retinacast.models.registry import objective_of
 from retinacast.settings import resolve
 from tests.cohorts import eye_of
 
@@ -19,9 +18,7 @@ FEATURES = ImageInput("features", (1,), lambda photograph: np.ones(1))
 
 def examples(eyes, model="glim", preset="paper", **overrides):
     settings = resolve(model, preset, **overrides)
-    return ForecastExamples(
-        clips_with_targets(eyes, settings, settings.clip_visits), FEATURES, settings, objective_of(settings)
-    )
+    return ForecastExamples(clips_with_targets(eyes, settings, settings.clip_visits), FEATURES, settings)
 
 
 def loss(batch, risks):

@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.metrics import roc_curve
 
-from retinacast.forecasting.calibration import calibrated, choose_threshold, fit_calibration
+from retinacast.forecasting.calibration import calibrated, choose_threshold, fit_to_intervals, log_odds
+
+
+def fit_calibration(risks, labels):
+    """A label of 1 is a conversion before the date that was asked about, and 0 one after it."""
+    logits = log_odds(risks)
+    low, high = np.where(labels, -np.inf, logits), np.where(labels, logits, np.inf)
+    return fit_to_intervals(low, high, np.ones(len(labels)))
 
 
 @pytest.mark.parametrize(("slope", "intercept"), [(1, 0), (0.4, -3), (3, 1)])

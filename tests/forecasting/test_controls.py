@@ -9,9 +9,14 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from retinacast.data.clips import Question, cut
 from retinacast.data.records import SPLITS, EyeHistory, Photograph, Visit
-from retinacast.forecasting.control_inputs import Question
-from retinacast.forecasting.controls import apply_controls, fit_controls
+from retinacast.forecasting import controls
+from retinacast.forecasting.controls import next_visit_controls, ratio_control
+from retinacast.forecasting.predictions import scored_visits
+from retinacast.settings import resolve
+
+GLIM = resolve("glim")
 
 
 def cohort(patients=150):
@@ -27,69 +32,89 @@ def cohort(patients=150):
     return eyes, features
 
 
-def saved(controls):
-    return type(controls).model_validate_json(json.dumps(controls.model_dump(), allow_nan=False))
+def fitted_on(eyes, features):
+    """As a run keeps them."""
+    fitted = controls.fit_controls(scored_visits(eyes, GLIM), features, GLIM)
+    return type(fitted).model_validate_json(json.dumps(fitted.model_dump(), allow_nan=False))
 
 
 def ask(eyes, split):
-    chosen = [eye for eye in eyes if eye.split == split]
-    return [Question(eye, 0, eye.visits[1].months) for eye in chosen], [e.visits[1].label for e in chosen]
+    visits = scored_visits([eye for eye in eyes if eye.split == split], GLIM)
+    return list(visits.question), visits.label
+
+
+def at_each_visit(*visits):
+    clip = cut(EyeHistory("1", "OD", visits), GLIM)
+    return [Question(clip, index, 12) for index in range(len(visits))]
 
 
 def test_saved_controls_find_the_signal_and_match_scikit_learn():
     eyes, features = cohort()
-    fitted = saved(fit_controls(eyes, features))
-    (training, known), (test, labels) = ask(eyes, "train"), ask(eyes, "test")
-    answers, unavailable = apply_controls(fitted, test, features)
+    fitted, (training, known), (test, labels) = (
+        fitted_on(eyes, features),
+        ask(eyes, "train"),
+        ask(eyes, "test"),
+    )
+    columns = next_visit_controls(fitted, test, features)
 
     def pressures(questions):
-        return [[question.eye.visits[0].covariates["iop"]] for question in questions]
+        return [[question.clip.eye.visits[0].covariates["iop"]] for question in questions]
 
     reference = make_pipeline(StandardScaler(), LogisticRegression()).fit(pressures(training), known)
-    assert answers["covariates"].risks == pytest.approx(reference.predict_proba(pressures(test))[:, 1])
-    assert roc_auc_score(labels, answers["photograph"].risks) > 0.9
-    assert unavailable == {}
+    assert columns["control_covariates"] == pytest.approx(reference.predict_proba(pressures(test))[:, 1])
+    assert roc_auc_score(labels, columns["control_photograph"]) > 0.9
+    assert fitted.unavailable == {}
 
 
 def test_test_eyes_change_nothing():
     eyes, features = cohort()
-    assert fit_controls(eyes, features) == fit_controls([e for e in eyes if e.split != "test"], features)
+    assert fitted_on(eyes, features) == fitted_on([eye for eye in eyes if eye.split != "test"], features)
 
 
 def test_the_threshold_is_the_best_on_validation_eyes():
     eyes, features = cohort()
     questions, labels = ask(eyes, "validation")
-    risks, threshold, _ = apply_controls(fit_controls(eyes, features), questions, features)[0]["covariates"]
+    columns = next_visit_controls(fitted_on(eyes, features), questions, features)
+    risks, threshold = columns["control_covariates"], columns["threshold_of_covariates"]
     false_positive_rate, sensitivity, _ = roc_curve(labels, risks)
-    assert 2 * roc_auc_score(labels, risks >= threshold) - 1 == pytest.approx(
-        max(sensitivity - false_positive_rate)
-    )
+    youden = 2 * roc_auc_score(labels, risks >= threshold) - 1
+    assert youden == pytest.approx(max(sensitivity - false_positive_rate))
 
 
 def test_no_control_reads_a_later_visit():
     eyes, features = cohort()
-    fitted, (questions, _) = fit_controls(eyes, features), ask(eyes, "test")
-    later = Visit(99, next(iter(features)), 1, covariates={"iop": 50})
-    changed = [q._replace(eye=replace(q.eye, visits=(q.eye.visits[0], later))) for q in questions]
-    before, after = (apply_controls(fitted, asked, features)[0] for asked in (questions, changed))
-    assert all(np.array_equal(before[name].risks, after[name].risks) for name in before)
+    fitted, first = fitted_on(eyes, features), eyes[0].visits[0]
+    laters = Visit(12, label=0), Visit(99, list(features)[-1], 1, covariates={"iop": 50})
+    before, after = (next_visit_controls(fitted, at_each_visit(first, v)[:1], features) for v in laters)
+    np.testing.assert_equal(before, after)
 
 
 def test_the_latest_known_label_is_carried_forward():
-    eye = EyeHistory("1", "OD", tuple(Visit(i, label=label) for i, label in enumerate([None, 1, None, 0, 1])))
-    answers, _ = apply_controls(None, [Question(eye, visit, 1) for visit in range(4)], {})
-    assert answers["carried_forward"].risks.tolist() == [0, 1, 1, 0]
+    questions = at_each_visit(*(Visit(n, label=label) for n, label in enumerate([None, 1, None, 0])))
+    assert next_visit_controls(None, questions, {})["control_carried_forward"].tolist() == [0, 1, 1, 0]
 
 
 @pytest.mark.parametrize("patients", [0, 1, 2, 4, 9])
 def test_on_a_tiny_cohort_each_control_is_fitted_or_explained(patients):
-    fitted = saved(fit_controls(*cohort(patients)))
+    fitted = fitted_on(*cohort(patients))
     assert {"times", "photograph"} <= fitted.regressions.keys() | fitted.unavailable.keys()
 
 
-def test_a_table_without_the_covariates_loses_only_that_control():
+def test_a_table_without_the_covariates_loses_only_those_controls():
     eyes, features = cohort()
-    bare = replace(eyes[0], visits=(replace(eyes[0].visits[0], covariates={}),))
-    answers, unavailable = apply_controls(fit_controls(eyes, features), [Question(bare, 0, 12)], features)
-    assert unavailable == dict.fromkeys(("covariates", "decayed_means"), "the table has no value of iop")
-    assert len(answers) == 5
+    fitted, first = fitted_on(eyes, features), eyes[0].visits[0]
+    whole, bare = (
+        next_visit_controls(fitted, at_each_visit(visit), features)
+        for visit in (first, replace(first, covariates={}))
+    )
+    lost = {name for name in whole.keys() - bare.keys() if name.startswith("control_")}
+    assert lost == {"control_covariates", "control_decayed_means"}
+
+
+def test_the_ratio_control_is_the_latest_ratio_so_far_or_else_the_median(monkeypatch):
+    photographs = [Photograph(Path(f"{n}.png")) for n in range(5)]
+    ratios = {photographs[1]: 0.2, photographs[2]: 0.7, photographs[4]: 0.3}
+    monkeypatch.setattr(controls, "measured_ratios", lambda some: {p: ratios[p] for p in some if p in ratios})
+    questions = at_each_visit(*map(Visit, range(5), photographs))
+    assert ratio_control(questions)["control_measured_ratio"].tolist() == [0.3, 0.2, 0.7, 0.7, 0.3]
+    assert ratio_control(questions[:1]) == {}

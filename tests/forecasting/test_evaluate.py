@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import retinacast
 from retinacast.cli.main import app
 from retinacast.experiments.evaluation import cross_validation
-from retinacast.forecasting.evaluation import report as forecast_report
+from retinacast.forecasting import figures
 from tests.cohorts import read_rows, write_rows
 
 TINY = {
@@ -70,11 +70,15 @@ def scored(run, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_further_curves(monkeypatch):
     """Drawing takes most of an evaluation's time, and `scored`, which is set up earlier, has the curves."""
-    monkeypatch.setattr(forecast_report, "_curves", lambda *_: {})
+    monkeypatch.setattr(figures, "next_visit_curves", lambda *_: {})
 
 
 def column(rows, name):
     return np.array([float(row[name]) for row in rows])
+
+
+def held_out_rows(run, clinic):
+    return [row for row in read_rows(clinic) if run.patients[row["patient_id"]] == "test"]
 
 
 def test_metrics_are_scikit_learns_on_the_written_predictions(scored, run):
@@ -156,7 +160,7 @@ def test_the_page_is_sound_and_users_text_stays_text(scored, browser):
     assert 3 <= browser.printed_pages(scored.out / "report.html") <= 6
 
 
-def test_another_table_is_scored_whole_with_a_warning_about_patients_seen(run, clinic, tmp_path):
+def test_another_table_is_scored_without_the_patients_seen_in_training(run, clinic, tmp_path):
     seen = next(patient for patient, split in run.patients.items() if split == "train")
     rows = read_rows(clinic)
     others = [
@@ -168,22 +172,20 @@ def test_another_table_is_scored_whole_with_a_warning_about_patients_seen(run, c
         clinic.with_name("other.csv"), others[:30] + [r for r in rows if r["patient_id"] == seen]
     )
     metrics = retinacast.evaluate(run, table, out=tmp_path)
-    assert (metrics["design"], metrics["all"]["counts"]["patients"]) == ("other_table", 11)
-    assert "1 patient seen in training" in metrics["warnings"][0] and seen in metrics["warnings"][0]
-    assert "seen in training" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert (metrics["design"], metrics["all"]["counts"]["patients"]) == ("other_table", 10)
+    assert metrics["patients_seen_in_training"] == 1
+    assert "without the 1 patient seen in training" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_moved_run_scores_its_own_table_as_before_once_that_is_named(run, clinic, scored, tmp_path):
     moved = shutil.copytree(run.folder, tmp_path / "moved")
     table = shutil.copy(clinic, clinic.with_name("renamed.csv"))
     metrics = retinacast.evaluate(moved, table, out=tmp_path)
-    assert metrics["all"] == scored.metrics["all"] and "left out" in metrics["warnings"][0]
+    assert metrics["all"] == scored.metrics["all"] and metrics["design"] == "test_split"
 
 
 def test_with_no_event_the_report_says_what_is_undefined(run, clinic, tmp_path):
-    rows = [
-        row | {"patient_id": "new", "label": 0 if n else ""} for n, row in enumerate(read_rows(clinic)[:2])
-    ]
+    rows = [row | {"label": 0 if n else ""} for n, row in enumerate(held_out_rows(run, clinic)[:2])]
     metrics = retinacast.evaluate(run, write_rows(clinic.with_name("one.csv"), rows), out=tmp_path)
     assert metrics["auc"]["value"] is None and "both a positive and a negative" in metrics["auc"]["note"]
     assert [metrics[key]["verdict"]["outcome"] for key in ("negative_now", "all")] == ["undefined"] * 2
@@ -192,20 +194,20 @@ def test_with_no_event_the_report_says_what_is_undefined(run, clinic, tmp_path):
 
 
 def test_risks_that_are_far_too_high_for_another_clinic_are_called_so(run, clinic, tmp_path, capsys):
-    rows = [row | {"patient_id": f"new {row['patient_id']}"} for row in read_rows(clinic)]
-    for row in rows[41::3]:  # Only the first six conversions are left.
+    rows = held_out_rows(run, clinic)
+    for row in [row for row in rows if row["label"] == "1"][6:]:
         row["label"] = 0
     metrics = retinacast.evaluate(run, write_rows(clinic.with_name("rare.csv"), rows), out=tmp_path)
     now = [row for row in read_rows(tmp_path / "predictions.csv") if row["current_label"] == "0"]
     mean = column(now, "risk").mean()
-    assert metrics["negative_now"]["scores"]["excess_risk"]["value"] == pytest.approx(mean - 0.06)
-    sentence = f"The risks are too high here: they average {mean:.1%}, and 6.0% of outcomes were positive."
+    assert metrics["negative_now"]["scores"]["excess_risk"]["value"] == pytest.approx(mean - 0.15)
+    sentence = f"The risks are too high here: they average {mean:.1%}, and 15.0% of outcomes were positive."
     assert sentence in capsys.readouterr().out
     assert sentence in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tmp_path):
-    unlabelled = [row | {"label": ""} for row in read_rows(clinic)[:6]]
+    unlabelled = [row | {"label": ""} for row in held_out_rows(run, clinic)[:6]]
     mistakes = {
         "Did you mean 'camera'": {"by": ["camra"]},
         "nothing to score": {"table": write_rows(clinic.with_name("unlabelled.csv"), unlabelled)},

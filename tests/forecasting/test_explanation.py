@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from retinacast.data.clips import cut
+from retinacast.data.clips import Question, cut
 from retinacast.data.sources import read_visits
 from retinacast.forecasting.explanation import Explainer
-from retinacast.forecasting.forecaster import Forecaster, from_latest
+from retinacast.forecasting.forecaster import Forecaster
 from retinacast.models.registry import build_from
 from retinacast.models.visits import image_encoder_of
 from retinacast.settings import resolve
@@ -29,7 +29,7 @@ def test_grad_cam_weighs_each_channel_by_its_effect_on_the_logit(small_cohort, e
     if settings.pretrained_encoder:  # These start near zero, where float32 would blur the differences.
         for kernel in (forecaster.model.get_layer(name).kernel for name in ("feature_projection", "logit")):
             kernel.assign(kernel * 100)
-    inputs = forecaster.inputs([clip], [from_latest(clip, [12])])
+    inputs = forecaster.inputs([Question(clip, clip.shown[-1], 12)])
     count = inputs["features"].shape[-1]
     step = 0.002 * np.abs(inputs["features"]).max()
     nudged = {name: np.repeat(values, 2 * count, axis=0) for name, values in inputs.items()}

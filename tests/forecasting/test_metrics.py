@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from retinacast.errors import InputError
-from retinacast.forecasting.evaluation.metrics import (
+from retinacast.forecasting.metrics import (
     TITLES,
     calibration_slope,
     net_benefit,

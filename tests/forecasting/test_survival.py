@@ -96,9 +96,6 @@ def test_a_later_visit_changes_no_earlier_risk(run):
     questions = [Question(clip, visit, 24.0) for clip in clips for visit in range(3)]
     short, whole = np.split(forecaster.predict([*questions, Question(clips[1], 1, 60.0)]).to_numpy()[:6], 2)
     np.testing.assert_allclose(short, whole, rtol=1e-4)
-    np.testing.assert_allclose(
-        short[:, 0], forecaster.risks(clips[:1], [np.full((3, 1), 24.0)])[0][:, 0], 1e-4
-    )
 
 
 @slow
@@ -179,19 +176,6 @@ def test_what_cannot_be_recalibrated_is_refused(run, table, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             retinacast.recalibrate(run, source, out, overwrite=True)
-
-
-@slow
-def test_the_risks_are_near_the_truth_and_too_low_if_censoring_is_ignored():
-    eyes, test = survival_checks.measured_cohort(600, 0)[1], survival_checks.measured_cohort(600, 1)
-
-    def excess(some):
-        forecaster = survival_checks.trained_on(some, {**SMALL, "epochs": 8, "batch_size": 32})
-        risks, true = survival_checks.risks_and_truth(forecaster, *test)
-        return (risks[:, -1, 0] - true[:, -1]).mean()
-
-    assert abs(excess(eyes)) < 0.025
-    assert excess([survival_checks.ignoring_censoring(eye) for eye in eyes]) < -0.04
 
 
 @pytest.mark.parametrize(

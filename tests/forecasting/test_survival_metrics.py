@@ -10,15 +10,15 @@ from sksurv import metrics
 from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
-from retinacast.data.follow_up import follow_up
 from retinacast.data.records import EyeHistory, Visit
-from retinacast.forecasting.control_inputs import Question
-from retinacast.forecasting.evaluation.horizons import HorizonForecast, horizon_results
+from retinacast.forecasting.controls import fit_controls, horizon_controls
+from retinacast.forecasting.evaluate import horizon_section
+from retinacast.forecasting.predictions import scored_visits
 from retinacast.forecasting.survival import Conversions, score_at_horizon
-from retinacast.forecasting.survival_controls import apply_survival_controls, fit_survival_controls
 from retinacast.reporting.bootstrap import Resampling
-from retinacast.runs.facts import Controls
 from retinacast.settings import resolve
+
+ON_X = resolve("glim-survival", image_encoder="none", covariates=["x"])
 
 
 def censored(rows, seed):
@@ -112,13 +112,13 @@ def true_risks(eyes, months):
 
 
 def test_the_controls_allow_for_censoring_and_counting_the_lost_as_negative_would_not():
-    eyes, chosen = followed(3000, 0), resolve("glim-survival", image_encoder="none", covariates=["x"])
-    true, questions = true_risks(eyes, [12, 60]), [Question(eye, 0, 0) for eye in eyes]
+    eyes = followed(3000, 0)
+    true, questions = true_risks(eyes, [12, 60]), list(scored_visits(eyes, ON_X).question)
 
     def errors(some):
-        controls = Controls(covariates=["x"], survival=fit_survival_controls(some, {}, ["x"], chosen))
-        risks = apply_survival_controls(controls, questions, {}, [12, 60])
-        return risks["kaplan_meier"].mean(axis=0) - true.mean(axis=0), risks["covariates"] - true
+        columns = horizon_controls(fit_controls(scored_visits(some, ON_X), {}, ON_X), questions, {}, [12, 60])
+        average, each = (columns[f"control_{name}"].reshape(-1, 2) for name in ("kaplan_meier", "covariates"))
+        return average.mean(axis=0) - true.mean(axis=0), each - true
 
     overall, each = errors(eyes)
     assert np.abs(overall).max() < 0.025
@@ -129,12 +129,11 @@ def test_the_controls_allow_for_censoring_and_counting_the_lost_as_negative_woul
 
 def test_true_risks_score_as_calibrated_and_a_horizon_that_few_reach_is_marked():
     eyes = followed(700, 1)
-    risks = true_risks(eyes, [24, 73])
-    rows = [
-        HorizonForecast(eye, follow_up(eye.visits, 0), {"model": risk, "kaplan_meier": risks[0]})
-        for eye, risk in zip(eyes, risks, strict=True)
-    ]
-    near, far = horizon_results(rows, [24, 73]).values()
+    visits = scored_visits(eyes, ON_X).assign(flags="", control_kaplan_meier=0.2)
+    near, far = (
+        horizon_section(visits.assign(horizon=months, risk=true_risks(eyes, [months])[:, 0]), months)
+        for months in (24, 73)
+    )
     assert near["calibration_slope"]["low"] < 1 < near["calibration_slope"]["high"]
     assert near["excess_risk"]["low"] < 0 < near["excess_risk"]["high"]
     assert (near["verdict"]["outcome"], near["controls"]["kaplan_meier"]["scores"]["auc"]["value"]) == (
@@ -148,10 +147,10 @@ def test_true_risks_score_as_calibrated_and_a_horizon_that_few_reach_is_marked()
 @settings(max_examples=25)
 @given(st.integers(0, 40), st.integers(0, 1000), st.sampled_from([0.0, 1.0, None]))
 def test_any_small_cohort_gives_results_that_can_be_saved(count, seed, fixed):
-    rows = [
-        HorizonForecast(eye, later, {"model": np.full(2, later.converted * 0.9 if fixed is None else fixed)})
-        for eye in followed(count, seed)
-        if (later := follow_up(eye.visits, 0))
-    ]
-    for section in json.loads(json.dumps(horizon_results(rows, [2, 24]), allow_nan=False)).values():
+    visits = scored_visits(followed(count, seed), ON_X).assign(flags="")
+    visits["risk"] = 0.9 * visits.positive_by.notna() if fixed is None else fixed
+    for months in (2, 24):
+        section = json.loads(
+            json.dumps(horizon_section(visits.assign(horizon=months), months), allow_nan=False)
+        )
         assert section["counts"]["eyes_reaching"] >= 10 if section["scored"] else section["note"]

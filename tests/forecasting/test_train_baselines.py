@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import retinacast
-from retinacast.data.clips import clips_with_targets
+from retinacast.data.clips import Question, clips_with_targets, cut
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.models.registry import build_from
 from retinacast.settings import resolve
@@ -60,13 +60,10 @@ def test_it_trains_saves_reloads_and_forecasts(case, table, tmp_path, program, m
     _, _, inputs = next(retinacast.model_inputs(run, table))
     unsaved = Forecaster(model, run.settings, run.facts)
     risks = [float(row["risk"]) for row in read_rows(tmp_path / "risks.csv")]
-    np.testing.assert_allclose(
-        risks, [row.risk for row in unsaved.forecast(run.training_records())], atol=1e-5
-    )
-    unsaved.facts = run.facts.model_copy(update={"calibration": None})
-    assert unsaved.forecast(run.training_records()[:1])[0].risk == pytest.approx(
-        float(model(inputs)[0, -1]), abs=1e-5
-    )
+    clips = [cut(eye, run.settings) for eye in run.training_records()]
+    questions = [Question(clip, clip.shown[-1]) for clip in clips]
+    np.testing.assert_allclose(risks, unsaved.predict(questions).risk, atol=1e-5)
+    assert unsaved.raw_risks(questions[:1]).item() == pytest.approx(float(model(inputs)[0, -1]), abs=1e-5)
 
     if case == "deep-cnn":  # A model without attention has pages and a report too.
         one_eye = write_rows(tmp_path / "eye.csv", read_rows(table)[:3])

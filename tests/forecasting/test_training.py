@@ -10,9 +10,13 @@ import retinacast
 from retinacast.data.sources import read_visits
 from retinacast.data.splits import assign_splits
 from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.forecasts import forecast_eyes
+from retinacast.forecasting.predictions import predictions
 from retinacast.forecasting.training import ForecastDatasets, finish
 from retinacast.settings import resolve
 from retinacast.training.fit import fit_new_model
+
+OF_TEST = {"scores", "verdicts", "tested_months"}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +35,7 @@ def held_out(run):
 def test_risk_rises_with_the_horizon_for_eyes_that_convert(run, held_out):
     converting = [eye for eye in held_out if eye.converts]
     before = [replace(eye, visits=tuple(v for v in eye.visits if not v.label)) for eye in converting]
-    forecasts = Forecaster.from_run(run).forecast(before, [3, 12, 24, 48])
+    forecasts = forecast_eyes(run, Forecaster.from_run(run), before, [3, 12, 24, 48])
     risks = np.reshape([row.risk for row in forecasts], (-1, 4))
     assert len(risks) >= 5
     assert (np.diff(risks) > 0).all()
@@ -40,9 +44,9 @@ def test_risk_rises_with_the_horizon_for_eyes_that_convert(run, held_out):
 
 @pytest.mark.slow
 def test_one_model_serves_graded_and_ungraded_eyes(run, held_out):
-    for graded, least in ((True, 0.9), (False, 0.8)):
-        outcomes = Forecaster.from_run(run).backtest(held_out, graded=graded)
-        assert roc_auc_score([o.label for o in outcomes], [o.risk for o in outcomes]) > least
+    table = predictions(Forecaster.from_run(run), held_out)
+    assert roc_auc_score(table.label, table.risk) > 0.9
+    assert roc_auc_score(table.label, table.risk_labels_withheld) > 0.8
 
 
 @pytest.mark.slow
@@ -66,7 +70,5 @@ def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(
 
     with_test, without = trained(eyes), trained([eye for eye in eyes if eye.split != "test"])
     np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())
-    assert with_test.facts.model_dump(exclude={"scores", "verdicts"}) == without.facts.model_dump(
-        exclude={"scores", "verdicts"}
-    )
+    assert with_test.facts.model_dump(exclude=OF_TEST) == without.facts.model_dump(exclude=OF_TEST)
     assert with_test.history[1]["loss"] < with_test.history[0]["loss"]

@@ -15,8 +15,6 @@ from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.data.simulation.anatomy import Retina
 from retinacast.data.simulation.camera import photograph
 from retinacast.errors import DownloadError
-from retinacast.forecasting.controls import Question
-from retinacast.forecasting.ratio_control import ratio_control
 from retinacast.measuring import covariate, photographs
 from retinacast.measuring.ellipses import Ellipse
 from retinacast.measuring.photographs import Measured
@@ -150,17 +148,6 @@ def test_a_readers_ratios_and_measured_ones_never_mix(named_ratios):
     assert covariate.as_in_training(plain, facts)[0].visits[0].covariates["vcdr"] == 0.4
     with pytest.raises(retinacast.InputError, match="its own vcdr"):
         covariate.as_in_training([eye_of(4, 0, vcdr=0.9)], facts)
-
-
-def test_the_control_is_the_latest_ratio_so_far(named_ratios):
-    visits = [
-        Visit(n, Photograph(Path(f"{name}.png"))) for n, name in enumerate(["0", "2", "7", "b0", "3", "9"])
-    ]
-    eye = EyeHistory("1", "OD", tuple(visits))
-    answers, unavailable = ratio_control([Question(eye, visit, 6) for visit in range(5)])
-    assert (answers["measured_ratio"].risks.tolist(), unavailable) == ([0.3, 0.2, 0.7, 0.7, 0.3], {})
-    answers, unavailable = ratio_control([Question(EyeHistory("2", "OD", (Visit(0),)), 0, 6)])
-    assert (answers, "no photograph" in unavailable["measured_ratio"]) == ({}, True)
 
 
 @pytest.mark.slow

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retinacast.errors import InputError
-from retinacast.forecasting.evaluation.judging import judge_forecasts
-from retinacast.forecasting.evaluation.metrics import score_forecasts
+from retinacast.forecasting.evaluate import judge_forecasts
+from retinacast.forecasting.metrics import score_forecasts
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.verdict import ControlScore, judge

@@ -12,6 +12,7 @@ from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.photographs import inspection, preparation
 from retinacast.data.sources import read_visits
 from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.predictions import predictions
 from retinacast.layers.image_embedding import NormalizedConvolution
 from retinacast.layers.visit_embedding import EachPhotograph
 from retinacast.models import SequenceModel, features
@@ -56,12 +57,12 @@ def test_change_is_scored_over_clips_as_it_is_trained_and_augmentation_keeps_the
     )
     forecaster.prepared(eyes)
     examples = ForecastExamples(
-        clips_with_targets(eyes, settings, 6), forecaster.visuals.as_pixels(), settings, forecaster.objective
+        clips_with_targets(eyes, settings, 6), forecaster.visuals.as_pixels(), settings
     )
     plain, varied = (
         examples.batch(range(len(examples)), rng).inputs for rng in (None, np.random.default_rng(0))
     )
-    risks = [outcome.risk for outcome in forecaster.backtest(eyes, paper_protocol=True)]
+    risks = predictions(forecaster, eyes, paper_protocol=True).risk
     assert len(examples) > 2
     np.testing.assert_allclose(risks, forecaster.model(plain).numpy().ravel(), atol=1e-5)
     before, after = (np.abs(np.diff(each["images"].astype(int), axis=1)).mean() for each in (plain, varied))

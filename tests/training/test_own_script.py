@@ -17,7 +17,6 @@ from retinacast.data.clips import clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, ImageInput
 from retinacast.losses import ForecastCrossentropy, PerTarget
 from retinacast.models import build
-from retinacast.models.objectives import NextVisit
 from retinacast.settings import resolve
 from tests.cohorts import QUICK, eye_of
 
@@ -27,7 +26,7 @@ def batches_of(lengths, batch_size, seed=0):
     settings = resolve("glim", "small")
     clips = clips_with_targets([eye_of([0] * n + [n % 2]) for n in lengths], settings, 0)
     images = ImageInput("features", (1,), lambda photograph: np.ones(1))
-    return Batches(ForecastExamples(clips, images, settings, NextVisit()), batch_size, seed)
+    return Batches(ForecastExamples(clips, images, settings), batch_size, seed)
 
 
 def regression():

@@ -12,7 +12,7 @@ from retinacast.console import print_table, run_script
 from retinacast.data.photographs.reading import is_picture
 from retinacast.experiments.studies.disc_accuracy import read_marked
 from retinacast.experiments.studies.outliner.outlines import read_outlines
-from retinacast.forecasting.evaluation.metrics import score_forecasts
+from retinacast.forecasting.metrics import score_forecasts
 from retinacast.measuring.command import measure
 from retinacast.measuring.photographs import SHIPPED_WEIGHTS
 from retinacast.measuring.results import Measurement

@@ -10,12 +10,12 @@ from retinacast.console import remark
 from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.splits import cross_validation_splits
-from retinacast.forecasting.evaluation.metrics import WITHIN_FOLDS, score_forecasts
 from retinacast.forecasting.forecaster import Forecaster
+from retinacast.forecasting.metrics import WITHIN_FOLDS, score_forecasts
+from retinacast.forecasting.predictions import predictions
 from retinacast.forecasting.training import ForecastDatasets
 from retinacast.forecasting.visuals import Visuals
 from retinacast.models.inspection import time_parameters
-from retinacast.models.registry import objective_of
 from retinacast.models.visits import from_features
 from retinacast.reporting.bootstrap import summarise
 from retinacast.runs.facts import ForecasterFacts
@@ -59,8 +59,8 @@ def ablate(
             for fold, (forecaster, test) in enumerate(
                 _trained(splits, settings, own | {"seed": seed}, frozen)
             ):
-                outcomes = (o for o in forecaster.backtest(test) if o.current_label != 1)
-                forecasts += [(o.label, o.risk, o.eye.patient_id, fold) for o in outcomes]
+                outcomes = (o for o in predictions(forecaster, test).itertuples() if o.current_label != 1)
+                forecasts += [(o.label, o.risk, o.patient_id, fold) for o in outcomes]
                 learned += [time_parameters(forecaster.model)] * (encoding and attention)
             labels, risks, patients, fold_of = zip(*forecasts, strict=True)
             scores = score_forecasts(labels, risks, patients, folds=fold_of)
@@ -106,4 +106,4 @@ class _OnFeatures(ForecastDatasets):
     def examples(self, split: Split, model: Any = None) -> ForecastExamples:
         self.frozen.embed(clips := self.clips(split))
         images = self.frozen.input_for(from_features(model))
-        return ForecastExamples(clips, images, self.settings, objective_of(self.settings))
+        return ForecastExamples(clips, images, self.settings)

@@ -1,1 +1,0 @@
-"""Scoring a forecaster beside its controls."""
