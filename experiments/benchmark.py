@@ -29,28 +29,15 @@ from retinacast.files import write_csv
 T = TypeVar("T")
 Lines = list[tuple[str, str]]  # What was measured, and the figure.
 
-_STEP_GFLOP, _STEPS, _CLIPS, _VISITS = 211, 13, 4, 6
+_STEP_GFLOP, _STEPS, _CLIPS, _VISITS = 211, 8, 4, 6
 _LARGE_PHOTOGRAPHS, _WIDTH, _HEIGHT = 40, 3000, 2000
 _SIGF_PHOTOGRAPHS = 3_700
 
 
 class Timings(NamedTuple):
-    """`steps` has the number and start of steps in the first epoch. Keras may report only every few."""
-
-    steps: Sequence[tuple[int, float]]
-    epoch_starts: Sequence[float]
+    step_ends: Sequence[float]
+    epoch_ends: Sequence[float]
     peak_gigabytes: float
-
-    @property
-    def step_seconds(self) -> float:
-        """The quickest step. The first steps also trace the graph, so they are left out."""
-        counts, seconds = np.diff(self.steps[1:], axis=0).T
-        return float(np.min(seconds / counts))
-
-    @property
-    def first_step_seconds(self) -> float:
-        count, seconds = self.steps[1]
-        return seconds - (count - 1) * self.step_seconds
 
 
 def timed_training(table: Path, **settings: Any) -> Timings:
@@ -60,21 +47,16 @@ def timed_training(table: Path, **settings: Any) -> Timings:
     # isort: split
     import keras
 
-    steps: list[tuple[int, float]] = []
-    epoch_starts: list[float] = []
-
-    def begin_step(number: int, logs: Any = None) -> None:
-        if len(epoch_starts) == 1:
-            steps.append((number, time.perf_counter() - start))
-
+    step_ends: list[float] = []
+    epoch_ends: list[float] = []
     timer = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda epoch, logs: epoch_starts.append(time.perf_counter() - start),
-        on_train_batch_begin=begin_step,
+        on_train_batch_end=lambda step, logs: step_ends.append(time.perf_counter() - start),
+        on_epoch_end=lambda epoch, logs: epoch_ends.append(time.perf_counter() - start),
     )
     start = time.perf_counter()
     retinacast.train(table, mkdtemp(dir=table.parent), callbacks=[timer], **settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS, and KiB on Linux.
-    return Timings(steps, epoch_starts, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    return Timings(step_ends, epoch_ends, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
 def step(scratch: Path) -> Lines:
@@ -83,13 +65,18 @@ def step(scratch: Path) -> Lines:
     lines = [("Float32 matrices multiply at", f"{rate:.0f} GFLOP/s")]
     for precision in ("float32", "bfloat16"):
         timings = _in_new_process(timed_training, table, preset="paper", epochs=1, precision=precision)
-        share = _STEP_GFLOP / timings.step_seconds / rate
-        lines += [
-            (f"A training step in {precision}", f"{timings.step_seconds:.2f} s, {share:.0%} of that rate"),
-            ("From the call to the first step's end", f"{timings.first_step_seconds:.0f} s"),
-            ("Peak memory", f"{timings.peak_gigabytes:.2f} GB"),
-        ]
+        lines += step_lines(timings, precision, rate)
     return lines
+
+
+def step_lines(timings: Timings, precision: str, gflops: float) -> Lines:
+    seconds = np.diff(timings.step_ends).min()
+    share = _STEP_GFLOP / seconds / gflops
+    return [
+        (f"The quickest training step in {precision}", f"{seconds:.2f} s, {share:.0%} of that rate"),
+        ("From the call to the first step's end", f"{timings.step_ends[0]:.0f} s"),
+        ("Peak memory", f"{timings.peak_gigabytes:.2f} GB"),
+    ]
 
 
 def write_clips(folder: Path, image_size: int = 256) -> Path:
@@ -177,10 +164,10 @@ def scale(scratch: Path) -> Lines:
         row = {"patient_id": f"P{eye}", "eye": "OD", "months": 12 * visit, "image": f"{number}.jpg"}
         rows.append(row | {"label": int(visit > eye % 20), "disc_x": 48, "disc_y": 48})
     small, large = (
-        _in_new_process(timed_training, _written(scratch / name, some), preset="small", epochs=4)
+        _in_new_process(timed_training, _written(scratch / name, some), preset="small", epochs=3)
         for name, some in (("small.csv", rows[:_SIGF_PHOTOGRAPHS]), ("large.csv", rows))
     )
-    short, long = (np.diff(each.epoch_starts[1:]).min() for each in (small, large))
+    short, long = (np.diff(each.epoch_ends).min() for each in (small, large))
     growth = large.peak_gigabytes / small.peak_gigabytes - 1
     return [
         (f"An epoch of {len(rows):,} photographs", f"{long:.0f} s, {long / short:.1f} times a tenth's"),

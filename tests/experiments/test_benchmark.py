@@ -3,23 +3,20 @@
 import pytest
 
 from retinacast.errors import InputError
-from retinacast.experiments.benchmark import Timings, main, timed_training, write_clips
+from retinacast.experiments.benchmark import Timings, main, step_lines, timed_training, write_clips
 
 
-def test_a_step_is_the_quickest_after_the_first_however_many_keras_runs_at_once():
-    one_by_one = Timings([(0, 5.0), (1, 6.0), (2, 9.0), (3, 11.0)], [], 0)
-    in_fours = Timings([(0, 5.0), (4, 26.0), (8, 38.0), (12, 46.0)], [], 0)
-    assert (one_by_one.step_seconds, one_by_one.first_step_seconds) == (2, 6)
-    assert (in_fours.step_seconds, in_fours.first_step_seconds) == (2, 20)
+def test_the_figures_of_a_step_follow_from_the_times_at_which_steps_ended():
+    lines = step_lines(Timings([13.0, 16.0, 18.0, 20.5], [], 3.251), "float32", gflops=211)
+    assert [figure for _, figure in lines] == ["2.00 s, 50% of that rate", "13 s", "3.25 GB"]
 
 
 @pytest.mark.slow
-def test_thirteen_whole_batches_of_the_paper_preset_are_timed(tmp_path):
+def test_eight_whole_batches_of_the_paper_preset_are_timed(tmp_path):
     tiny = {"image_encoder": "linear", "image_size": 16, "d_model": 16, "encoder_layers": 1}
     timings = timed_training(write_clips(tmp_path, 96), preset="paper", epochs=1, decoder_layers=1, **tiny)
-    numbers, starts = zip(*timings.steps, strict=True)
-    assert (numbers[0], numbers[-1], len(timings.epoch_starts)) == (0, 12, 1)
-    assert timings.epoch_starts[0] < starts[0] and list(starts) == sorted(starts)
+    ends = [0, *timings.step_ends, *timings.epoch_ends]
+    assert (len(timings.step_ends), len(timings.epoch_ends), ends) == (8, 1, sorted(set(ends)))
     assert 0.1 < timings.peak_gigabytes < 100
 
 
