@@ -1,10 +1,13 @@
 """The photographs that a user names: files, folders of them, and the image column of tables."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
+
+from natsort import natsorted, ns
 
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import is_picture
@@ -19,6 +22,12 @@ from retinacast.errors import InputError
 
 POLAR_SUFFIX = ".polar.png"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json")
+
+
+def as_sources(named: Source | Sequence[Source]) -> list[Source]:
+    """One source, or several, as a list."""
+    is_several = isinstance(named, Sequence | Iterator) and not isinstance(named, str)
+    return list(cast(Sequence[Source], named)) if is_several else [cast(Source, named)]
 
 
 def list_photographs(sources: Sequence[Source], options: TableOptions) -> Reading[Photograph]:
@@ -62,6 +71,11 @@ def relative_name(path: Path, folder: Path) -> str:
     return os.fsencode(path.as_posix()).decode(errors="replace")
 
 
+def short_name(path: Path) -> str:
+    """A file's name under its folder's, as text that can be written even if the name is not UTF-8."""
+    return os.fsencode(Path(path.parent.name, path.name).as_posix()).decode(errors="replace")
+
+
 def _read(source: Source, options: TableOptions) -> Reading[Photograph]:
     path = path_of(source)
     return _from_files(path, options) if path and not is_table(path) else _from_table(source, options)
@@ -80,7 +94,8 @@ def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
     paths, notes = [source], []
     if source.is_dir():
         wanted = {path: _is_photograph(path) for path in files_under(source)}
-        paths = [path for path in wanted if wanted[path]]
+        # In natural order, so that 10.jpg comes after 2.jpg.
+        paths = natsorted(filter(wanted.get, wanted), alg=ns.PATH | ns.IGNORECASE)
         if others := [path.relative_to(source).as_posix() for path in wanted if not wanted[path]]:
             notes.append(f"Passed over {counted(len(others), 'other file')} in {source}: {some(others)}.")
     dicom = {path: is_dicom(path) for path in paths}
@@ -89,7 +104,11 @@ def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
     paths = [path for path in paths if path in chosen or not dicom[path]]
     notes += dicom_notes
     found = dict(zip(paths, inspect_photographs(paths), strict=True))
-    photographs = tuple(Photograph(path) for path in paths if not found[path].problem)
+    photographs = tuple(
+        Photograph(path, digest=seen.digest, flags=seen.flags)
+        for path, seen in found.items()
+        if not seen.problem
+    )
     bad = [
         SkippedRow(str(path), f"{path} {seen.problem}.", {"image": str(path)})
         for path, seen in found.items()

@@ -16,9 +16,7 @@ import numpy as np
 
 from retinacast import files
 from retinacast.console import track
-from retinacast.data.photographs.limits import Unreadable
-from retinacast.data.photographs.reading import SUFFIXES, decode, read_content
-from retinacast.data.photographs.stacks import open_stack
+from retinacast.data.photographs.reading import SUFFIXES, Unreadable, decode, open_stack, read_content
 from retinacast.data.records import SPLITS, EyeHistory, Frame, Split, Visit
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.tables.image_paths import files_under

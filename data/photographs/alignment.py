@@ -52,7 +52,7 @@ def align_photographs(
             "view": view,
             "size": size,
             "key": hashlib.sha256(entry["pixels"].tobytes()).hexdigest(),
-            "flags": own.flags + (NOT_ALIGNED,) * (not entry["aligned"]),
+            "flags": own.flags if entry["aligned"] else (*own.flags, NOT_ALIGNED),
         }
         return Aligned(**vars(own) | changes, own=own, first=first)
 

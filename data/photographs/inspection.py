@@ -1,21 +1,111 @@
-"""What can be said of a photograph before any work is done on it."""
+"""Whether a file can be read, and whether its picture is a usable colour fundus photograph.
+
+The checks catch gross mistakes, and do not grade focus.
+"""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinacast.data.photographs.limits import Unreadable
-from retinacast.data.photographs.outline import find_outline
+import cv2
+import numpy as np
+
+from retinacast.data.photographs.disc import is_stereo_pair
+from retinacast.data.photographs.outline import Outline, find_outline
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.quality import quality_flags
-from retinacast.data.photographs.reading import decode, read_content
+from retinacast.data.photographs.reading import Unreadable, decode, read_content, reduced
+from retinacast.data.photographs.views import Window, draw_square
 from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 
+BLACK_FRAME = "a black frame"
+BLANK_FRAME = "a blank frame"
+NOT_A_FUNDUS = "does not look like a fundus"
+NOT_IN_COLOUR = "not in colour, as an angiogram or a red-free picture is"
+BLUE_FUNDUS = "blue, so red and blue may be swapped"
+BOTH_EYES = "several photographs in one picture"
+# These say only that a picture is not one colour fundus photograph, which the view "whole" does not need.
+OTHER_MODALITY = frozenset({NOT_A_FUNDUS, NOT_IN_COLOUR, BLUE_FUNDUS, BOTH_EYES})
+
 # Raise this with any change to how photographs are read, flagged or drawn: it retires what was cached.
-METHOD_VERSION = 10
+METHOD_VERSION = 11
 # The field, the disc and the flags are found at this size or more, whatever view is asked for.
 PREVIEW_SIDE = 320
+
+_SIZE = 64
+# Each limit lies near the end of the range of the real fundus photographs in docs/photographs.md.
+_MIN_CONTRAST = 0.02
+_MAX_ROUGHNESS = 0.08
+_MAX_GREY_ROUGHNESS = 0.06
+_MIN_RED_SHARE = 0.8
+_MIN_SATURATION = 0.45
+_MAX_BLUE_TO_RED = 1.3
+_MIN_COLOUR = 0.025
+_MIN_RED_TO_GREEN = 0.3
+
+
+def quality_flags(pixels: np.ndarray, field: Outline) -> tuple[str, ...]:
+    """Why an RGB picture looks unusable; empty if it does not."""
+    if np.percentile(pixels[::4, ::4].max(axis=2), 98) < 12:
+        return (BLACK_FRAME,)
+    is_rectangle = field.shape == "rectangle"
+    window = Window(field.x, field.y, field.shorter_side / 2 if is_rectangle else field.radius)
+    lit = field.mask(window, _SIZE, margin=3) > 0
+    if not lit.any():
+        return (NOT_A_FUNDUS,)
+    square = draw_square(pixels, window, _SIZE).astype(np.float32)
+    grey = square.mean(axis=2)
+    level = grey[lit].mean() + 1
+    if grey[lit].std() < _MIN_CONTRAST * level:
+        return (BLANK_FRAME,)
+
+    # At this scale a retina is smooth, where scans, text and everyday things are full of edges.
+    fine, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma)[lit] + 8 for sigma in (0.8, 2))
+    roughness = np.percentile(np.abs(np.log(fine / coarse)), 75)
+    colours = square[lit]
+    red, green, blue = colours.mean(axis=0)
+    saturation = np.ptp(colours, axis=1).mean() / level
+    if saturation < 0.02 and not field.is_round:
+        plausible = roughness <= _MAX_GREY_ROUGHNESS
+    else:
+        # A camera's circle or oval vouches for any colour, as behind a cataract. A rectangle must be red.
+        red_share = np.mean(colours[:, 0] > 1.15 * colours[:, 2] + 2)
+        is_red = red_share >= _MIN_RED_SHARE and saturation >= _MIN_SATURATION
+        plausible = roughness <= _MAX_ROUGHNESS and (is_red or not is_rectangle or field.shows_rim)
+    if not plausible:
+        return (NOT_A_FUNDUS,)
+    if blue > _MAX_BLUE_TO_RED * red and blue > green:
+        return (BLUE_FUNDUS,)
+    # The median passes over coloured lettering. Some cameras store a red-free picture in green alone.
+    if np.median(np.ptp(colours, axis=1)) < _MIN_COLOUR * level or red < _MIN_RED_TO_GREEN * green:
+        return (NOT_IN_COLOUR,)
+    return (BOTH_EYES,) if _has_two_fields(pixels) else ()
+
+
+def _has_two_fields(pixels: np.ndarray) -> bool:
+    """Whether lit fields stand beside or above each other, and are not a stereo pair of one eye."""
+    small = reduced(pixels, 2 * _SIZE).astype(np.int16)
+    lit = np.abs(small - np.median(small[[0, 0, -1, -1], [0, -1, 0, -1]], axis=0)).max(axis=2) > 12
+    if not lit.any():
+        return False
+    left, top, width, height = cv2.boundingRect(lit.view(np.uint8))
+    lit = lit[top : top + height, left : left + width]
+    for profile, breadth in ((lit.sum(axis=0), height), (lit.sum(axis=1), width)):
+        # Between two fields, the lit part narrows to a waist.
+        before, after = np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1]
+        shares = np.cumsum(profile) / profile.sum()
+        narrow = (np.minimum(before, after) > 0.7 * breadth) & (profile < 0.6 * np.minimum(before, after))
+        if len(profile) > 1.4 * breadth and (narrow & (np.abs(shares - 0.5) < 0.2)).any():
+            return not is_stereo_pair(pixels, _bounds(left, top, width, height, len(pixels) / len(small)))
+    return False
+
+
+def _bounds(left: int, top: int, width: int, height: int, scale: float) -> Outline:
+    corners = (
+        np.array([[0, 0], [width, 0], [width, height], [0, height]]) + np.array([left, top])
+    ) * scale - 0.5
+    x, y = corners.mean(axis=0).tolist()
+    return Outline(x, y, width * scale / 2, corners, "rectangle", False, min(width, height) * scale)
 
 
 @dataclass(frozen=True)
@@ -23,7 +113,7 @@ class Inspection:
     """A file's SHA-256 (empty if it has no bytes to read), and its upright size (0 if it has a problem).
 
     `problem` says why the file can't be read, in words that follow its name: "is empty". `flags` say
-    why a readable picture is no use: "a black frame".
+    why a readable picture is unusable: "a black frame". A picture without flags is usable.
     """
 
     digest: str

@@ -1,4 +1,7 @@
-"""The lit part of a picture, by its shape alone: a circle, a rectangle, or neither."""
+"""The lit part of a picture, by its shape alone: a circle, a rectangle, or neither.
+
+Frames and surrounds of any colour are set aside. Both are flat and end in a sharp step, which no retina does.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,7 +10,6 @@ import cv2
 import numpy as np
 
 from retinacast.data.photographs.reading import reduced
-from retinacast.data.photographs.surround import inside_frame, unlike_corners
 from retinacast.data.photographs.views import Window
 
 Shape = Literal["round", "rectangle", "other"]
@@ -16,6 +18,9 @@ _WORKING_SIDE = 256
 # Shares of the typical brightness at which to look for the edge: surrounds are not always quite black.
 _THRESHOLDS = (0.16, 0.08, 0.3)
 _ROUND = 0.6
+# In grey levels: how far a flat colour strays after JPEG compression, and the least step that ends it.
+_FLAT = 6
+_STEP = 14
 
 
 @dataclass(frozen=True)
@@ -65,14 +70,14 @@ def find_outline(pixels: np.ndarray) -> Outline:
     plain = _outline(_brighter_than_black(small), scale, is_framed=False)
     if plain.is_round and np.hypot(*(plain.outline - (plain.x, plain.y)).T).max() < 1.15 * plain.radius:
         return plain
-    rows, columns = inside_frame(small)
+    rows, columns = _inside_frame(small)
     has_frame = small[rows, columns].shape != small.shape
     candidates = []
     # JPEG compression smears a frame's colour a few pixels inwards.
     for smear in (0, 3, 6) if has_frame and min(small[rows, columns].shape[:2]) > 24 else (0,):
         top, left = rows.start + smear, columns.start + smear
         inner = small[top : rows.stop - smear, left : columns.stop - smear]
-        lit = unlike_corners(inner)
+        lit = _unlike_corners(inner)
         if lit is None and not has_frame:
             return plain
         edge = _brighter_than_black(inner, thinnest=5) if lit is None else _edge(lit)
@@ -126,7 +131,7 @@ def _brighter_than_black(pixels: np.ndarray, thinnest: int = 1) -> np.ndarray:
 
 
 def _edge(lit: np.ndarray) -> np.ndarray:
-    """Every point (x, y) round the largest lit region, which leaves out lettering in the surround."""
+    """Every point (x, y) around the largest lit region, which leaves out lettering in the surround."""
     contours, _ = cv2.findContours(lit.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     if contours:
         return max(contours, key=cv2.contourArea)[:, 0]
@@ -157,3 +162,71 @@ def _fit_circle(edge: np.ndarray) -> tuple[float, np.ndarray, float]:
     if not 0.85 < 2 * radius / (high - low).max() < 1.3:
         return nothing
     return float((errors < max(1.0, 0.02 * radius)).mean()), centre, radius + 0.5
+
+
+def _inside_frame(pixels: np.ndarray) -> tuple[slice, slice]:
+    """The rows and columns that are left when straight lines and bands are taken off each side."""
+    top, left = 0, 0
+    bottom, right = pixels.shape[:2]
+    # A frame may lie within a margin, and a side's line is flat only once its neighbours' are gone.
+    for _ in range(3):
+        before = top, bottom, left, right
+        top += _band(pixels[top:bottom, left:right])
+        bottom -= _band(pixels[top:bottom, left:right][::-1])
+        left += _band(pixels[top:bottom, left:right].swapaxes(0, 1))
+        right -= _band(pixels[top:bottom, left:right].swapaxes(0, 1)[::-1])
+        if (top, bottom, left, right) == before:
+            break
+    return slice(top, bottom), slice(left, right)
+
+
+def _band(pixels: np.ndarray) -> int:
+    """How many of the first rows are frame: flat rows, lettering aside, up to the last step among them."""
+    if min(pixels.shape[:2]) < 24:
+        return 0
+    lines = pixels[: len(pixels) * 2 // 5, :: max(1, pixels.shape[1] // 48)].astype(np.int16)
+    if _stray(lines[:1])[0] > _FLAT:
+        return 0
+    rough = np.append(_stray(lines) > _FLAT, [True, True])
+    flat = int((rough[:-1] & rough[1:]).argmax())
+    # Reducing the picture spreads a step over two rows, and JPEG compression ruffles the rows before it.
+    steps = np.percentile(np.abs(lines[2:] - lines[:-2]).max(axis=2), 40, axis=1)[: flat + 3]
+    found = np.flatnonzero(steps > _STEP)
+    return int(found[-1]) + 2 if len(found) else 0
+
+
+def _stray(lines: np.ndarray) -> np.ndarray:
+    """How far most of each line stays from its own median colour."""
+    distance = np.abs(lines - np.median(lines, axis=1, keepdims=True)).max(axis=2)
+    return np.asarray(np.percentile(distance, 70, axis=1))
+
+
+def _unlike_corners(pixels: np.ndarray) -> np.ndarray | None:
+    """The mask of what a surround encloses, or None unless the corners share a colour that ends sharply."""
+    if min(pixels.shape[:2]) < 24:
+        return None
+    smooth = cv2.medianBlur(np.ascontiguousarray(pixels), 3)
+    corners = smooth[[1, 1, -2, -2], [1, -2, 1, -2]].astype(np.int16)
+    alike = (np.abs(corners - corners[:, None]).max(axis=2) <= _FLAT).sum(axis=1)
+    colour = corners[alike.argmax()]
+    if alike.max() < 2 or colour.max() < 12:
+        return None
+    distance = np.abs(smooth - colour).max(axis=2)
+    # The opening parts the field from what is left of a frame's line.
+    lit = cv2.morphologyEx((distance > _FLAT).view(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
+    contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if not contours:
+        return None
+    largest = max(contours, key=cv2.contourArea)
+    hull = cv2.convexHull(largest)
+    if cv2.contourArea(largest) < max(0.85 * cv2.contourArea(hull), 0.1 * lit.size):
+        return None
+    inside = cv2.fillConvexPoly(np.zeros_like(lit), hull, 1)
+    if alike.max() == 2 and inside.sum() > 0.99 * np.prod(cv2.boundingRect(hull)[2:]):
+        return None  # One flat side, such as a sky, surrounds nothing.
+    depth = cv2.distanceTransform(inside, cv2.DIST_L2, 3)
+    rim = (depth > 2) & (depth < 4)
+    if not rim.any() or np.median(distance[rim]) <= _STEP or np.median(distance[inside == 0]) > _FLAT / 2:
+        return None
+    # The outermost pixels are part surround.
+    return np.asarray(depth > 1)

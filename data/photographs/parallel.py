@@ -1,10 +1,10 @@
 """Work on many photographs at once."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+import joblib
 
 from retinacast.console import track
 
@@ -22,17 +22,5 @@ def map_in_parallel(work: Callable[[T], R], items: Sequence[T], description: str
     """
     if len(items) <= 1:
         return [work(item) for item in items]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS)
-
-    def results(pool: ThreadPoolExecutor) -> Iterator[R]:
-        waiting: deque[Future[R]] = deque()
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > 4 * threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-    with ThreadPoolExecutor(threads) as pool:
-        return list(track(results(pool), description, len(items)))
+    with ThreadPoolExecutor(min(joblib.cpu_count(), _MAX_THREADS)) as pool:
+        return list(track(pool.map(work, items), description, len(items)))

@@ -2,28 +2,108 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from retinacast.data.photographs.framing import REACH_IN_DISC_RADII as REACH_IN_DISC_RADII
-from retinacast.data.photographs.framing import Stated, frame
-from retinacast.data.photographs.inspection import METHOD_VERSION, PREVIEW_SIDE
-from retinacast.data.photographs.limits import Unreadable
+from retinacast.data.photographs.disc import Kind, field_within, find_disc
+from retinacast.data.photographs.inspection import (
+    METHOD_VERSION,
+    OTHER_MODALITY,
+    PREVIEW_SIDE,
+    quality_flags,
+)
+from retinacast.data.photographs.outline import find_outline
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.reading import decode, read_content
-from retinacast.data.photographs.stacks import open_stack
+from retinacast.data.photographs.reading import Decoded, Unreadable, decode, open_stack, read_content
 from retinacast.data.photographs.views import Window, black_beyond, draw_polar, draw_square, project_back
 from retinacast.data.records import Frame, Photograph
 from retinacast.errors import InputError
 from retinacast.files import ArrayCache, as_array, as_texts, digest_of
 from retinacast.settings.common import View
 
+# With either of these, the view may not show the disc as it should.
+NO_CLEAR_DISC = "no clear optic disc"
+DOUBTFUL_KIND = "not clear whether a whole photograph or a disc crop"
+# With this one the view is right.
+STEREO_PAIR = "a stereo pair, of which the left picture is used"
+
+REACH_IN_DISC_RADII = 2.08
+Entry = dict[str, np.ndarray]
+
 _CACHE = "views"
+_CHANGED = "changed while it was in use"
 # How many windows span a 3:2 frame that the field just fits. At that scale, most JPEGs are decoded once.
 _USUAL_ZOOM = {"polar": 5.6, "disc": 5.6, "fundus": 1.55, "whole": 1}
+
+
+class Stated(NamedTuple):
+    """What the user says of a photograph, in the upright original's pixels. It wins over what is found."""
+
+    disc: tuple[float, float] | None = None
+    kind: Kind | None = None
+    disc_diameter: float | None = None
+
+    @classmethod
+    def of(cls, photograph: Photograph) -> "Stated":
+        """In plain floats, so that equal values give equal cache keys."""
+        disc, diameter = photograph.disc, photograph.disc_diameter_px
+        return cls(
+            None if disc is None else (float(disc[0]), float(disc[1])),
+            photograph.kind,
+            None if diameter is None else float(diameter),
+        )
+
+
+class Framing(NamedTuple):
+    """In the upright original's pixels. Beyond `outline`, if there is one, lies a surround to make black."""
+
+    window: Window
+    flags: tuple[str, ...]
+    kind: str = ""
+    outline: np.ndarray | None = None
+
+
+def frame(picture: Decoded, view: View, stated: Stated) -> Framing:
+    """The part of the upright original that a view shows, and the flags that matter to that view."""
+    preview = picture.preview(PREVIEW_SIDE)
+    pixels, width, height = preview.pixels, preview.width, preview.height
+    _require_within(stated, width, height)
+    lit = find_outline(pixels)
+    flags = quality_flags(pixels, lit)
+    if view == "whole":
+        window = Window((width - 1) / 2, (height - 1) / 2, max(width, height) / 2)
+        return Framing(window, tuple(flag for flag in flags if flag not in OTHER_MODALITY))
+    scale = width / pixels.shape[1], height / pixels.shape[0]
+    outline = ((lit.outline + 0.5) * scale - 0.5).astype(np.float32) if lit.is_framed else None
+    if view == "fundus":
+        reach = (np.ptp(lit.outline, axis=0).max() + 1) / 2 if lit.shape == "rectangle" else lit.radius
+        return Framing(Window(lit.x, lit.y, float(reach)).scaled(*scale), flags, outline=outline)
+
+    field = field_within(lit, pixels, stated.kind, stated.disc_diameter and stated.disc_diameter / max(scale))
+    reach = REACH_IN_DISC_RADII * field.disc_radius
+    doubts = {DOUBTFUL_KIND: field.is_doubtful}
+    if stated.disc:
+        window = Window(*stated.disc, reach * max(scale))
+        if outline is not None and cv2.pointPolygonTest(outline, stated.disc, False) < 0:
+            outline = None
+    else:
+        x, y, is_clear = find_disc(pixels, field)
+        window = Window(x, y, reach).scaled(*scale)
+        doubts |= {NO_CLEAR_DISC: not is_clear, STEREO_PAIR: field.is_stereo}
+    flags = flags or tuple(flag for flag, raised in doubts.items() if raised)
+    return Framing(window, flags, "crop" if field.is_crop else "whole", outline)
+
+
+def _require_within(stated: Stated, width: int, height: int) -> None:
+    has = f"has {width} x {height} pixels, so its disc can't be"
+    if stated.disc and not (-0.5 <= stated.disc[0] <= width and -0.5 <= stated.disc[1] <= height):
+        raise Unreadable(f"{has} at ({stated.disc[0]:g}, {stated.disc[1]:g})")
+    if stated.disc_diameter is not None and not 1 <= stated.disc_diameter <= max(width, height):
+        raise Unreadable(f"{has} {stated.disc_diameter:g} pixels across")
 
 
 @dataclass(frozen=True)
@@ -57,7 +137,7 @@ class Prepared:
         if entry is None or "pixels" not in entry:
             key, entry = _entry(self.photograph, self.view, self.size)
             if key != self.cache_key:
-                raise _refusal(self.photograph, "changed while it was in use")
+                raise refusal(self.photograph, _CHANGED)
         return entry["pixels"]
 
 
@@ -108,27 +188,40 @@ def to_original(heat: np.ndarray, prepared: Prepared, shape: Sequence[int]) -> n
     return project_back(np.asarray(heat), window, (height, width), polar=prepared.view == "polar")
 
 
-def _refusal(photograph: Photograph, problem: object) -> InputError:
+def refusal(photograph: Photograph, problem: object) -> InputError:
     origin = f"{photograph.origin}: " if photograph.origin else ""
     return InputError(f"{origin}{photograph.path} {problem}.")
 
 
-def _entry(photograph: Photograph, view: View, size: int) -> tuple[str, dict[str, np.ndarray]]:
-    cache = ArrayCache(_CACHE)
-    stated = Stated.of(photograph) if view in ("polar", "disc") else Stated()
+def cached_by_content(
+    name: str, photograph: Photograph, method: object, compute: Callable[[bytes], Entry]
+) -> tuple[str, Entry]:
+    """The key and entry of what `compute` makes of a file's bytes. `method` is all else that it depends on.
+
+    A photograph that carries its digest is not opened, unless there is work to do.
+    """
+    cache = ArrayCache(name)
     try:
-        content = read_content(photograph.path)
-        key = digest_of(hashlib.sha256(content).hexdigest(), view, int(size), *stated, METHOD_VERSION)
-        entry = cache.get(key)
-        if entry is None or entry.keys() != {"pixels", "geometry", "flags", "kind"}:
-            entry = _draw(content, view, size, stated)
+        digest = photograph.digest or hashlib.sha256(read_content(photograph.path)).hexdigest()
+        key = digest_of(digest, method, METHOD_VERSION)
+        if not (entry := cache.get(key)):
+            content = read_content(photograph.path)
+            if hashlib.sha256(content).hexdigest() != digest:
+                raise Unreadable(_CHANGED)
+            entry = compute(content)
             cache.put(key, **entry)
     except Unreadable as problem:
-        raise _refusal(photograph, problem) from problem
+        raise refusal(photograph, problem) from problem
     return key, entry
 
 
-def _draw(content: bytes, view: View, size: int, stated: Stated) -> dict[str, np.ndarray]:
+def _entry(photograph: Photograph, view: View, size: int) -> tuple[str, Entry]:
+    stated = Stated.of(photograph) if view in ("polar", "disc") else Stated()
+    method = view, int(size), *stated
+    return cached_by_content(_CACHE, photograph, method, lambda content: _draw(content, view, size, stated))
+
+
+def _draw(content: bytes, view: View, size: int, stated: Stated) -> Entry:
     picture = decode(content, max(PREVIEW_SIDE, math.ceil(size * _USUAL_ZOOM[view])))
     width, height = picture.width, picture.height
     window, flags, kind, surrounded = frame(picture, view, stated)

@@ -1,37 +1,57 @@
-"""Any photograph as upright 8-bit RGB. The format is told from the bytes, never from the name."""
+"""Any photograph as upright 8-bit RGB. The format is told from the bytes, never from the name.
+
+Sizes are checked before any pixel is decoded.
+"""
 
 import io
+import logging
 import stat
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from retinacast.data.photographs.depth import to_eight_bits
-from retinacast.data.photographs.jpeg import load_whole
-from retinacast.data.photographs.limits import (
-    MAX_FILE_BYTES,
-    TOO_MANY_PIXELS,
-    TRUNCATED,
-    Unreadable,
-    check_shape,
-    check_size,
-)
 from retinacast.errors import InputError
+
+MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 500_000_000
+MAX_ELONGATION = 50
+TOO_MANY_PIXELS = f"is too large: the limit is {MAX_PIXELS // 10**6} megapixels"
+TRUNCATED = "is truncated or damaged"
+
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"})
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_OFFSET = 24
+_MOST_TIFF_PAGES = 16
 # Older exports have no preamble, and open with a tag of group 2 or 8.
 _BARE_DICOM = (b"\x02\x00", b"\x08\x00")
 
 # Pillow warns of oddities in metadata that do no harm, and of sizes that `check_size` refuses anyway.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+# tifffile logs each oddity in a file's tags, without the file's name.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class Unreadable(Exception):
+    """Why a file is no photograph, in words that follow its name: "is empty"."""
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unreadable(f"{TOO_MANY_PIXELS}, and it has {width} x {height} pixels")
+
+
+def check_shape(width: int, height: int) -> None:
+    if max(width, height) > MAX_ELONGATION * min(width, height):
+        raise Unreadable(f"is too thin to be a photograph: it has {width} x {height} pixels")
 
 
 @dataclass(frozen=True)
@@ -120,19 +140,14 @@ def decode(content: bytes, side_needed: int | None = None) -> Decoded:
 
 
 def _decode(content: bytes, side_needed: int | None) -> Decoded:
-    # pydicom and tifffile are slow to import.
     if content[128:132] == b"DICM" or content.startswith(_BARE_DICOM):
-        from retinacast.data.photographs.dicom import decode_dicom
+        from retinacast.data.photographs.dicom import decode_dicom  # pydicom is slow to import.
 
         pixels = decode_dicom(content)
         return Decoded(pixels, pixels.shape[1], pixels.shape[0])
-    image = None
-    if content.startswith(_TIFF):
-        from retinacast.data.photographs.tiff import open_tiff
-
-        image = open_tiff(content)
-    with image or Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
-        return _decode_image(opened, content, side_needed)
+    is_tiff = content.startswith(_TIFF)
+    with _open_tiff(content) if is_tiff else Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        return _decode_image(image, content, side_needed)
 
 
 def _what_else(content: bytes) -> str:
@@ -184,3 +199,90 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         black = Image.new("RGBA", image.size, (0, 0, 0, 255))
         image = Image.alpha_composite(black, image.convert("RGBA"))
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _open_tiff(content: bytes) -> Image.Image:
+    """The first picture that is no thumbnail, in 8 bits and with its orientation."""
+    import tifffile  # Slow to import.
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+    with tifffile.TiffFile(io.BytesIO(content)) as file:
+        first = file.pages.first
+        # A thumbnail is not always marked as one. The photograph follows it, or is in a sub-directory.
+        pages = [
+            first,
+            *islice(first.pages or (), _MOST_TIFF_PAGES),
+            *islice(file.pages, 1, _MOST_TIFF_PAGES),
+        ]
+        areas = [each.keyframe.imagewidth * each.keyframe.imagelength for each in pages]
+        page = next(each for each, area in zip(pages, areas, strict=True) if 2 * area > max(areas)).aspage()
+        kinds = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+        if page.photometric not in kinds or page.bitspersample in (1, 2, 4):
+            if page.is_subifd:
+                raise Unreadable("is a kind of TIFF that can't be read: export it as RGB")
+            image = Image.open(io.BytesIO(content), formats=("TIFF",))  # Palette, CMYK and the like.
+            image.seek(page.index)
+            return image
+        check_size(page.imagewidth, page.imagelength * page.imagedepth * -(-page.samplesperpixel // 4))
+        if max(np.add(page.dataoffsets, page.databytecounts)) > len(content):
+            raise Unreadable(TRUNCATED)
+        # ImageJ and OME keep each colour on a page of its own.
+        split = (each for each in file.series if each.axes == "CYX" and each.shape == (3, *page.shape))
+        source = next(split, page)
+        samples = source.asarray(maxworkers=1)
+        orientation = page.tags.valueof(ExifTags.Base.Orientation, 1)
+    samples = np.atleast_3d(np.moveaxis(samples, 0, 2) if source.axes in ("SYX", "CYX") else samples)
+    has_alpha = page.extrasamples[-1:] == (EXTRASAMPLE.UNASSALPHA,)
+    colours = to_eight_bits(samples[..., : 3 if samples.shape[2] >= 3 else 1])
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        colours = 255 - colours
+    image = Image.fromarray(colours if colours.shape[2] == 3 else colours[..., 0])
+    if has_alpha:
+        image.putalpha(Image.fromarray(to_eight_bits(samples[..., -1])))
+    image.getexif()[ExifTags.Base.Orientation] = int(orientation)
+    return image
+
+
+def load_whole(image: Image.Image) -> None:
+    """Decode a JPEG, and refuse one whose data stops early at an end marker.
+
+    libjpeg fills the rest with exactly 128, and Pillow drops its warning.
+    """
+    image.load()
+    if image.mode in ("L", "RGB", "YCbCr"):
+        width, height = image.size
+        first, last = (np.asarray(image.crop((0, row, width, row + 1))) for row in (0, height - 1))
+        if (last == 128).all() and not (first[:, 0] == 128).all():
+            raise Unreadable(TRUNCATED)
+
+
+def to_eight_bits(samples: np.ndarray, max_bits: int = 32) -> np.ndarray:
+    """Scale samples to uint8 without clipping.
+
+    Cameras put 10, 12 or 14 bits into 16 without saying so. White is therefore the top of the smallest
+    even depth, up to `max_bits`, that holds the brightest sample; or 1 for floating point within 0..1.
+    """
+    if samples.dtype == np.uint8:
+        return np.array(samples, order="C")
+    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
+    values -= min(values.min(), 0)
+    brightest = float(values.max())
+    if samples.dtype.kind == "f" and brightest <= 1:
+        white = 1.0
+    else:
+        tops = (2.0 ** min(bits, max_bits) - 1 for bits in range(8, 18, 2))
+        white = next((top for top in tops if top >= brightest), brightest)
+    values *= 255 / white
+    return np.rint(values, out=values).astype(np.uint8)
+
+
+@lru_cache(maxsize=4)
+def open_stack(path: Path) -> np.ndarray:
+    """uint8 (pictures, size, size, 3). Whoever reads a stack anew calls `open_stack.cache_clear` first."""
+    try:
+        stack = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is missing, cut short or damaged: {error}.") from None
+    if stack.dtype != "uint8" or stack.shape[1:] != (*stack.shape[1:2] * 2, 3):
+        raise InputError(f"{path} does not hold square 8-bit RGB pictures.")
+    return stack

@@ -1,4 +1,4 @@
-"""A square window on a photograph, drawn as it is or unrolled round its centre, and the way back.
+"""A square window on a photograph, drawn as it is or unrolled around its centre, and the way back.
 
 Whole coordinates are the centres of pixels, as in OpenCV.
 """

@@ -17,11 +17,11 @@ import typer
 from PIL import Image
 
 from retinacast.console import print_table, run_script
-from retinacast.data.photographs.framing import Stated, frame
+from retinacast.data.photographs.disc import DISC_IN_WHOLE
 from retinacast.data.photographs.outline import find_outline
 from retinacast.data.photographs.parallel import map_in_parallel
+from retinacast.data.photographs.preparation import Stated, frame
 from retinacast.data.photographs.reading import Decoded, read_photograph
-from retinacast.data.photographs.search import DISC_IN_WHOLE
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
 

@@ -1,28 +1,38 @@
 """Polar images, disc positions and a contact sheet for a person to check."""
 
+import math
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from PIL import Image
 
-from retinacast.commands.contact_sheet import declare_contact_sheet, write_contact_sheet
-from retinacast.data.photograph_lists import POLAR_SUFFIX, list_photographs, relative_name
+from retinacast.data.photograph_lists import (
+    POLAR_SUFFIX,
+    as_sources,
+    list_photographs,
+    relative_name,
+    short_name,
+)
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.preparation import Prepared, prepare_photographs
+from retinacast.data.photographs.preparation import NO_CLEAR_DISC, STEREO_PAIR, Prepared, prepare_photographs
+from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.sources import Source, path_of, source_path
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.skipped import announce
 from retinacast.errors import InputError
-from retinacast.files import write_csv
+from retinacast.files import write_csv, write_text
 from retinacast.outputs import Outputs
+from retinacast.reporting.pages import embed_image, render
 
 _SIZE = 224
 _COLUMNS = ("image", "disc_x", "disc_y", "disc_source", "polar", "flags", "image_kind", "disc_diameter_px")
 _MAX_STEM_BYTES = 200
+PHOTOGRAPHS_ON_A_PAGE = 240
+_THUMBNAIL_SIDE = 224
+_FIRST_PAGE = "contact-sheet.html"
 
 
 @dataclass(frozen=True)
@@ -31,11 +41,12 @@ class PolarImage:
 
     `disc_source` is "found", or "table" where the table gave the position. `image_kind` is "whole" or
     "crop", as found or stated. `disc_diameter_px` is the table's, since the disc is not measured here.
+    A position or kind that is only a guess is left blank, since a table that states it is believed.
     """
 
     image: Path
-    disc_x: float
-    disc_y: float
+    disc_x: float | None
+    disc_y: float | None
     disc_source: str
     polar: Path
     flags: tuple[str, ...]
@@ -55,10 +66,7 @@ def prepare(
     `photographs` are image files, folders of them, tables or DataFrames. What a table says of a disc is used.
     A file in `out` that `prepare` did not write is replaced only with `overwrite`.
     """
-    is_several = isinstance(photographs, Sequence | Iterator) and not isinstance(photographs, str)
-    sources: list[Source] = (
-        list(cast(Sequence[Source], photographs)) if is_several else [cast(Source, photographs)]
-    )
+    sources = as_sources(photographs)
     out = source_path(out)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder to write to.")
@@ -67,8 +75,7 @@ def prepare(
     reading = list_photographs(sources, options or TableOptions())
     announce(reading, outputs)
     names = list(_polar_names([photograph.path for photograph in reading.records]))
-    outputs.add(*names)
-    declare_contact_sheet(outputs, len(names))
+    outputs.add(*names, *_page_names(len(names)))
     prepared = prepare_photographs(reading.records, "polar", _SIZE)
 
     with outputs.writing(last="discs.csv") as staging:
@@ -76,16 +83,24 @@ def prepare(
         def write(pair: tuple[Prepared, str]) -> PolarImage:
             view, name = pair
             Image.fromarray(view.pixels()).save(staging / name, compress_level=1)
-            photograph, x, y = view.photograph, round(view.window.x, 2), round(view.window.y, 2)
-            source = "table" if photograph.disc else "found"
-            return PolarImage(
-                photograph.path, x, y, source, out / name, view.flags, view.kind, photograph.disc_diameter_px
-            )
+            return _polar_image(view, out / name)
 
         results = map_in_parallel(write, list(zip(prepared, names, strict=True)), "Writing polar images")
-        write_contact_sheet(staging, prepared)
+        _write_contact_sheet(staging, prepared)
         write_csv(staging / "discs.csv", _COLUMNS, (_row(result, out.resolve()) for result in results))
     return results
+
+
+def _polar_image(view: Prepared, polar: Path) -> PolarImage:
+    photograph, doubts = view.photograph, set(view.flags) - {STEREO_PAIR}
+    x, y = round(view.window.x, 2), round(view.window.y, 2)
+    # A wrong kind gives a wrong position too.
+    source = "table" if photograph.disc else "" if doubts else "found"
+    kind = photograph.kind or ("" if doubts - {NO_CLEAR_DISC} else view.kind)
+    position = (x, y) if source else (None, None)
+    return PolarImage(
+        photograph.path, *position, source, polar, view.flags, kind, photograph.disc_diameter_px
+    )
 
 
 def _polar_names(paths: Sequence[Path]) -> Iterator[str]:
@@ -110,3 +125,35 @@ def _polar_names(paths: Sequence[Path]) -> Iterator[str]:
 def _row(result: PolarImage, folder: Path) -> dict[str, object]:
     name = relative_name(result.image, folder)
     return {**vars(result), "image": name, "polar": result.polar.name, "flags": "; ".join(result.flags)}
+
+
+def _page_names(photographs: int) -> list[str]:
+    pages = math.ceil(photographs / PHOTOGRAPHS_ON_A_PAGE)
+    return [_FIRST_PAGE, *(f"contact-sheet-{number}.html" for number in range(2, pages + 1))]
+
+
+def _write_contact_sheet(folder: Path, prepared: Sequence[Prepared]) -> None:
+    """Write contact-sheet.html, and further pages if need be. Flagged photographs come first."""
+    ordered = sorted(prepared, key=lambda view: not view.flags)
+    starts = range(0, len(ordered), PHOTOGRAPHS_ON_A_PAGE)
+    names = _page_names(len(ordered))
+    summary = {
+        "total": len(ordered),
+        "flagged": sum(bool(view.flags) for view in ordered),
+        "given": sum(view.photograph.disc is not None for view in ordered),
+    }
+    for name, start in zip(names, starts, strict=True):
+        tiles = map_in_parallel(_tile, ordered[start : start + PHOTOGRAPHS_ON_A_PAGE], f"Drawing {name}")
+        write_text(
+            folder / name, render("contact_sheet.html", tiles=tiles, pages=names, page=name, **summary)
+        )
+
+
+def _tile(view: Prepared) -> dict[str, object]:
+    path = view.photograph.path
+    return {
+        "name": short_name(path),
+        "view": view,
+        "photograph": embed_image(read_photograph(path, _THUMBNAIL_SIDE)),
+        "polar": embed_image(view.pixels(), 160),
+    }

@@ -12,10 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from retinacast.data.photographs.disc import find_disc
-from retinacast.data.photographs.field import Field, find_field
-from retinacast.data.photographs.inspection import PREVIEW_SIDE
-from retinacast.data.photographs.quality import NOT_A_FUNDUS, STEREO_PAIR, quality_flags
+from retinacast.data.photographs.disc import Field, find_disc, find_field
+from retinacast.data.photographs.inspection import NOT_A_FUNDUS, PREVIEW_SIDE, quality_flags
+from retinacast.data.photographs.preparation import STEREO_PAIR
 from retinacast.data.photographs.reading import Decoded
 from retinacast.data.photographs.views import Window, draw_square
 from retinacast.data.records import Photograph

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from retinacast.data.photographs.inspection import inspect_photographs
-from retinacast.data.photographs.limits import MAX_FILE_BYTES
 from retinacast.data.photographs.preparation import prepare_photographs
-from retinacast.data.photographs.reading import read_photograph
+from retinacast.data.photographs.reading import MAX_FILE_BYTES, read_photograph
 from retinacast.data.records import Photograph
 from retinacast.data.sources import read_visits
 from retinacast.errors import InputError

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retinacast.data.photographs import field
-from retinacast.data.photographs.preparation import prepare_photographs
-from retinacast.data.photographs.quality import BLUE_FUNDUS, DOUBTFUL_KIND, STEREO_PAIR
+from retinacast.data.photographs import disc
+from retinacast.data.photographs.inspection import BLUE_FUNDUS
+from retinacast.data.photographs.preparation import DOUBTFUL_KIND, STEREO_PAIR, prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
 
@@ -44,7 +44,7 @@ def test_a_whole_photograph_cut_tight_keeps_its_disc_and_scale(eye, true_disc, p
 @settings(max_examples=25)
 @given(COLOURS, st.integers(0, 255), st.sampled_from([0, 1, 3, 25]))
 def test_no_frame_or_surround_moves_the_field(eye, colour, grey, line):
-    plain, found = field.find_field(eye), field.find_field(framed(on(grey, eye), line, colour))
+    plain, found = disc.find_field(eye), disc.find_field(framed(on(grey, eye), line, colour))
     assert not found.is_crop
     assert (found.x - line, found.y - line) == pytest.approx((plain.x, plain.y), abs=3)
     assert found.radius == pytest.approx(plain.radius, rel=0.025)
@@ -83,7 +83,7 @@ def test_swapped_red_and_blue_are_flagged(eye, prepared):
 
 def test_a_doubtful_kind_is_flagged_until_it_is_stated(eye, prepared, monkeypatch, tmp_path):
     monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(field, "crop_log_odds", lambda *_: -0.5)
+    monkeypatch.setattr(disc, "_crop_log_odds", lambda *_: -0.5)
     assert prepared(eye[CROP]).flags == prepared(eye[CROP], disc=(60, 60)).flags == (DOUBTFUL_KIND,)
     assert prepared(eye[CROP], kind="crop").flags == prepared(eye[CROP], disc_diameter_px=57).flags == ()
 
@@ -108,7 +108,7 @@ def test_a_stretched_field_with_a_central_glare_is_no_crop():
         np.zeros((256, 256, 3), np.uint8), (128, 128), (100, 150), 0, 0, 360, (120, 80, 30), -1
     )
     glare = cv2.GaussianBlur(cv2.circle(np.zeros_like(oval), (128, 128), 40, (90, 90, 90), -1), (0, 0), 6)
-    assert not field.find_field(oval + glare * (oval > 0)).is_crop
+    assert not disc.find_field(oval + glare * (oval > 0)).is_crop
 
 
 def test_a_crop_behind_a_round_mask_is_flagged(eye, prepared):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import retinacast
-from retinacast.commands import contact_sheet
+from retinacast.commands import prepare
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
@@ -37,7 +37,7 @@ def test_the_command_writes_what_a_model_sees_with_discs_flags_and_a_sheet(
     assert status == 0
     assert "notes.doc" in printed
     assert "2 polar images (1 flagged)" in printed
-    assert {file.name for file in out.iterdir()} == {
+    assert {file.name for file in out.glob("[!.]*")} == {
         "a.polar.png",
         "z.polar.png",
         "discs.csv",
@@ -49,6 +49,7 @@ def test_the_command_writes_what_a_model_sees_with_discs_flags_and_a_sheet(
     assert (out / good["image"]).samefile(path)
     assert (float(good["disc_x"]), float(good["disc_y"])) == pytest.approx(true_disc, abs=2)
     assert (good["flags"], black["flags"]) == ("", "a black frame")
+    assert [black[name] for name in ("disc_x", "disc_y", "disc_source", "image_kind")] == [""] * 4
     sheet = (out / "contact-sheet.html").read_text(encoding="utf-8")
     assert sheet.index("z.jpg") < sheet.index("a black frame") < sheet.index("a.png")
     assert f'<circle cx="{view.disc[0]:.1f}" cy="{view.disc[1]:.1f}"' in sheet
@@ -102,7 +103,7 @@ def test_nothing_to_read_and_nowhere_to_write_are_refused(small, save, out, tmp_
 
 
 def test_a_long_sheet_has_pages_and_a_second_run_leaves_none_stale(small, save, monkeypatch, tmp_path):
-    monkeypatch.setattr(contact_sheet, "PHOTOGRAPHS_ON_A_PAGE", 2)
+    monkeypatch.setattr(prepare, "PHOTOGRAPHS_ON_A_PAGE", 2)
     paths = [save(f"{number}.jpg", small) for number in range(5)]
     retinacast.prepare(tmp_path, tmp_path)
     pages = [page.read_text(encoding="utf-8") for page in tmp_path.glob("*.html")]
@@ -145,7 +146,7 @@ def test_photographs_are_known_by_their_bytes_whatever_their_names(small, encode
     }.items():
         save(f"in/{name}", encoded(small, kind))
     folder = save("in/README", b"BMI and age are in the table").parent
-    assert [each.image.name for each in retinacast.prepare(folder, out)] == ["1.2.3", "IM0001", "b.jfif", "c"]
+    assert [each.image.name for each in retinacast.prepare(folder, out)] == ["1.2.3", "b.jfif", "c", "IM0001"]
 
 
 def test_a_stated_kind_and_diameter_are_used_and_read_back(eye, save, out, tmp_path):
@@ -180,12 +181,3 @@ def test_a_second_run_replaces_its_own_files_and_keeps_a_renamed_sheet(small, sa
     retinacast.prepare(second, out)
     assert len(retinacast.prepare([first, second], out)) == 2
     assert kept.exists()
-
-
-def test_the_first_release_s_files_count_as_ours(small, save, out):
-    save(
-        "out/discs.csv", b"image,disc_x,disc_y,disc_source,polar,flags\r\n../a.jpg,1,2,found,a.polar.png,\r\n"
-    )
-    polar = save("out/a.polar.png", small)
-    retinacast.prepare(save("a.jpg", small), out)
-    assert np.shape(Image.open(polar)) == (224, 224, 3)

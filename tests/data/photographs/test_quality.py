@@ -4,9 +4,15 @@ import cv2
 import numpy as np
 import pytest
 
-from retinacast.data.photographs.inspection import inspect_photographs
-from retinacast.data.photographs.preparation import prepare_photographs
-from retinacast.data.photographs.quality import BLACK_FRAME, BLANK_FRAME, NO_CLEAR_DISC, NOT_A_FUNDUS
+from retinacast.data.photographs.inspection import (
+    BLACK_FRAME,
+    BLANK_FRAME,
+    BOTH_EYES,
+    NOT_A_FUNDUS,
+    NOT_IN_COLOUR,
+    inspect_photographs,
+)
+from retinacast.data.photographs.preparation import NO_CLEAR_DISC, prepare_photographs
 from retinacast.data.records import Photograph
 
 
@@ -40,9 +46,29 @@ def test_black_blank_and_other_pictures_are_flagged(save):
         assert flags(path, "whole") == (() if flag == NOT_A_FUNDUS else (flag,))
 
 
-def test_a_fundus_is_not_flagged_for_being_dark_grey_or_cropped(eye, save):
-    for picture in (eye, eye // 4, eye[..., 1], eye[155:275, 282:402]):
+def test_a_fundus_is_not_flagged_for_being_dark_or_cropped(eye, save):
+    for picture in (eye, eye // 4, eye[155:275, 282:402]):
         assert flags(save("a.bmp", picture)) == ()
+
+
+def test_a_picture_without_colour_is_unusable_but_for_the_whole_view(eye, save):
+    lettered = cv2.putText(eye[..., [1, 1, 1]].copy(), "FA 0:32", (150, 60), 0, 1, (255, 255, 0), 2)
+    for picture in (eye[..., 1], lettered, eye * np.uint8([0, 1, 0])):
+        path = save("a.jpg", picture)
+        assert (inspect_photographs([path])[0].flags, flags(path, "whole")) == ((NOT_IN_COLOUR,), ())
+
+
+def test_two_eyes_in_one_picture_are_unusable_and_a_stereo_pair_is_not(eye, save):
+    fellow, touching = eye[::-1, ::-1], eye[:, 20:-20]
+    on_white = np.where(eye.max(axis=2, keepdims=True) < 12, np.uint8(255), eye)
+    for pair in (
+        np.hstack([eye, fellow]),
+        np.vstack([eye, fellow]),
+        np.hstack([touching, touching[::-1, ::-1]]),
+        np.hstack([on_white, on_white[::-1, ::-1]]),
+    ):
+        assert inspect_photographs([save("a.bmp", pair)])[0].flags == (BOTH_EYES,)
+    assert inspect_photographs([save("a.bmp", np.hstack([eye, eye]))])[0].flags == ()
 
 
 def test_a_field_with_no_disc_is_flagged_only_where_we_must_find_one(eye, save):

@@ -8,8 +8,7 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image
 
-from retinacast.data.photographs.limits import Unreadable
-from retinacast.data.photographs.reading import decode, read_photograph
+from retinacast.data.photographs.reading import Unreadable, decode, read_photograph
 
 
 @pytest.fixture(scope="module")
@@ -228,3 +227,33 @@ def test_colour_samples_under_a_grey_header_are_read_or_refused_with_the_cause(p
     ]:
         with pytest.raises(Unreadable, match=cause):
             decode(content)
+
+
+@pytest.mark.parametrize("bits", [8, 12])
+@pytest.mark.parametrize("marker", [b"", b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"], ids=["bare", "JFIF"])
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_lossless_jpeg_is_read_as_stored_whatever_its_markers(picture, dicom, bits, marker, grey):
+    expected = picture[..., [0, 0, 0]] if grey else picture
+    samples = expected if bits == 8 else twelve_bits(expected)
+    samples = samples[..., 0].copy() if grey else samples
+    stream = with_markers(imagecodecs.jpeg8_encode(samples, lossless=True, bitspersample=bits))
+    stream, tag = stream[:2] + marker + stream[2:], "MONOCHROME2" if grey else "RGB"
+    content = dicom(samples.shape, stream, tag, bits, pydicom.uid.JPEGLosslessSV1)
+    assert difference(decode(content).pixels, expected) == 0
+
+
+@pytest.mark.parametrize("thumbnail", [{"subfiletype": 1}, {}, {"subfiletype": 1, "subifds": 1}])
+def test_a_tiff_s_thumbnail_is_passed_over(picture, thumbnail):
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        writer.write(picture[::4, ::4], **thumbnail)
+        writer.write(picture)
+        writer.write(255 - picture)
+    assert difference(decode(file.getvalue()).pixels, picture) == 0
+
+
+def test_a_cmyk_tiff_s_thumbnail_is_passed_over(picture, encoded):
+    small, large = (Image.fromarray(each).convert("CMYK") for each in (picture[::4, ::4], picture))
+    assert (
+        difference(decode(encoded(small, "TIFF", save_all=True, append_images=[large])).pixels, picture) == 0
+    )
