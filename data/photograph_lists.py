@@ -86,7 +86,7 @@ def _from_table(table: Source, options: TableOptions) -> Reading[Photograph]:
         examples = read_captions(table, options, need_descriptions=False)
         return Reading(tuple(each.photograph for each in examples.records), examples.skipped, examples.notes)
     eyes = read_visits(table, options)
-    photographs = (visit.photograph for eye in eyes.records for visit in eye.visits if visit.photograph)
+    photographs = (each for eye in eyes.records for visit in eye.visits for each in visit.all_photographs)
     return Reading(tuple(photographs), eyes.skipped, eyes.notes)
 
 

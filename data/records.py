@@ -45,6 +45,7 @@ class Visit:
     the table's further columns as text, and `covariates` those of their cells that are numbers, or
     a two-valued covariate's 0 and 1. A blank cell, or a code for one, is in neither. A picture that no model
     should see, such as a black frame, is the `unusable_photograph` and leaves `photograph` empty.
+    No forecaster sees the day's `other_photographs`.
     """
 
     months: float
@@ -55,10 +56,15 @@ class Visit:
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
     origin: str = field(default="", compare=False)
     unusable_photograph: Photograph | None = None
+    other_photographs: tuple[Photograph, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def any_photograph(self) -> Photograph | None:
         return self.photograph or self.unusable_photograph
+
+    @property
+    def all_photographs(self) -> list[Photograph]:
+        return [each for each in (self.any_photograph, *self.other_photographs) if each]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
+from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Photograph, Visit
 from retinacast.data.tables import cells
 from retinacast.data.tables.columns import (
     MEASUREMENTS_ALONE,
@@ -351,6 +351,15 @@ def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:
     return replace(day[0], label=label, columns=texts, covariates=numbers)
 
 
+def _other_photographs(day: Sequence[_VisitEntry]) -> tuple[Photograph, ...]:
+    """Each of the day's files once, but for the visit's own."""
+    by_path: dict[object, Photograph] = {}
+    for entry in sorted(day, key=_precedence) if len(day) > 1 else ():
+        if entry.photograph:
+            by_path.setdefault(entry.photograph.path, entry.photograph)
+    return tuple(by_path.values())[1:]
+
+
 def _history(
     reader: RowReader, days: Sequence[Sequence[_VisitEntry]], headers: Mapping[str, str]
 ) -> EyeHistory:
@@ -368,6 +377,7 @@ def _history(
                 columns=FurtherCells(entry.columns, headers),
                 origin=reader.table.origin(entry.row),
                 unusable_photograph=None if is_usable else entry.photograph,
+                other_photographs=_other_photographs(day),
             )
         )
     return EyeHistory(first.patient_id or "", first.eye or "", tuple(visits), first.split)
