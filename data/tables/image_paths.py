@@ -43,6 +43,12 @@ class ImageFinder:
             f"Paths start from {self.folder}, or from --image-folder."
         )
 
+    def has(self, text: str) -> bool:
+        try:
+            return bool(self.find(text))
+        except CellError:
+            return False
+
     def _file(self, parts: tuple[str, ...]) -> Path | None:
         folder = self._folder(parts[:-1]) if 0 < len(parts) < 64 else None
         path = self._child(folder, parts[-1], IMAGE_SUFFIXES) if folder else None

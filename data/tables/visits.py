@@ -140,6 +140,15 @@ def _entries(reader: RowReader, labels: cells.Labels, need_photographs: bool) ->
     unit = reader.options.time_unit or time_unit_of(reader.columns.get("months", ""))
     if unit not in (None, "months") and not dates:
         table.notes.append(f"Converted {quoted(reader.columns['months'])} from {unit} to months.")
+    named = [text for row in reader.rows if not cells.is_missing(text := reader.text(row, "image"))]
+    # An export of visual fields names its printouts, which are of no use to us and are seldom there.
+    none_found = bool(len(named) > 1 and reader.further) and not any(map(reader.images.has, named))
+    if none_found and need_photographs:
+        table.refuse(
+            f"None of the {len(named):,} files under {quoted(reader.columns['image'])}, such as "
+            f"{quoted(named[0], 200)}, was found in {reader.images.folder}. Say where they are with "
+            f"--image-folder, or pass --column image= if they are not photographs. {MEASUREMENTS_ALONE}"
+        )
     read_months = partial(_months, reader, unit)
     for row in reader.rows:
         patient_id, eye = reader.patient_id(row), reader.read(row, "eye", cells.eye)
@@ -156,19 +165,13 @@ def _entries(reader: RowReader, labels: cells.Labels, need_photographs: bool) ->
                 eye=eye,
                 date=date,
                 time=date.toordinal() if date else months,
-                photograph=reader.photograph(row, need_photographs),
+                photograph=None if none_found else reader.photograph(row, need_photographs),
                 label=reader.read(row, "label", labels.read),
                 split=reader.read(row, "split", cells.split),
             )
         )
-    named = sum(not cells.is_missing(reader.text(row, "image")) for row in reader.rows)
-    if (absent := named - sum(bool(entry.photograph) for entry in entries)) and not need_photographs:
+    if not need_photographs and (absent := len(named) - sum(bool(entry.photograph) for entry in entries)):
         table.notes.append(f"Did not find {counted(absent, 'photograph')}, which this model does not read.")
-    elif absent == named > 1 and reader.further:
-        table.notes.append(
-            f"None of the {named:,} files under {quoted(reader.columns['image'])} was found. If they are not "
-            f"fundus photographs, pass --column image=  {MEASUREMENTS_ALONE}"
-        )
     return entries
 
 

@@ -5,6 +5,7 @@ import unicodedata
 import pytest
 from PIL import Image
 
+from retinacast import TableOptions, check
 from retinacast.data.sources import read_visits
 from retinacast.data.tables.reading import announce
 from retinacast.errors import InputError
@@ -146,6 +147,13 @@ def test_a_model_that_reads_no_photographs_needs_none(clinic):
     assert (len(eye.visits), eye.photographs) == (2, [])
     with pytest.raises(InputError, match=r"'gone\.png' was not found"):
         read_visits(table, covariates=["vcdr"], need_images=False)
+
+
+def test_an_export_whose_files_are_all_absent_gets_one_problem_with_the_way_out(clinic):
+    rows, header = [f"{n},OD,2018-09-03,field{n}.png,0,-1" for n in (1, 2)], f"{clinic.header},md"
+    (problem,) = check(table := clinic.save(header, *rows)).problems
+    assert "--column image=" in problem
+    assert not check(table, options=TableOptions(columns={"image": ""})).problems
 
 
 def test_two_absolute_paths_are_not_taken_for_one_file(clinic):
