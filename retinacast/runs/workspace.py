@@ -15,8 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from retinacast.data.tables.reading import Reading
-from retinacast.data.tables.skipped import announce_list, write_skipped
+from retinacast.data.tables.reading import Reading, announce_list, write_skipped
 from retinacast.errors import InputError
 from retinacast.files import file_digest, make_private, replacing, write_csv, write_json, write_text
 from retinacast.outputs import Outputs
