@@ -49,8 +49,8 @@ def forecast(
     options: TableOptions,
 ) -> None:
     """Give each eye a risk, from all its visits."""
+    from retinacast.data.objectives import parse_months
     from retinacast.forecasting import forecasts
-    from retinacast.forecasting.months import parse_months
 
     rows = forecasts.forecast(
         run,

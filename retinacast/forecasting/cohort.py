@@ -2,13 +2,36 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from retinacast.data.clips import Clip, clips_with_targets
-from retinacast.data.covariates import absent_covariates, covariate_values, numeric_columns
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory
+from retinacast.data.tables.table import abridged
 from retinacast.errors import InputError
 from retinacast.measuring.covariate import needs_measuring
 from retinacast.settings import ForecasterSettings
+
+
+def covariate_values(eyes: Sequence[EyeHistory], names: Sequence[str]) -> np.ndarray:
+    """(visits, covariates), NaN where a cell is blank. A cell that is not a number is an error."""
+    visits = [visit for eye in eyes for visit in eye.visits]
+    problems = [
+        f"{visit.origin}: {name} is '{visit.columns[name]}', which is not a number. Blank means unknown."
+        for visit in visits
+        for name in names
+        if name in visit.columns and name not in visit.covariates
+    ]
+    if problems:
+        raise InputError("\n".join(abridged(problems)))
+    values = [[visit.covariates.get(name, np.nan) for name in names] for visit in visits]
+    return np.array(values, "float64").reshape(len(visits), len(names))
+
+
+def absent_covariates(eyes: Sequence[EyeHistory], names: Sequence[str]) -> list[str]:
+    """Those of the names for which no visit has a value."""
+    blank = np.isnan(covariate_values(eyes, names)).all(axis=0)
+    return [name for name, absent in zip(names, blank, strict=True) if absent]
 
 
 def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> tuple[list[Clip], list[Clip]]:
@@ -17,9 +40,10 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
     covariate_values(eyes, settings.covariates)
     absent = absent_covariates(train, settings.covariates)
     if absent := [name for name in absent if not needs_measuring(eyes, [name])]:
+        numeric = sorted({name for eye in eyes for visit in eye.visits for name in visit.covariates})
         raise InputError(
             f"Setting covariates: no training visit has a number for {', '.join(absent)}. "
-            f"The table's numeric columns are: {', '.join(numeric_columns(eyes)) or 'none'}."
+            f"The table's numeric columns are: {', '.join(numeric) or 'none'}."
         )
     if settings.reads_photographs and not any(visit.photograph for eye in train for visit in eye.visits):
         raise InputError("No training visit has a photograph. Check the table's image column.")

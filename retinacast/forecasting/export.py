@@ -13,6 +13,7 @@ import numpy as np
 
 from retinacast.data.clips import cut
 from retinacast.data.forecast_examples import padded_inputs
+from retinacast.data.objectives import objective_of
 from retinacast.data.photographs.preparation import REACH_IN_DISC_RADII
 from retinacast.data.sources import Source
 from retinacast.data.tables.options import TableOptions
@@ -206,9 +207,7 @@ def _note(run: Run, settings: ForecasterSettings, name: str, onnx: bool) -> str:
         run=run,
         settings=settings,
         inputs=run.model.input,
-        meaning="of converting within each horizon, if the eye has never been positive"
-        if settings.survival
-        else f"of a positive label at {'each horizon' if settings.conditional else 'the next visit'}",
+        objective=objective_of(settings),
         view=_VIEWS[settings.view],
         name=repr(name),
         onnx=onnx,

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from retinacast.data.clips import Clip
-from retinacast.data.follow_up import at_risk
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.photographs.quality import DOUBTFUL_KIND, NO_CLEAR_DISC
 from retinacast.data.records import EyeHistory, Visit
@@ -53,7 +52,7 @@ def without_guessed_views(eyes: Sequence[EyeHistory], settings: ForecasterSettin
 def why_no_forecast(visits: Sequence[Visit], shown: Sequence[int], forecaster: "Forecaster") -> str:
     """Why the visits known so far give no risk at the last one `shown` to the model, or ""."""
     settings = forecaster.settings
-    if settings.survival and not at_risk(visits, settings.confirm_conversion):
+    if not forecaster.objective.covers(visits):
         return CONVERTED
     read = visits[: shown[-1] + 1] if shown else visits
     return why_no_risk(read, settings, forecaster.facts.training_ranges) or (
@@ -91,7 +90,7 @@ def _input_flags(clip: Clip, forecaster: "Forecaster") -> Iterator[str]:
     visits = clip.eye.visits[: clip.shown[-1] + 1]
     for gap in gaps_in(visits, forecaster.settings):
         yield f"{describe_gap(gap)}, as was common in training"
-    if forecaster.settings.survival and visits[-1].label is None:
+    if forecaster.objective.cumulative and visits[-1].label is None:
         yield "the risk is for an eye that is negative at its latest visit, which is ungraded"
     for index in clip.shown:
         if photograph := visits[index].photograph:

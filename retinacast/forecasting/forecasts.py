@@ -11,6 +11,7 @@ import pandas as pd
 
 from retinacast.console import print_table
 from retinacast.data.clips import Clip, Question, cut
+from retinacast.data.objectives import Months, checked_months, objective_of
 from retinacast.data.records import DAYS_PER_MONTH, EyeHistory
 from retinacast.data.sources import Source, source_name
 from retinacast.data.tables.columns import plain_header
@@ -21,7 +22,6 @@ from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.flags import NO_FORECAST, eye_flags, without_guessed_views
-from retinacast.forecasting.months import CLINICS_MONTHS, Months, checked_months
 from retinacast.measuring.covariate import VCDR, as_in_training
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
@@ -80,7 +80,7 @@ def forecast(
     `overwrite` also replaces files that `forecast` did not write, or that have changed since.
     """
     run, settings = open_forecaster_run(run)
-    horizons = checked_months(months, settings, run.folder, CLINICS_MONTHS if settings.survival else [12.0])
+    horizons = checked_months(months, settings, run.folder, objective_of(settings).default_months)
     inputs, out = files_read(table, run), None if out is None else Path(out)
     risks = None if out is None else Outputs.for_table(out, "forecast", inputs, overwrite)
     pages = None if report is None else Outputs(Path(report), "eye-pages", inputs, overwrite)

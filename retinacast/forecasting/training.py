@@ -13,13 +13,13 @@ import keras
 import numpy as np
 
 from retinacast.data.clips import Clip, clips_with_targets
-from retinacast.data.covariates import absent_covariates, covariate_values
 from retinacast.data.forecast_examples import ForecastExamples
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.splits import resampled_patients
 from retinacast.data.training_ranges import training_ranges
 from retinacast.errors import InputError
+from retinacast.forecasting.cohort import absent_covariates, covariate_values
 from retinacast.forecasting.controls import fit_controls
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.predictions import scored_visits

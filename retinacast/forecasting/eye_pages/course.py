@@ -52,7 +52,7 @@ def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[floa
     """Each clip's course. The risks after each visit are for the first of `months`, if there are any."""
     shortest, longest = trained = forecaster.facts.horizon_months
     months = [each for each in months if not why_no_horizon(each, trained)] or months[:1]
-    ahead, survival = months[0] if months else None, forecaster.settings.survival
+    ahead, survival = months[0] if months else None, forecaster.objective.cumulative
     future = np.union1d(np.linspace(shortest, min(longest, _CURVE_MONTHS), _CURVE_POINTS), months)
     future = future if months else np.zeros(0)
     questions = [

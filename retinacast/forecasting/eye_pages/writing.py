@@ -50,10 +50,10 @@ def write_eye_pages(
     measured, not_measured = _measured([clip.eye for clip in clips]) if measure else ({}, "")
     shared = {
         "provenance": ResultSource.of_run(run, table_name(table), is_simulated(eyes)),
-        "questions": [question(months, forecaster.settings.survival) for months in horizons],
+        "questions": [question(months, forecaster.objective.cumulative) for months in horizons],
         "calibrated": bool(run.facts.calibration),
         "verdicts": run.facts.verdicts,
-        "survival": forecaster.settings.survival,
+        "survival": forecaster.objective.cumulative,
         "members": forecaster.settings.members,
         "percent": percent,
         "flags_of": _flags_of,
