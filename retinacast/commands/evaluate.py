@@ -15,9 +15,15 @@ from retinacast.forecasting.forecasts import checked_eyes
 from retinacast.forecasting.predictions import columns_of, excluded_visits
 from retinacast.forecasting.report import Evaluation, declare_files
 from retinacast.outputs import Outputs
-from retinacast.reporting.held_out import HeldOut, for_folds, held_out_of, whole_table
+from retinacast.reporting.held_out import (
+    HeldOut,
+    announce_records,
+    for_folds,
+    held_out_of,
+    results_folder,
+    whole_table,
+)
 from retinacast.reporting.inputs import files_read
-from retinacast.reporting.outputs import announce_records, results_folder
 from retinacast.reporting.pages import ResultSource
 from retinacast.reporting.subgroups import match_columns
 from retinacast.runs import Run

@@ -27,10 +27,9 @@ from retinacast.forecasting.forecasts import checked_eyes
 from retinacast.forecasting.metrics import TITLES
 from retinacast.forecasting.predictions import at_horizon, predictions, scored_visits
 from retinacast.forecasting.validation import EYES, calibrate, record_test, record_validation
-from retinacast.reporting.bootstrap import Estimate
+from retinacast.reporting.bootstrap import FEWEST_PATIENTS, Estimate
 from retinacast.reporting.held_out import held_out_of
 from retinacast.reporting.inputs import files_read
-from retinacast.reporting.verdict import FEWEST_PATIENTS
 from retinacast.runs import Run, Trained
 from retinacast.runs.facts import BeforeAndAfter, ForecasterFacts
 from retinacast.runs.model_card import recalibration_table

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, log_expit, logit, stdtrit
 
 from retinacast.runs.facts import Calibration, ForecasterFacts, Platt, Thresholds
 
@@ -86,7 +85,7 @@ def interval(
     count = members.shape[-1]
     fits: Sequence[Calibration | None] = facts.member_calibrations or [None] * count
     own = [log_odds(calibrated_by_label(members[..., n], labels, fit)) for n, fit in enumerate(fits)]
-    half = stats.t.ppf(0.975, count - 1) * np.std(own, axis=0, ddof=1) * np.sqrt(1 + 1 / count)
+    half = stdtrit(count - 1, 0.975) * np.std(own, axis=0, ddof=1) * np.sqrt(1 + 1 / count)
     risks = calibrated_by_label(pooled(members), labels, facts.calibration)
     centre = log_odds(risks)
     return np.minimum(expit(centre - half), risks), np.maximum(expit(centre + half), risks)

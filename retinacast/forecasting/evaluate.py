@@ -19,8 +19,15 @@ from retinacast.forecasting.predictions import at_horizon as at_horizon
 from retinacast.forecasting.predictions import never_positive as never_positive
 from retinacast.forecasting.predictions import next_visits as next_visits
 from retinacast.forecasting.survival import HORIZON_SCORES, Conversions, score_at_horizon
-from retinacast.reporting.bootstrap import Estimate, Resampling, summarise, summarise_share
-from retinacast.reporting.verdict import FEWEST_PATIENTS, ControlScore, judge
+from retinacast.reporting.bootstrap import (
+    FEWEST_PATIENTS,
+    ControlScore,
+    Estimate,
+    Resampling,
+    judge,
+    summarise,
+    summarise_share,
+)
 
 Section = dict[str, Any]
 

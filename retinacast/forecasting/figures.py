@@ -12,8 +12,18 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from retinacast.forecasting.evaluate import SECTIONS, conversions_of, risk_groups
 from retinacast.forecasting.metrics import net_benefit
 from retinacast.reporting.bootstrap import Resampling, summarise_share
-from retinacast.reporting.figures import GUIDE, FigureFiles, small_chart
-from retinacast.reporting.pages import BLUE, GOLD, GREEN, INK, MUTED, ORANGE, PURPLE
+from retinacast.reporting.pages import (
+    BLUE,
+    GOLD,
+    GREEN,
+    GUIDE,
+    INK,
+    MUTED,
+    ORANGE,
+    PURPLE,
+    FigureFiles,
+    small_chart,
+)
 
 # Each line's risks, and its style.
 _Lines = Sequence[tuple[pd.Series, dict[str, Any]]]

@@ -24,10 +24,8 @@ from retinacast.forecasting.survival import FEWEST_EYES, Conversions
 from retinacast.outputs import Outputs
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import Estimate
-from retinacast.reporting.figures import FigureFiles, learning_curves
-from retinacast.reporting.held_out import HeldOut
-from retinacast.reporting.outputs import REPORT, print_heading, write_results
-from retinacast.reporting.pages import render
+from retinacast.reporting.held_out import REPORT, HeldOut, print_heading, write_results
+from retinacast.reporting.pages import FigureFiles, learning_curves, render
 from retinacast.runs.facts import ForecasterFacts
 from retinacast.settings import ForecasterSettings
 

@@ -1,4 +1,4 @@
-"""The shell of every page: one HTML file that needs no network, with users' text escaped.
+"""The shell of every page, and its charts: one HTML file that needs no network, with users' text escaped.
 
 A template extends `base.html`, and is given `title` and a `ResultSource` as `provenance`.
 """
@@ -7,9 +7,10 @@ import base64
 import functools
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -17,6 +18,8 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 from PIL import Image
 
 from retinacast.settings import Settings
@@ -44,6 +47,7 @@ _STYLE: Any = {
     "legend.fontsize": 8,
     "svg.hashsalt": "retinacast",  # The same results give the same bytes.
 }
+GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
 
 
 @dataclass(frozen=True)
@@ -135,3 +139,79 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+class FigureFiles:
+    """Keeps a page's figures as SVG files too, each with a legend and a line that names its data."""
+
+    def __init__(self, source: ResultSource) -> None:
+        self.contents: dict[str, str] = {}
+        marks = (
+            " (simulated)" * source.simulated + ", trained on simulated data" * source.trained_on_simulated
+        )
+        self.source = (
+            f"{source.data}{marks}\n{source.model}{' (sees the future)' * source.sees_future}, "
+            f"{source.preset} preset, image encoder {source.encoder}"
+        )
+
+    def keep(self, name: str, figure: Figure) -> str:
+        """Keep a figure under this name, and return its address for the page."""
+        address, (axes,), file = embed_figure(figure), figure.axes, io.StringIO()
+        handles, labels = ([], []) if axes.get_legend() else axes.get_legend_handles_labels()
+        if labels:
+            figure.legend(handles, labels, loc="upper left", bbox_to_anchor=(0.13, 0), borderaxespad=0)
+        figure.text(0.15, 1, self.source, va="bottom", fontsize=7, color=MUTED)
+        (width, height), below = figure.get_size_inches(), 0.17 * len(labels) + 0.05
+        box = Bbox.from_extents(0, -below, width, height + 0.3)
+        figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None})
+        self.contents[name] = file.getvalue()
+        return address
+
+
+def learning_curves(
+    histories: Sequence[Sequence[Mapping[str, Any]]], keys: Mapping[str, str], title: str
+) -> str | None:
+    """A line for each key (to its legend entry) and each history, or None if there is nothing to draw."""
+    if all(entry.get(key) is None for history in histories for entry in history for key in keys):
+        return None
+    with small_chart() as (figure, axes):
+        for history in histories:
+            epochs = [entry["epoch"] for entry in history]
+            for key, label in keys.items():
+                values = np.array([entry.get(key) for entry in history], dtype=float)
+                style: Any = {"color": BLUE} if key.startswith("val") else {"color": MUTED, "dashes": (4, 2)}
+                axes.plot(epochs, values, label=label, linewidth=1.8 if len(histories) == 1 else 1, **style)
+                if key.startswith("val"):
+                    kept = [index for index, entry in enumerate(history) if entry.get("best")][-1:]
+                    axes.plot(
+                        [epochs[i] for i in kept],
+                        values[kept],
+                        "o",
+                        color=ORANGE,
+                        label="Epoch kept",
+                        zorder=4,
+                    )
+        longest = max(histories, key=len)
+        starts = [after for before, after in pairwise(longest) if after.get("stage") != before.get("stage")]
+        for number, entry in enumerate(starts, start=2):
+            axes.axvline(entry["epoch"] - 0.5, label="New stage", **GUIDE)
+            if len(longest) <= 15 * len(starts):
+                at = (entry["epoch"] - 0.5, 1)
+                axes.annotate(f" {number}", at, xycoords=("data", "axes fraction"), va="top", color=MUTED)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set(xlabel="Epoch", ylabel=title)
+        handles, labels = axes.get_legend_handles_labels()
+        once = dict(zip(labels, handles, strict=True))
+        figure.subplots_adjust(top=0.89)
+        figure.legend(once.values(), once, loc="upper right", ncols=4, columnspacing=1, borderaxespad=0)
+        return embed_figure(figure)
+
+
+@contextmanager
+def small_chart() -> Iterator[tuple[Figure, Axes]]:
+    """Fixed margins line the axes up across figures, and spare each a second drawing."""
+    with chart(4.6, 2.8) as (figure, axes):
+        figure.set_layout_engine(None)
+        figure.subplots_adjust(left=0.15, right=0.97, bottom=0.165, top=0.97)
+        axes.locator_params(nbins=5)
+        yield figure, axes

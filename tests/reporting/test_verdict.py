@@ -7,8 +7,7 @@ from retinacast.errors import InputError
 from retinacast.forecasting.evaluate import judge_forecasts
 from retinacast.forecasting.metrics import score_forecasts
 from retinacast.reporting import subgroups
-from retinacast.reporting.bootstrap import Estimate
-from retinacast.reporting.verdict import ControlScore, judge
+from retinacast.reporting.bootstrap import ControlScore, Estimate, judge
 
 
 def control(score, spread):
