@@ -8,13 +8,13 @@ from retinacast.commands.evaluate import evaluate
 from retinacast.commands.train import train
 from retinacast.console import print_table, remark, say
 from retinacast.data.clips import cut
+from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.errors import DownloadError, InputError
-from retinacast.forecasting.eye_pages.folder import declare_pages
-from retinacast.forecasting.forecasts import forecast_eyes, write_forecasts
-from retinacast.forecasting.months import CLINICS_MONTHS
+from retinacast.files import write_text
+from retinacast.forecasting.forecasts import declare_pages, forecast_eyes, write_forecasts
 from retinacast.forecasting.report import declare_files
 from retinacast.outputs import Outputs
 from retinacast.reporting.outputs import REPORT, results_folder
@@ -25,7 +25,6 @@ from retinacast.runs.workspace import refuse_other_contents, run_outputs
 if TYPE_CHECKING:
     import keras
 
-    from retinacast.forecasting.forecaster import Forecaster
 
 EYES, CONVERSION_RATE, _DRAWN_SIZE = 1200, 0.5, 192
 _MONTHS = (12.0, 24.0, 48.0)
@@ -112,7 +111,7 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
         remark(f"The captioner is left out. {error}")
 
     report = out / "evaluation" / "report.html"
-    say(f"\nRisk against time:  {out / 'risk.png'}")
+    say(f"\nRisk against time:  {out / 'risk.svg'}")
     say(f"A page on each eye: {out / 'eyes' / 'index.html'}")
     say(f"The report:         {report}")
     return report
@@ -124,7 +123,7 @@ def _declare_outputs(out: Path, overwrite: bool) -> tuple[Outputs, Outputs]:
         Outputs(out, "demo", overwrite=overwrite),
         Outputs(out / "eyes", "demo", overwrite=overwrite),
     )
-    files.add("forecasts.csv", "risk.png")
+    files.add("forecasts.csv", "risk.svg")
     declare_pages(pages, 2 * _SHOWN)
     declare_files(results_folder(out / "evaluation", overwrite=overwrite), CLINICS_MONTHS)
     if not _holds_demo_run(out / "forecaster"):  # Then a report here is about a real cohort.
@@ -169,8 +168,9 @@ def _forecast(
     run: Run, cohort: SimulatedCohort, held_out: list[EyeHistory], files: Outputs, pages: Outputs
 ) -> None:
     """Forecast for the first eyes that convert at their next visit, which is withheld, and that don't."""
-    from retinacast.forecasting.eye_pages.writing import write_eye_pages
+    from retinacast.forecasting.explanation import courses
     from retinacast.forecasting.forecaster import Forecaster
+    from retinacast.forecasting.pages import timeline_of, write_eye_pages
 
     negative = [eye for eye in held_out if not eye.visits[_VISITS_SHOWN - 1].label]
     chosen = [[eye for eye in negative if eye.visits[_VISITS_SHOWN].label == label] for label in (1, 0)]
@@ -193,23 +193,12 @@ def _forecast(
     header = ("patient", "eye", "visits", *(f"risk in {months:g} months" for months in _MONTHS), "came true")
     print_table("Simulated held-out eyes, negative at every visit shown to the model", header, rows)
     write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, pages, measure=False)
-    title = f"Simulated eye {eyes[0].patient_id} {eyes[0].eye}. Its next visit, withheld, was {rows[0][-1]}."
+    (course,) = courses(forecaster, [cut(eyes[0], forecaster.settings)], _MONTHS)
     with files.writing() as staging:
         write_forecasts(staging / "forecasts.csv", forecasts)
-        _draw(forecaster, eyes[0], title, staging / "risk.png")
-
-
-def _draw(forecaster: "Forecaster", eye: EyeHistory, title: str, path: Path) -> None:
-    from retinacast.forecasting.explanation import Explainer
-    from retinacast.forecasting.eye_pages.course import courses
-    from retinacast.forecasting.eye_pages.pictures import pictures_of
-    from retinacast.forecasting.eye_pages.timeline import timeline
-    from retinacast.reporting.pages import page_style
-
-    (course,) = courses(forecaster, [cut(eye, forecaster.settings)], _MONTHS)
-    attention = Explainer(forecaster, course.months_ahead).attention(course.clip)
-    with page_style():
-        timeline(course, pictures_of(forecaster.prepared([eye])), attention, title).savefig(path, dpi=130)
+        write_text(
+            staging / "risk.svg", timeline_of(course, forecaster, f"simulated eye {eyes[0].patient_id}")
+        )
 
 
 def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:

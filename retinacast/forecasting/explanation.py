@@ -1,6 +1,9 @@
-"""What lies behind an eye's latest forecast: the visits attended to, and Grad-CAM on its last photograph."""
+"""What lies behind an eye's forecast: its course, the inputs that it rests on, attention and Grad-CAM."""
 
-from collections.abc import Callable
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -8,16 +11,135 @@ import numpy as np
 import tensorflow as tf
 
 from retinacast.data.clips import Clip, Question
+from retinacast.data.records import Visit
+from retinacast.data.training_ranges import why_no_horizon, why_no_risk
+from retinacast.forecasting.flags import why_no_forecast
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.models.ensemble import members_of
 from retinacast.models.graph import at_least_two, graph_function, input_specs
 from retinacast.models.visits import from_features, image_encoder_of
 
+_CURVE_POINTS = 16
 # Grad-CAM reads the deepest map that still has this many cells on a side.
 _FEWEST_CELLS = 6
 # The share of attention that would have to move for every visit to get the same.
 _LEAST_UNEVEN = 0.15
+
+
+@dataclass(frozen=True)
+class Course:
+    """An eye's risks `months_ahead` (None for the next visit) as they stood at each shown visit.
+
+    `risks` and `future_risks` are (points, 3): the risk, NaN where there is none, and an ensemble's interval.
+    `future_months` count from the latest visit. `without` has the latest risk with a part of the input taken
+    away, by that part's name.
+    """
+
+    clip: Clip
+    months_ahead: float | None
+    risks: np.ndarray
+    future_months: np.ndarray
+    future_risks: np.ndarray
+    without: dict[str, float]
+
+    @property
+    def visits(self) -> list[Visit]:
+        return [self.clip.eye.visits[index] for index in self.clip.shown]
+
+
+def leading_horizon(forecaster: Forecaster, months: Sequence[float]) -> float | None:
+    """The first of `months` that training covers, or else the first. None stands for the next visit."""
+    trained = forecaster.facts.horizon_months
+    return min(months, key=lambda each: bool(why_no_horizon(each, trained)), default=None)
+
+
+def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[float]) -> list[Course]:
+    """Each clip's course, for the `leading_horizon` of `months`, and over time up to the longest."""
+    ahead, future = leading_horizon(forecaster, months), np.zeros(0)
+    if months := [each for each in months if not why_no_horizon(each, forecaster.facts.horizon_months)]:
+        start = min(*months, max(forecaster.facts.horizon_months[0], 1.0))
+        future = np.union1d(np.linspace(start, max(months), _CURVE_POINTS), months)
+
+    def supported(clip: Clip, visit: int) -> bool:
+        known = clip.eye.visits if visit == clip.shown[-1] else clip.eye.visits[: visit + 1]
+        return (ahead is None or ahead in months) and not why_no_forecast(known, [visit], forecaster)
+
+    current = [clip for clip in clips if clip.shown and supported(clip, clip.shown[-1])]
+    past = [Question(clip, visit, ahead) for clip in clips for visit in clip.shown if supported(clip, visit)]
+    coming = [Question(clip, clip.shown[-1], later) for clip in current for later in future]
+    answers = forecaster.predict([*past, *coming])[["risk", "risk_low", "risk_high"]].to_numpy()
+    at_visit = {(id(each.clip), each.visit): own for each, own in zip(past, answers, strict=False)}
+    curves = dict(
+        zip(map(id, current), answers[len(past) :].reshape(len(current), len(future), 3), strict=True)
+    )
+    without = dict(zip(map(id, current), risks_without(forecaster, current, ahead), strict=True))
+    return [
+        Course(
+            clip,
+            ahead,
+            np.array([at_visit.get((id(clip), visit), [np.nan] * 3) for visit in clip.shown]).reshape(-1, 3),
+            future if id(clip) in curves else future[:0],
+            curves.get(id(clip), np.zeros((0, 3))),
+            without.get(id(clip), {}),
+        )
+        for clip in clips
+    ]
+
+
+def risks_without(
+    forecaster: Forecaster, clips: Sequence[Clip], months_ahead: float | None
+) -> list[dict[str, float]]:
+    """Each clip's latest risk without its photographs, without each covariate, and without earlier visits.
+
+    A model that never lacked an input can't read its absence. So photographs and covariates give way to
+    training's average, and earlier visits go only as far as the rest still support a risk.
+    """
+    found: list[dict[str, float]] = [{} for _ in clips]
+
+    def ask(model: Forecaster, parts: Sequence[tuple[int, str, Clip]]) -> None:
+        risks = model.predict([Question(clip, clip.shown[-1], months_ahead) for *_, clip in parts])["risk"]
+        for (number, name, _), risk in zip(parts, risks, strict=True):
+            found[number][name] = risk
+
+    if forecaster.images:
+        photographed = [(n, "the photographs", clip) for n, clip in enumerate(clips) if clip.eye.photographs]
+        ask(_with_average_photograph(forecaster), photographed)
+    ask(forecaster, [(n, *part) for n, clip in enumerate(clips) for part in _reduced(clip, forecaster)])
+    return found
+
+
+def _with_average_photograph(forecaster: Forecaster) -> Forecaster:
+    """The control on photographs has their mean features. Without it, the model sees no photograph."""
+    assert forecaster.images
+    shape, controls = forecaster.images.shape, forecaster.facts.controls
+    control = controls and controls.regressions.get("photograph")
+    average = np.reshape(control.centre, shape) if control else np.zeros(shape)
+    changed = copy.copy(forecaster)
+    changed.images = forecaster.images._replace(load=lambda _: average)
+    return changed
+
+
+def _reduced(clip: Clip, forecaster: Forecaster) -> Iterator[tuple[str, Clip]]:
+    settings, ranges, visits = forecaster.settings, forecaster.facts.training_ranges, clip.eye.visits
+    last = clip.shown[-1]
+    for name, seen in ranges.covariates.items():
+        if not any(name in visit.covariates for visit in visits):
+            continue
+        # An average that contradicts the eye's label would be an input unlike any in training.
+        average = seen.by_label.get(visits[last].label or 0, (seen.mean,))[0]
+        changed = tuple(
+            replace(visit, covariates=ChainMap({name: average}, visit.covariates))  # type: ignore[arg-type]
+            if name in visit.covariates
+            else visit
+            for visit in visits
+        )
+        yield name, replace(clip, eye=replace(clip.eye, visits=changed))
+    for count in range(1, len(clip.shown)):
+        if not why_no_risk(visits[clip.shown[-count] : last + 1], settings, ranges):
+            name = "the earlier visits" if count == 1 else f"all but the latest {count} visits"
+            yield name, replace(clip, shown=clip.shown[-count:])
+            break
 
 
 class Explainer:

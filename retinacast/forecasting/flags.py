@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from retinacast.data.clips import Clip
-from retinacast.data.photographs.preparation import prepare_photographs
-from retinacast.data.photographs.quality import DOUBTFUL_KIND, NO_CLEAR_DISC
+from retinacast.data.photographs.preparation import DOUBTFUL_KIND, NO_CLEAR_DISC, prepare_photographs
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.tables.reading import SkippedRow
 from retinacast.data.tables.table import counted, some

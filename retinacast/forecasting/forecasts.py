@@ -20,7 +20,6 @@ from retinacast.data.tables.reading import Reading, SkippedRow, announce, photog
 from retinacast.data.training_ranges import OLD_MONTHS, checked_ranges, why_no_horizon
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
-from retinacast.forecasting.eye_pages.folder import declare_pages
 from retinacast.forecasting.flags import NO_FORECAST, eye_flags, without_guessed_views
 from retinacast.measuring.covariate import VCDR, as_in_training
 from retinacast.outputs import Outputs
@@ -32,6 +31,8 @@ from retinacast.settings import ForecasterSettings
 
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
+
+INDEX = "index.html"
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,19 @@ def forecast(
         with risks.writing() as staging:
             write_forecasts(staging / out.name, forecasts)
     if pages:
-        from retinacast.forecasting.eye_pages.writing import write_eye_pages
+        from retinacast.forecasting.pages import write_eye_pages
 
         write_eye_pages(run, forecaster, table, eyes, forecasts, pages, measure)
     return forecasts
+
+
+def page_name(number: int) -> str:
+    """Pages are numbered, so that no patient id becomes a file name."""
+    return f"eye-{number:04d}.html"
+
+
+def declare_pages(outputs: Outputs, eyes: int) -> None:
+    outputs.add(INDEX, *map(page_name, range(1, eyes + 1)))
 
 
 def open_forecaster_run(run: Run | Path | str) -> tuple[Run, ForecasterSettings]:

@@ -41,6 +41,8 @@ class Provenance(BaseModel):
     trained_on_simulated: bool = False
     codings: dict[str, Coding] = {}
     all_photographs: bool = False
+    # The header of the labels, which names the outcome unless the setting does.
+    label_column: str = ""
 
     def is_of(self, records: Sequence[Record], settings: Settings) -> bool:
         """Whether these are the very records that the run was made from."""

@@ -188,6 +188,12 @@ class ForecasterSettings(Settings):
         when=When("augment is true", lambda s: s.augment),
     )
     calibrate: bool = setting(True, "Calibrate on the validation patients.", changes="training")
+    outcome: str = setting(
+        "",
+        "What a positive label means, for the eye pages, such as `field loss beyond -6 dB`.",
+        changes="logs",
+        max_length=200,
+    )
 
     @property
     def visits_ahead(self) -> range:

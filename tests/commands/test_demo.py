@@ -1,7 +1,8 @@
 """The demo's steps, on a smaller cohort and model than `make demo` uses."""
 
+from xml.etree import ElementTree
+
 import pytest
-from PIL import Image
 
 import retinacast
 from retinacast.errors import DownloadError
@@ -34,8 +35,8 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
     held_out = retinacast.Run.open(tmp_path / "forecaster").patients
     rows = read_rows(tmp_path / "forecasts.csv")
     assert {(held_out[row["patient_id"]], row["last_label"]) for row in rows} == {("test", "0")}
-    with Image.open(tmp_path / "risk.png") as picture:
-        assert len(picture.getcolors(10**6)) > 1000  # It holds photographs.
+    picture = ElementTree.parse(tmp_path / "risk.svg")
+    assert len(picture.findall("{*}image")) == int(rows[0]["visits"])
 
     for photograph in sorted(tmp_path.glob("simulated/images/*"))[1:]:  # One stands for them all.
         photograph.unlink()
