@@ -112,7 +112,8 @@ class GuidedClassifier(keras.layers.Layer):
 
     def build(self, images_shape: tuple) -> None:
         shape = (None, None, None, 3)
-        for layer in (self.stem, *self.blocks):
+        layers: list[keras.layers.Layer] = [self.stem, *self.blocks]
+        for layer in layers:
             layer.build(shape)
             shape = layer.compute_output_shape(shape)
         self.dense[0].build((None, shape[-1]))

@@ -207,7 +207,8 @@ class MultiScaleEmbedding(keras.layers.Layer):
 
     def build(self, input_shape: tuple) -> None:
         shape = (None, None, None, input_shape[-1])
-        for layer in (self.stem, *self.blocks):
+        layers: list[keras.layers.Layer] = [self.stem, *self.blocks]
+        for layer in layers:
             layer.build(shape)
             shape = layer.compute_output_shape(shape)
 

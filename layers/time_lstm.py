@@ -97,8 +97,7 @@ class DistancedLSTM(Float32Layer):
 
     d is the time, in `unit_months`, to the latest visit: from this visit for the input gate, and from the
     previous one for the forget gate. So each prefix is its own pass. `tokens` (batch, visits, features),
-    with `months` and `present` (batch, visits) -> (batch, visits, units). With `whole_only`, one pass is
-    made over each whole history, and its result stands at every visit.
+    with `months` and `present` (batch, visits) -> (batch, visits, units).
     """
 
     window: tuple[int, ...] = ()
@@ -119,7 +118,7 @@ class DistancedLSTM(Float32Layer):
         self.a = self.add_weight(shape=(), initializer="ones", name="a")
         self.c = self.add_weight(shape=(), initializer=keras.initializers.Constant(0.1), name="c")
 
-    def call(self, tokens: Any, months: Any, present: Any, whole_only: bool = False) -> Any:
+    def call(self, tokens: Any, months: Any, present: Any) -> Any:
         batch, visits = ops.shape(present)
         rows = ops.reshape(ops.swapaxes(tokens, 0, 1), (-1, tokens.shape[-1]))
         driven = self._weighted(self._arranged(rows), self.kernel) + self.bias
@@ -132,7 +131,7 @@ class DistancedLSTM(Float32Layer):
 
         def step(visit: Any, hidden: Any, memory: Any, ended: Any) -> tuple:
             """Rows are (pass, eye), for the passes that end at this visit or later."""
-            latest = ops.max(now, axis=0, keepdims=True) if whole_only else now[visit:]
+            latest = now[visit:]
             distance = ops.maximum(latest - now[visit], 0.0)
             gates = ops.reshape(self._weighted(hidden, self.recurrent), (-1, batch, *gates_shape))
             gates = ops.reshape(gates + driven.read(visit), (-1, *gates_shape))
@@ -144,21 +143,17 @@ class DistancedLSTM(Float32Layer):
             memory = (kept * ops.sigmoid(forget_gate) + (1 - counted)) * memory
             memory += input_weight * ops.sigmoid(input_gate) * ops.tanh(candidate)
             hidden = counted * ops.sigmoid(output_gate) * ops.tanh(memory) + (1 - counted) * hidden
-            if whole_only:
-                return visit + 1, hidden, memory, ended
             return visit + 1, hidden[batch:], memory[batch:], ended.write(visit, hidden[:batch])
 
-        start = ops.zeros((batch if whole_only else batch * visits, *state_shape))
+        start = ops.zeros((batch * visits, *state_shape))
         open_rows = tf.TensorShape((None, *state_shape))
-        _, hidden, _, ended = tf.while_loop(
+        *_, ended = tf.while_loop(
             lambda visit, *_: visit < visits,
             step,
             (tf.constant(0), start, start, tf.TensorArray(start.dtype, visits, element_shape=open_rows)),
             (tf.TensorShape(()), open_rows, open_rows, tf.TensorShape(None)),
             maximum_iterations=visits,
         )
-        if whole_only:
-            return self._read(hidden)[:, None] * ops.ones_like(present)[..., None]
         results = self._read(ops.reshape(ended.stack(), (-1, *state_shape)))
         return ops.swapaxes(ops.reshape(results, (visits, batch, results.shape[-1])), 0, 1)
 

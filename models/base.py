@@ -197,8 +197,8 @@ def _weight_of_each_target(inputs: Any, targets: Any, sample_weight: Any) -> Any
 
 def save_model(model: keras.Model, path: Path) -> None:
     """Save any functional model's layers and penalty, without its optimiser and the user's loss."""
-    penalty = {"l2": model.l2, "l2_rule": model.l2_rule} if isinstance(model, SequenceModel) else {}
-    SequenceModel(model.input, model.output, model.name, **penalty).save(path)
+    l2, l2_rule = (model.l2, model.l2_rule) if isinstance(model, SequenceModel) else (0.0, "kernels")
+    SequenceModel(model.input, model.output, model.name, l2=l2, l2_rule=l2_rule).save(path)
 
 
 def load_model(path: Path) -> keras.Model:

@@ -107,9 +107,9 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
 
     def with_positions(tokens: Any, side: str) -> Any:
         tokens = keras.layers.Add(name=f"{side}_input")([tokens, encoding])
-        return (
-            tokens if on_residuals else keras.layers.Dropout(settings.dropout, name=f"{side}_dropout")(tokens)
-        )
+        if on_residuals:
+            return tokens
+        return keras.layers.Dropout(settings.dropout, name=f"{side}_dropout")(tokens)
 
     encoded = with_positions(images, "encoder")
     for n in range(1, settings.encoder_layers + 1):
@@ -134,9 +134,3 @@ def _start_rising(kernel: keras.Variable, d_model: int) -> None:
     values = kernel.numpy()
     values[[-1, -1 - d_model]] = 0.1
     kernel.assign(values)
-
-
-# MOVED
-from retinacast.models.visits import for_last_visits as for_last_visits  # noqa: E402
-from retinacast.models.visits import from_features as from_features  # noqa: E402
-from retinacast.models.visits import image_encoder_of as image_encoder_of  # noqa: E402

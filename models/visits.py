@@ -1,6 +1,5 @@
 """What every forecaster is built from: its inputs, a token for each photograph, and its output."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,7 +8,6 @@ from retinacast.layers.change_embedding import ChangeEmbedding
 from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.time_encoding import ElapsedMonths
-from retinacast.layers.time_lstm import DistancedLSTM
 from retinacast.layers.visit_embedding import EachPhotograph, PrincipalComponents
 from retinacast.layers.visit_order import Ignoring, LatestPhotograph
 from retinacast.models.base import SequenceModel
@@ -168,28 +166,9 @@ def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
         return args[0] if layer is embedding else layer(*args, **kwargs)
 
     # A Model that starts at one of `model`'s own tensors would rewire `model`, which then can't be saved.
-    rewired = _rewired(model, dict(inputs), call)
+    uncompiled = keras.Model(model.input, model.output)  # Keras would clone the optimiser and the loss too.
+    clone = keras.models.clone_model(uncompiled, dict(inputs), lambda same: same, call_function=call)
     if embedding:
         inputs["features"] = inputs.pop("images")
         inputs["features"].name = "features"
-    return SequenceModel(inputs, arguments[until] if until else rewired.output)
-
-
-def for_last_visits(model: keras.Model) -> keras.Model:
-    """A forecaster, sharing its weights, that need be right only at each eye's last visit.
-
-    That spares DLSTM its pass for each shorter prefix. Any other model is returned as it is.
-    """
-    if not any(isinstance(layer, DistancedLSTM) for layer in model.layers):
-        return model
-
-    def call(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> Any:
-        return layer(*args, **kwargs, **({"whole_only": True} if isinstance(layer, DistancedLSTM) else {}))
-
-    inputs = {name: keras.Input(tensor.shape[1:], name=name) for name, tensor in model.input.items()}
-    return SequenceModel(inputs, _rewired(model, inputs, call).output)
-
-
-def _rewired(model: keras.Model, inputs: dict[str, Any], call: Callable[..., Any]) -> keras.Model:
-    uncompiled = keras.Model(model.input, model.output)  # Keras would clone the optimiser and the loss too.
-    return keras.models.clone_model(uncompiled, inputs, clone_function=lambda same: same, call_function=call)
+    return SequenceModel(inputs, arguments[until] if until else clone.output)
