@@ -1,15 +1,21 @@
 """The keyword captioner of Huang, Wu and Worring (2021), Figure 2, with its decoder or with attention."""
 
+import math
 from typing import Any
 
 import keras
 import numpy as np
 
 from retinacast.layers.attention_decoder import AttentionDecoder
-from retinacast.layers.caption_embedding import BagOfWords, FeatureScaling, KeywordMean
+from retinacast.layers.caption_embedding import (
+    BagOfWords,
+    FeatureScaling,
+    KeywordMean,
+    RegionEmbedding,
+    TokensToWords,
+)
 from retinacast.layers.image_embedding import MultiScaleEmbedding, MultiScaleMap
 from retinacast.layers.prefix_bilstm import PrefixBiLSTM
-from retinacast.models.attention_captioner import attention_fusion, with_regions
 from retinacast.models.base import SequenceModel
 from retinacast.models.encoders import pretrained_encoder
 from retinacast.models.gpt2 import GPT2Shape, build_gpt2, load_gpt2, with_first_blocks
@@ -19,6 +25,7 @@ from retinacast.settings import CaptionerSettings
 _PAPER_WORDS = 4007
 _PAPER_WORDS_WITH_KEYWORDS = 4292
 _GLOVE_WIDTH = 300
+_GRID = "region_grid"
 
 
 def build_captioner(
@@ -36,7 +43,7 @@ def build_captioner(
     words            (batch, length): a start token, then the description, padded with 0
     ->               (batch, length, vocabulary_size)
 
-    The attention decoder also takes the inputs of `data.text.copying.keyword_inputs`, and has a further
+    The attention decoder also takes the inputs of `data.text.lexicon.copying_inputs`, and has a further
     logit for each place among the keywords.
 
     Without `pretrained` nothing is downloaded, and the pretrained parts are good only for their shapes.
@@ -51,10 +58,12 @@ def build_captioner(
 
     sizes = settings.word_width, settings.forward_units
     if settings.attends:
-        fusion, places = attention_fusion(settings, images, keywords), 1 + settings.max_keyword_tokens
+        fusion, places = _attention_fusion(settings, images, keywords), 1 + settings.max_keyword_tokens
         decoder = [AttentionDecoder(vocabulary_size, places, *sizes, settings.dropout, name="decoder")]
     else:
-        fusion = _fusion(settings, {name: encoder.output.shape[-1] for name, encoder in encoders.items()})
+        fusion = _bilstm_fusion(
+            settings, {name: encoder.output.shape[-1] for name, encoder in encoders.items()}
+        )
         decoder = [
             PrefixBiLSTM(vocabulary_size, *sizes, settings.backward_units, name="decoder"),
             keras.layers.Dropout(settings.dropout, name="decoder_dropout"),
@@ -111,12 +120,12 @@ def _image_encoder(settings: CaptionerSettings, pretrained: bool) -> keras.Model
         images = keras.Input((settings.image_size, settings.image_size, 3), name="images")
         if settings.attends:
             features, grid = MultiScaleMap(settings.cnn_width, settings.image_width)(images)
-            return with_regions(images, features, grid, settings.region_grid)
+            return _with_regions(images, features, grid, settings.region_grid)
         features = MultiScaleEmbedding(settings.cnn_width, settings.image_width)(images)
         return keras.Model(images, features, name="image_encoder")
     encoder = pretrained_encoder(settings, pretrained)
     if settings.attends and (feature_map := part_of(encoder, "feature_map")):
-        return with_regions(encoder.input, encoder.output, feature_map.output, settings.region_grid)
+        return _with_regions(encoder.input, encoder.output, feature_map.output, settings.region_grid)
     return encoder
 
 
@@ -158,7 +167,7 @@ def _gpt2(settings: CaptionerSettings, vocabulary_size: int, pretrained: bool) -
     )
 
 
-def _fusion(settings: CaptionerSettings, widths: dict[str, int]) -> keras.Model:
+def _bilstm_fusion(settings: CaptionerSettings, widths: dict[str, int]) -> keras.Model:
     """The encoders' features -> [e, k_fused] of Eq. 11, which the decoder reads at every word."""
     inputs = {name: keras.Input((width,), name=name) for name, width in widths.items()}
     image, keywords = [], []
@@ -179,6 +188,63 @@ def _fusion(settings: CaptionerSettings, widths: dict[str, int]) -> keras.Model:
         _joined([*image, fused], "context")
     )
     return keras.Model(inputs, context, name="fusion")
+
+
+def _attention_fusion(
+    settings: CaptionerSettings, image_encoder: keras.Model | None, keyword_encoder: keras.Model | None
+) -> keras.Model:
+    """The encoders' features and the keywords' words -> the `sources` of an `AttentionDecoder`."""
+    width = settings.word_width
+    inputs = {
+        "keyword_words": keras.Input((None,), dtype="int32", name="keyword_words"),
+        "required": keras.Input((None,), name="required"),
+    }
+    sources = {name: keras.layers.Identity(name=f"{name}_as_given")(inputs[name]) for name in inputs}
+    if image_encoder is not None:
+        inputs["image_features"] = keras.Input(image_encoder.output.shape[1:], name="image_features")
+        whole = FeatureScaling(name="image_scaling")(inputs["image_features"])
+        if shape := region_shape(image_encoder):
+            whole, regions = keras.ops.split(whole, [whole_width(image_encoder)], axis=1)
+            regions = keras.layers.Reshape((shape[0] * shape[1], shape[2]), name="regions")(regions)
+            # A channel that was dropped in one region only could still be read from its neighbours.
+            regions = keras.layers.SpatialDropout1D(settings.image_dropout, name="region_dropout")(regions)
+            sources["regions"] = RegionEmbedding(width, name="region_embedding")(regions)
+        whole = keras.layers.Dropout(settings.image_dropout, name="image_dropout")(whole)
+        sources["image"] = keras.layers.Dense(width, name="image_embedding")(whole)
+    if keyword_encoder is not None:
+        inputs["token_places"] = keras.Input((None,), dtype="int32", name="token_places")
+        inputs["keyword_features"] = keras.Input(keyword_encoder.output.shape[1:], name="keyword_features")
+        words = TokensToWords(name="keyword_pooling")(
+            inputs["keyword_features"], inputs["token_places"], inputs["keyword_words"]
+        )
+        words = FeatureScaling(name="keyword_scaling")(words)
+        words = keras.layers.Dropout(settings.dropout, name="keyword_dropout")(words)
+        sources["keywords"] = keras.layers.Dense(width, name="keyword_embedding")(words)
+    return keras.Model(inputs, sources, name="fusion")
+
+
+def _with_regions(images: Any, whole: Any, feature_map: Any, most_a_side: int) -> keras.Model:
+    """An encoder whose output is `whole`, and then the feature map, averaged down to a grid of regions.
+
+    It is all one vector, which is cached like any other. A single region is left out.
+    """
+    side = max(feature_map.shape[1:3])
+    if (pool := math.ceil(side / most_a_side)) < side:
+        grid = keras.layers.AveragePooling2D(pool, padding="same", name=_GRID)(feature_map)
+        flat = keras.layers.Flatten(name="region_rows")(grid)
+        whole = keras.layers.Concatenate(name="whole_and_regions")([whole, flat])
+    return keras.Model(images, whole, name="image_encoder")
+
+
+def region_shape(image_encoder: keras.Model | None) -> tuple[int, ...] | None:
+    """Rows, columns and channels, if it has regions."""
+    layers = image_encoder.layers if image_encoder else ()
+    return next((tuple(layer.output.shape[1:]) for layer in layers if layer.name == _GRID), None)
+
+
+def whole_width(image_encoder: keras.Model) -> int:
+    """How many of its features come before the regions."""
+    return image_encoder.output.shape[-1] - math.prod(region_shape(image_encoder) or (0,))
 
 
 def _joined(tensors: list, name: str) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retinacast.data.text.vocabulary import Vocabulary
+from retinacast.data.text.words import Vocabulary
 from retinacast.errors import InputError
 
 WHERE_TO_GET = "Get glove.6B.zip from https://nlp.stanford.edu/projects/glove/ and unpack glove.6B.300d.txt"

@@ -7,15 +7,16 @@ import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import cv2
 import numpy as np
 import typer
 
 from retinacast.captioning import Captioner
-from retinacast.captioning.evaluation.gallery import finding_places
+from retinacast.captioning.evaluate import finding_places
 from retinacast.commands.train import train
 from retinacast.console import print_table, run_script
 from retinacast.data.photographs.preparation import to_original
@@ -31,7 +32,15 @@ _EYES, _NEW_EYES_OF_A_KIND, _PIXELS = 200, 30, 256
 _NEAR_PIXELS = 10
 _HELD_OUT = "hard exudates"
 _KEYWORDS = {"drusen": "drusen", "haemorrhages": "retinal haemorrhages", "exudates": _HELD_OUT}
-_OTHER_KEYWORDS = ("retinal detachment", "macular hole, no haemorrhage", "banana bicycle")
+_OTHER_KEYWORDS = ("drusen, retinal detachment", "drusen, no haemorrhage", "RAPD +")
+
+
+class Named(NamedTuple):
+    """The `share` of drafts that hold their keywords word for word, and their mean confidence."""
+
+    share: float
+    confidence: float
+    first_draft: str
 
 
 def eyes_with_lesions(finding: str, folder: Path) -> tuple[list[CaptionExample], list[np.ndarray]]:
@@ -65,7 +74,8 @@ def shares_on_lesions(
     return np.mean(shares, axis=0)
 
 
-def report(out: Path, overrides: Mapping[str, Any]) -> None:
+def report(out: Path, overrides: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Named]]:
+    """Prints two tables, and returns their rows: `shares_on_lesions` by finding, and `Named` by keywords."""
     whole = simulate(out / "simulated", eyes=_EYES, overwrite=True).captions
     with whole.open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["keywords"] != _HELD_OUT]
@@ -75,25 +85,28 @@ def report(out: Path, overrides: Mapping[str, Any]) -> None:
 
     with TemporaryDirectory() as folder:
         eyes = {finding: eyes_with_lesions(finding, Path(folder)) for finding in _KEYWORDS}
-        print_table(
-            f"Attention while a finding is written: {about}",
-            ("finding", "on lesions", "an even map", f"within {_NEAR_PIXELS} px", "an even map"),
-            ([name, *(f"{s:.1%}" for s in shares_on_lesions(captioner, *its))] for name, its in eyes.items()),
-        )
+        # For the finding that it never learnt the decoder writes nothing, so it looks nowhere.
+        attention = {name: shares_on_lesions(captioner, *eyes[name]) for name in ("drusen", "haemorrhages")}
         groups = [examples for examples, _ in eyes.values()]
         groups += [[replace(example, keywords=text) for example in groups[0]] for text in _OTHER_KEYWORDS]
-        print_table(
-            f"Keywords, of which training showed the first two: {about}",
-            ("keywords", "drafts", "named word for word", "mean confidence", "the first draft"),
-            [_named(captioner, examples) for examples in groups],
-        )
+        named = {examples[0].keywords: _named(captioner, examples) for examples in groups}
+    print_table(
+        f"Attention while a finding is written: {about}",
+        ("finding", "on lesions", "an even map", f"within {_NEAR_PIXELS} px", "an even map"),
+        ([name, *(f"{share:.1%}" for share in shares)] for name, shares in attention.items()),
+    )
+    print_table(
+        f"Keywords, of which training showed the first two: {about}",
+        ("keywords", "named word for word", "mean confidence", "the first draft"),
+        ([text, f"{row.share:.0%}", f"{row.confidence:.2f}", row.first_draft] for text, row in named.items()),
+    )
+    return attention, named
 
 
-def _named(captioner: Captioner, examples: Sequence[CaptionExample]) -> list[object]:
-    drafts, keywords = captioner.describe(examples), examples[0].keywords
-    named = np.mean([all(part in draft.text.lower() for part in keywords.split(", ")) for draft in drafts])
-    confidence = np.mean([draft.confidence for draft in drafts])
-    return [keywords, len(drafts), f"{named:.0%}", f"{confidence:.2f}", drafts[0].text]
+def _named(captioner: Captioner, examples: Sequence[CaptionExample]) -> Named:
+    drafts, keywords = captioner.describe(examples), examples[0].keywords.split(", ")
+    share = fmean(all(keyword in draft.text for keyword in keywords) for draft in drafts)
+    return Named(share, fmean(draft.confidence or 0 for draft in drafts), drafts[0].text)
 
 
 def main(

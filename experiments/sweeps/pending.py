@@ -63,8 +63,8 @@ def forget_if_incomplete(job: Job, scoring: Scoring, paired: bool) -> None:
     if not (scoring.of_captions and (saved := job.scores(scoring))):
         return
     # NLTK is slow to import.
-    from retinacast.captioning.evaluation.controls import CONTROLS
-    from retinacast.captioning.evaluation.meteor import has_wordnet
+    from retinacast.captioning.controls import CONTROLS
+    from retinacast.captioning.metrics import has_wordnet
 
     scored = saved.get("controls", {"": saved}).values()
     if (

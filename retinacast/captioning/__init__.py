@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from retinacast.captioning.drafting import caption
-from retinacast.captioning.results import Caption
+from retinacast.captioning.drafts import Caption, caption
 
 if TYPE_CHECKING:
     from retinacast.captioning.captioner import Captioner

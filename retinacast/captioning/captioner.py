@@ -1,55 +1,59 @@
-"""A trained captioner, applied to photographs. Each photograph and keyword string is encoded once."""
+"""A trained captioner, applied to photographs. Each photograph and each line of keywords is encoded once."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from retinacast.captioning.drafting import check_beams, check_can_require
-from retinacast.captioning.framing import STAND_IN, clashes, followed_by, framed, spoken_of
-from retinacast.captioning.keyword_checks import called_normal_despite, familiarity, keyword_flags
-from retinacast.captioning.keywords import KeywordReader
-from retinacast.captioning.results import Caption, Draft
-from retinacast.captioning.searching import Search
+from retinacast.captioning.drafts import Caption, check_beams
+from retinacast.captioning.keywords import Brief, Draft
 from retinacast.console import track
 from retinacast.data.photographs.preparation import Prepared
 from retinacast.data.records import CaptionExample
-from retinacast.data.text.copying import KeywordLine, padded
-from retinacast.data.text.descriptions import whole_clauses, write_description
-from retinacast.data.text.keywords import keyword_words
-from retinacast.data.text.lexicon import Lexicon
-from retinacast.data.text.phrases import Phrase, held_word_for_word
-from retinacast.data.text.slots import blanks_in
-from retinacast.data.text.vocabulary import START
-from retinacast.data.text.words import split_words, tidy
+from retinacast.data.text.lexicon import KeywordLine, Lexicon, copying_inputs, padded, token_inputs
+from retinacast.data.text.slots import BLANK
+from retinacast.data.text.words import END, PADDING, START, UNKNOWN
 from retinacast.features import Encoded
-from retinacast.models.attention_captioner import region_shape, whole_width
-from retinacast.models.beam_search import Hypothesis
-from retinacast.models.caption_search import AttentionSteps, DecoderSteps
-from retinacast.models.captioner import part_of
-from retinacast.models.constraints import Rules
+from retinacast.models.captioner import part_of, region_shape, whole_width
+from retinacast.models.decoding import (
+    SURE,
+    AttentionSteps,
+    BiLSTMSteps,
+    Hypothesis,
+    Rules,
+    beam_search,
+    by_consensus,
+    sample_captions,
+)
 from retinacast.models.graph import encoder_function
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
 
-_STRINGS_IN_A_BATCH = 32
+_LINES_IN_A_BATCH, _BEAMS_IN_A_BATCH = 32, 768
+
+
+class Inputs(NamedTuple):
+    """What the model takes after its encoders, by name, and the rules of the search for each row."""
+
+    features: dict[str, np.ndarray]
+    rules: list[Rules]
 
 
 class Captioner:
-    """A model with its lexicon."""
+    """A model with its lexicon. A flagged photograph gets no draft, unless its flags are `usual_flags`."""
 
-    def __init__(self, model: Any, settings: CaptionerSettings, lexicon: Lexicon) -> None:
-        self.model, self.settings, self.lexicon = model, settings, lexicon
+    def __init__(self, model: Any, lexicon: Lexicon, usual_flags: Collection[str] = ()) -> None:
+        self.model, self.lexicon, self.usual_flags = model, lexicon, usual_flags
+        self.trusts_photographs = False
+        self.settings = settings = lexicon.settings
         self._images = Encoded(
             settings.view,
             settings.image_size,
             lambda: part_of(model, "image_encoder"),
             settings.embeds_in_bfloat16,
         )
-        self._keyword_features: dict[str, np.ndarray] = {}
-        self.reader = KeywordReader(lexicon, settings, lambda tokens: self._encode(tokens))
+        self._keyword_features: dict[tuple[int, ...], np.ndarray] = {}
 
     @classmethod
     def from_run(cls, run: Run, model: Any = None) -> Self:
@@ -57,63 +61,115 @@ class Captioner:
         if not isinstance(run.settings, CaptionerSettings):
             raise TypeError(f"{run.folder} holds a {run.settings.model}, not a captioner.")
         settings = run.settings.model_copy(update={"keyword_encoder": run.facts.keyword_encoder})
-        return cls(model or run.model, settings, Lexicon.from_files(run.file, settings, run.manifest.files))
+        lexicon = Lexicon.from_files(run.file, run.facts.usage, settings)
+        return cls(model or run.model, lexicon, run.facts.usual_flags)
 
     def describe(
         self, examples: Sequence[CaptionExample], beams: int = 3, require_keywords: bool = False
     ) -> list[Caption]:
         """A caption for each example, from its photograph, keywords and record alone."""
         check_beams(beams)
-        if require_keywords:
-            check_can_require(self.settings.decoder, self.settings.keyword_encoder)
-        if not examples:
-            return []
-        lines = self._lines(examples, require_keywords)
-        drafts = self._drafts(examples, lines, beams, require_keywords)
-        return [self._caption(*each) for each in zip(examples, lines, drafts, strict=True)]
+        briefs = self._briefs(examples, require_keywords)
+        captions = []
+        drafts = self._drafts(examples, briefs, beams)
+        for example, brief, draft, faults in zip(
+            examples, briefs, drafts, self.faults(examples), strict=True
+        ):
+            image = example.name or str(example.photograph.path)
+            if faults:
+                captions.append(
+                    Caption(image, example.keywords, "", None, (f"no draft: {', '.join(faults)}",))
+                )
+                continue
+            text = brief.write(draft, example)
+            flags = brief.flags(draft, text)
+            if self.trusts_photographs and self.settings.reads_photographs:
+                flags += self.prepared([example])[0].flags
+            if blanks := dict.fromkeys(BLANK.findall(text)):
+                flags.append(f"left blank: {', '.join(blanks)}")
+            if draft.source and not draft.source.ended:
+                flags.append(f"unfinished after {self.settings.max_words} words")
+            confidence = draft.confidence * brief.familiarity
+            captions.append(Caption(image, example.keywords, text, confidence, tuple(flags)))
+        return captions
 
-    def search(
-        self, features: dict[str, np.ndarray], beams: int, lines: Sequence[KeywordLine] = ()
-    ) -> list[Hypothesis]:
-        """The best sequence of words for each row of `features`, under the rules of its keywords' line."""
-        if not (self.settings.attends and lines):
-            rules = [Rules()] * len(next(iter(features.values())))
-            return [its[0] for its in self._search.candidates(features, rules, beams)]
-        found = self._search.candidates(features, [self.reader.rules(line) for line in lines], beams)
-        return [self._best(its, line) for its, line in zip(found, lines, strict=True)]
+    def faults(self, examples: Sequence[CaptionExample]) -> list[tuple[str, ...]]:
+        """For each example, why its photograph is unusable. A model that reads no photograph needs none."""
+        if self.trusts_photographs or not self.settings.reads_photographs:
+            return [()] * len(examples)
+        return [tuple(f for f in view.flags if f not in self.usual_flags) for view in self.prepared(examples)]
+
+    def inputs(self, examples: Sequence[CaptionExample], briefs: Sequence[Brief] = ()) -> Inputs:
+        briefs = briefs or self._briefs(examples)
+        lines = [brief.line for brief in briefs]
+        features = copying_inputs(lines, self.lexicon.words) if self.settings.attends else {}
+        if self.settings.reads_photographs:
+            features["image_features"] = self.image_features(examples)
+        if self.lexicon.tokenizer is not None:
+            encoded = self.keyword_features(lines)
+            features["keyword_features"] = padded([encoded[line.token_ids] for line in lines], "float32")
+        return Inputs(features, [brief.rules for brief in briefs])
+
+    def search(self, inputs: Inputs, beams: int) -> list[list[Hypothesis]]:
+        """The decoder's candidates for each row, the best first."""
+        settings, found = self.settings, []
+        most_required = max(sum(map(len, rules.required)) for rules in inputs.rules)
+        size = max(1, _BEAMS_IN_A_BATCH // (beams * (1 + most_required)))
+        for first in track(range(0, len(inputs.rules), size), "Writing descriptions"):
+            rows = slice(first, first + size)
+            found += beam_search(
+                self._steps,
+                self._steps.start({name: array[rows] for name, array in inputs.features.items()}),
+                inputs.rules[rows],
+                start=START,
+                end=END,
+                beams=beams,
+                max_words=settings.max_words,
+                banned=(PADDING, START) if settings.slots else (PADDING, START, UNKNOWN),
+                # Where a rare word surely belongs, as a name may, a blank is better than a common word.
+                only_if_likely=(UNKNOWN,),
+                no_repeat_words=settings.no_repeat_words,
+                enough_words=self.lexicon.usage.long_description if settings.consensus_samples else 0,
+            )
+        return self._by_consensus(inputs.features, found) if settings.consensus_samples else found
+
+    def _by_consensus(
+        self, features: dict[str, np.ndarray], found: list[list[Hypothesis]]
+    ) -> list[list[Hypothesis]]:
+        count, max_words = self.settings.consensus_samples, self.settings.max_words
+        unsure = [row for row, each in enumerate(found) if each[1:] and each[0].log_probability <= SURE]
+        if "required" in features:  # The samples stand for what a doctor would write, keywords or not.
+            features = features | {"required": np.zeros_like(features["required"])}
+        size = max(1, _BEAMS_IN_A_BATCH // count)
+        for first in track(range(0, len(unsure), size), "Choosing descriptions"):
+            rows = unsure[first : first + size]
+            state = self._steps.start({name: array[rows] for name, array in features.items()})
+            drawn = sample_captions(
+                self._steps, state, start=START, end=END, samples=count, max_words=max_words
+            )
+            for row, samples in zip(rows, drawn, strict=True):
+                found[row] = by_consensus(found[row], samples, self.lexicon.rarity)
+        return found
 
     def attention(
         self, examples: Sequence[CaptionExample], beams: int = 3
     ) -> list[tuple[list[str], np.ndarray]] | None:
-        """Each draft's words, and where in the view the decoder looked for each: (words, rows, columns).
+        """The words that the decoder wrote for each draft, and where it looked: (words, rows, columns).
 
-        None for a model that attends to no regions. Words that were set into a frame get the maps that the
-        decoder has when it is made to write them.
+        None for a model that attends to no regions. A draft that is the keywords alone has no words.
         """
         if not (shape := region_shape(part_of(self.model, "image_encoder"))):
             return None
-        lines = self._lines(examples)
-        texts = [list(draft.words) for draft in self._drafts(examples, lines, beams)]
-        numbers = [
-            (START, *line.encode(its, self.lexicon.words)) for line, its in zip(lines, texts, strict=True)
+        briefs = self._briefs(examples)
+        written = [
+            draft.source.words if draft.source else () for draft in self._drafts(examples, briefs, beams)
         ]
-        maps = self._search.steps.attention(self.features(examples, lines), padded(numbers, "int32"))
+        words = padded([(START, *each) for each in written], "int32")
+        maps = self._steps.attention(self.inputs(examples, briefs).features, words)
         return [
-            (words, its[: len(words)].reshape(-1, *shape[:2])) for words, its in zip(texts, maps, strict=True)
+            (brief.line.decode(each, self.lexicon.words), looks[: len(each)].reshape(len(each), *shape[:2]))
+            for brief, each, looks in zip(briefs, written, maps, strict=True)
         ]
-
-    def features(
-        self, examples: Sequence[CaptionExample], lines: Sequence[KeywordLine] = ()
-    ) -> dict[str, np.ndarray]:
-        """What the model takes after its encoders."""
-        features = {}
-        if self.settings.image_encoder != "none":
-            features["image_features"] = self.image_features(examples)
-        if self.settings.attends:
-            features |= self.reader.features(lines or self._lines(examples))
-        elif self.settings.keyword_encoder != "none":
-            features["keyword_features"] = self.keyword_features([example.keywords for example in examples])
-        return features
 
     def prepared(self, examples: Sequence[CaptionExample]) -> list[Prepared]:
         return self._images.prepare(example.photograph for example in examples)
@@ -127,117 +183,39 @@ class Captioner:
         """The same without those of single regions."""
         return self.image_features(examples)[:, : whole_width(part_of(self.model, "image_encoder"))]
 
-    def keyword_features(self, keywords: Sequence[str]) -> np.ndarray:
-        """The keyword encoder's output for the BiLSTM, (strings, features)."""
-        tokenizer = self.lexicon.tokenizer
-        assert tokenizer is not None
-        # Strings of like length share a batch, so that little of it is padding.
-        new = sorted(set(keywords) - self._keyword_features.keys(), key=lambda text: (len(text), text))
-        for first in track(range(0, len(new), _STRINGS_IN_A_BATCH), "Encoding keywords"):
-            batch = new[first : first + _STRINGS_IN_A_BATCH]
-            self._keyword_features.update(zip(batch, self._encode(tokenizer.batch(batch)), strict=True))
-        return np.stack([self._keyword_features[text] for text in keywords])
+    def keyword_features(self, lines: Iterable[KeywordLine]) -> dict[tuple[int, ...], np.ndarray]:
+        """The keyword encoder's output by `token_ids`, for these lines and all before them.
+
+        It is (tokens, width) for the attention decoder, and (width,) for the BiLSTM.
+        """
+        known = self._keyword_features
+        unread = {line.token_ids: line for line in lines if line.token_ids not in known}
+        # Lines of like length share a batch, so that little of it is padding.
+        new = [unread[tokens] for tokens in sorted(unread, key=lambda tokens: (len(tokens), tokens))]
+        for first in track(range(0, len(new), _LINES_IN_A_BATCH), "Encoding keywords"):
+            batch = new[first : first + _LINES_IN_A_BATCH]
+            for line, states in zip(batch, self._encode_keywords(token_inputs(batch)), strict=True):
+                known[line.token_ids] = states[: len(line.token_ids)] if self.settings.attends else states
+        return known
+
+    def _briefs(self, examples: Sequence[CaptionExample], require_all: bool = False) -> list[Brief]:
+        briefs = {text: Brief(text, self.lexicon, require_all) for text in {e.keywords for e in examples}}
+        return [briefs[example.keywords] for example in examples]
+
+    def _drafts(self, examples: Sequence[CaptionExample], briefs: Sequence[Brief], beams: int) -> list[Draft]:
+        faults = self.faults(examples)
+        rows = [row for row, brief in enumerate(briefs) if brief.needs_decoder and not faults[row]]
+        found = {}
+        if rows:
+            inputs = self.inputs([examples[row] for row in rows], [briefs[row] for row in rows])
+            found = dict(zip(rows, self.search(inputs, beams), strict=True))
+        return [brief.draft(found.get(row, ())) for row, brief in enumerate(briefs)]
 
     @cached_property
-    def _search(self) -> Search:
-        steps = AttentionSteps if self.settings.attends else DecoderSteps
-        return Search(steps(self.model), self.settings, self.lexicon)
+    def _steps(self) -> Any:
+        return (AttentionSteps if self.settings.attends else BiLSTMSteps)(self.model)
 
     @cached_property
-    def _encode(self) -> Any:
+    def _encode_keywords(self) -> Any:
         encoder = part_of(self.model, "keyword_encoder")
         return encoder_function(encoder, encoder.input)
-
-    def _lines(self, examples: Sequence[CaptionExample], require_all: bool = False) -> list[KeywordLine]:
-        lines = {text: self.reader.line(text, require_all) for text in {e.keywords for e in examples}}
-        return [lines[example.keywords] for example in examples]
-
-    def _best(self, candidates: Sequence[Hypothesis], line: KeywordLine) -> Hypothesis:
-        """The first that does not call the eye normal despite a finding that it has to name."""
-        for each in candidates:
-            if not called_normal_despite(line.decode(each.words, self.lexicon.words), line.required):
-                return each
-        return candidates[0]
-
-    def _drafts(
-        self,
-        examples: Sequence[CaptionExample],
-        lines: Sequence[KeywordLine],
-        beams: int,
-        require_all: bool = False,
-    ) -> list[Draft]:
-        """A model with frames writes for the keywords that it has learnt, and the others follow.
-
-        With none of those, or if its draft clashes with the others, it chooses a frame for them.
-        """
-        if not (self.settings.attends and self.lexicon.usage and self.lexicon.usage.frames):
-            return self._written(examples, lines, beams)
-        owed = [self.reader.required(line.phrases, require_all) for line in lines]
-        learnt = [self.reader.learnt_part(line) for line in lines]
-        rows = [row for row, line in enumerate(learnt) if line.phrases or not owed[row]]
-        written = self._written([examples[row] for row in rows], [learnt[row] for row in rows], beams)
-        drafts = {}
-        for row, draft in zip(rows, written, strict=True):
-            if clashes(draft.words, owed[row]):
-                kept = {*owed[row], *spoken_of(draft.words, learnt[row].phrases)}
-                owed[row] = [phrase for phrase in lines[row].phrases if phrase in kept]
-            else:
-                drafts[row] = followed_by(draft, owed[row])
-        if rows := [row for row in range(len(lines)) if row not in drafts]:
-            chosen = self._framed([examples[row] for row in rows], [owed[row] for row in rows])
-            drafts.update(zip(rows, chosen, strict=True))
-        return [drafts[row] for row in range(len(lines))]
-
-    def _written(
-        self, examples: Sequence[CaptionExample], lines: Sequence[KeywordLine], beams: int
-    ) -> list[Draft]:
-        found = self.search(self.features(examples, lines), beams, lines) if examples else []
-        return [self._draft(*each) for each in zip(lines, found, strict=True)]
-
-    def _framed(self, examples: Sequence[CaptionExample], owed: Sequence[Sequence[Phrase]]) -> list[Draft]:
-        assert self.lexicon.usage is not None
-        frames, line = (
-            self.lexicon.usage.frames,
-            KeywordLine.of([STAND_IN], [STAND_IN], self.lexicon.tokenizer),
-        )
-        texts = [line.encode(frame.filled([STAND_IN]), self.lexicon.words) for frame in frames]
-        scores = self._search.log_probabilities(self.features(examples, [line] * len(examples)), texts)
-        return [framed(frames, *each) for each in zip(scores, owed, strict=True)]
-
-    def _draft(self, line: KeywordLine, best: Hypothesis) -> Draft:
-        words: Sequence[str] = line.decode(best.words, self.lexicon.words)
-        quoted = line.required if self.settings.attends else ()
-        if not best.ended and held_word_for_word(cut := whole_clauses(words), quoted) == list(quoted):
-            words = cut
-        return Draft(words, quoted, best.log_probability / max(1, len(best.words) + best.ended), best.ended)
-
-    def _caption(self, example: CaptionExample, line: KeywordLine, draft: Draft) -> Caption:
-        text = write_description(draft.words, example, self.settings, draft.quoted)
-        flags = self._reading_flags(example.keywords)
-        confidence = math.exp(draft.mean_log_probability)
-        if self.lexicon.usage and self.lexicon.tokenizer:  # Older runs give the answers that they gave.
-            flags += keyword_flags(
-                split_words(tidy(text), self.settings.text, self.settings.split_characters), line.phrases
-            )
-            confidence *= familiarity(keyword_words(example.keywords, self.settings.text), self.lexicon)
-        if self.settings.image_encoder != "none":
-            flags += self._images.views[example.photograph].flags
-        if blanks := blanks_in(text):
-            flags.append(f"left blank: {', '.join(blanks)}")
-        if not draft.ended:
-            flags.append(f"unfinished after {self.settings.max_words} words")
-        image = example.name or str(example.photograph.path)
-        return Caption(image, example.keywords, text, confidence, tuple(flags))
-
-    def _reading_flags(self, keywords: str) -> list[str]:
-        tokenizer, words = self.lexicon.tokenizer, keyword_words(keywords, self.settings.text)
-        if tokenizer is None:
-            return ["this model does not read keywords"] if keywords.strip() else []
-        if not words:
-            return ["no keywords"]
-        flags = []
-        if unseen := [word for word in dict.fromkeys(words) if word not in self.lexicon.keywords]:
-            flags.append(f"keywords not seen in training: {', '.join(unseen)}")
-        if len(tokenizer.tokens(keywords)) > tokenizer.max_tokens:
-            flags.append(f"only the first {tokenizer.max_tokens} tokens of the keywords were read")
-        return flags

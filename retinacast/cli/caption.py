@@ -29,7 +29,7 @@ def caption(
     beams: Annotated[int, typer.Option(help="Beams of the search.")] = 3,
     require_keywords: Annotated[
         bool,
-        typer.Option("--require-keywords", help="Write every keyword, and not only the rare and new ones."),
+        typer.Option("--require-keywords", help="Write every keyword as typed, the learnt ones too."),
     ] = False,
     keywords: Annotated[str | None, _for_one("TEXT", "Such as 'drusen, macula'.")] = None,
     age: Annotated[str | None, _for_one("YEARS", "Fills the blank for the patient's age.")] = None,
@@ -57,15 +57,19 @@ def caption(
     )
     if len(captions) == 1:
         (only,) = captions
-        say(only.text)
-        remark(f"Confidence {only.confidence:.2f}." + "".join(f"\nFlag: {flag}" for flag in only.flags))
+        if only.text:
+            say(only.text)
+            remark(f"Confidence {only.confidence:.2f}.")
+        for flag in only.flags:
+            remark(f"Flag: {flag}")
     else:
         shown = captions if out is None else captions[:_ROWS_SHOWN]
         print_table(
             "Draft descriptions" if len(shown) == len(captions) else "The first draft descriptions",
             ("image", "caption", "confidence", "flags"),
-            ((row.image, row.text, f"{row.confidence:.2f}", "; ".join(row.flags)) for row in shown),
+            ((c.image, c.text, f"{c.confidence:.2f}" if c.text else "", "; ".join(c.flags)) for c in shown),
         )
     if out is not None:
         flagged = sum(bool(row.flags) for row in captions)
-        say(f"\nWrote {out}. Captions: {len(captions)}; with flags: {flagged}.")
+        drafted = sum(bool(row.text) for row in captions)
+        say(f"\nWrote {out}. Rows: {len(captions)}; with a draft: {drafted}; with flags: {flagged}.")

@@ -77,7 +77,7 @@ def evaluate(
             raise InputError(f"--{flag} is for forecasters, and this run holds a captioner.")
         announce_records(held_out := held_out_of(run, table, options, new_patients), outputs)
 
-        from retinacast.captioning.evaluation.report import report_captions
+        from retinacast.captioning.evaluate import report_captions
 
         return report_captions(run, held_out, by, beams, outputs)
 

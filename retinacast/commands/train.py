@@ -53,7 +53,7 @@ def _load_forecasting() -> tuple:
 
 
 def _load_captioning() -> tuple:
-    from retinacast.captioning.training import CaptionDatasets, finish
+    from retinacast.captioning.datasets import CaptionDatasets, finish
 
     return CaptionDatasets, finish
 
@@ -64,7 +64,7 @@ TASKS = {
         "photographs",
         lambda records, settings: None,
         _load_captioning,
-        ("vocabulary.json", "keywords.json", "keyword-tokens.json", "word-usage.json"),
+        ("vocabulary.json", "keywords.json", "keyword-tokens.json"),
     ),
 }
 

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from retinacast.data.text.lexicon import Usage
 from retinacast.data.training_ranges import TrainingRanges
 
 # Platt's slope and intercept on the logit.
@@ -129,9 +130,14 @@ class ForecasterFacts(Thresholds):
 
 
 class CaptionerFacts(BaseModel):
-    """`keyword_encoder` is "none" where no training row had keywords, whatever the settings asked for."""
+    """`keyword_encoder` is "none" where no training row had keywords, whatever the settings asked for.
+
+    `usual_flags` are those that many training photographs had, such as that of a grey picture.
+    """
 
     keyword_encoder: str
+    usage: Usage
+    usual_flags: list[str]
 
 
 FACTS: dict[str, type[BaseModel]] = {"forecasting": ForecasterFacts, "captioning": CaptionerFacts}

@@ -4,14 +4,18 @@ No other module asks how old a run is. To change what a run stores, raise `FORMA
 and keep a tiny run of the released format in tests/fixtures.
 """
 
+import json
 import re
 import zipfile
 from collections.abc import Mapping
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 import h5py
 
+from retinacast.data.photographs.inspection import NOT_IN_COLOUR
+from retinacast.data.text.keywords import Keyword, findings_in
 from retinacast.settings.encoders import is_pretrained
 
 FORMAT_VERSION = 2
@@ -48,11 +52,11 @@ _ABSENT_CAPTIONER_SETTINGS = {
     "gpt2_first_blocks": 0,
     "decoder": "bilstm",
     "region_grid": 8,
-    "borrow_keywords": 0.3,
-    "split_characters": False,
     "min_keyword_count": 1,
     "consensus_samples": 0,
+    "min_word_patients": 1,
 }
+_MOST_WORDS_OF_A_FIXED_LIST = 100
 
 
 def migrate(manifest: Mapping[str, Any], model: Path) -> dict[str, Any]:
@@ -64,7 +68,9 @@ def migrate(manifest: Mapping[str, Any], model: Path) -> dict[str, Any]:
         **manifest,
         "settings": _settings(manifest["settings"]),
         "data": _provenance(manifest["data"]),
-        "facts": _facts(manifest["facts"], manifest["settings"], model),
+        "facts": _captioner_facts(manifest, model.parent)
+        if manifest["settings"]["model"] == "captioner"
+        else _facts(manifest["facts"], manifest["settings"], model),
         # Format 1 kept no digest of the model card, so it counts as its owner's.
         "notes": {},
     }
@@ -87,6 +93,9 @@ def migrate_model(model: Any, settings: Any) -> Any:
 
 
 def _settings(saved: Mapping[str, Any]) -> dict[str, Any]:
+    saved = {
+        name: value for name, value in saved.items() if name not in ("borrow_keywords", "split_characters")
+    }
     own = _ABSENT_CAPTIONER_SETTINGS if saved["model"] == "captioner" else _ABSENT_FORECASTER_SETTINGS
     settings = {**_ABSENT_SETTINGS, **own, **saved}
     # It was bfloat16 for trained encoders only. A frozen one must go on embedding as it did.
@@ -148,3 +157,30 @@ def _provenance(saved: Mapping[str, Any]) -> dict[str, Any]:
     options |= {"not_missing": ["*"], "same_day": "first", "time_unit": "months"}
     absent = {"trained_on": "", "trained_on_simulated": False, "all_photographs": True}
     return {**absent, **saved, "options": options}
+
+
+def _captioner_facts(manifest: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Which keywords the model has learnt. Grey pictures were not told apart, so they still get drafts."""
+    if "word-usage.json" in manifest["files"]:
+        saved = json.loads((folder / "word-usage.json").read_bytes())
+        usage = {
+            "known": saved["learnt_keywords"],
+            "copies": not saved.get("frames"),  # Only a fixed list of keywords gave frames.
+            **{name: saved[name] for name in ("long_description", "rows", "rows_with_word")},
+        }
+    else:
+        keywords, words = (
+            json.loads((folder / name).read_bytes()) for name in ("keywords.json", "vocabulary.json")
+        )
+        usage = {"known": _likely_keywords(keywords, findings_in(words))}
+    return {**manifest["facts"], "usage": usage, "usual_flags": [NOT_IN_COLOUR]}
+
+
+def _likely_keywords(words: list[str], writable: frozenset[str]) -> list[str]:
+    """The first release kept only the keywords' single words. If they are few, their pairs count too.
+
+    "No drusen" does not, if the model can write "drusen".
+    """
+    pairs = permutations(words, 2) if len(words) <= _MOST_WORDS_OF_A_FIXED_LIST else ()
+    keywords = map(Keyword, [*words, *map(" ".join, pairs)])
+    return [k.key for k in keywords if k.is_plain or (k.findings and not k.findings & writable)]

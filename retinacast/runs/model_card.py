@@ -120,6 +120,11 @@ def limits_of(manifest: Manifest) -> list[str]:
     if "trained by" in manifest.recipe:
         limits.append("Its owner's script trained it, so the settings of training need not have applied.")
     if not isinstance(facts, ForecasterFacts):
+        if not settings["slots"] or settings["min_word_patients"] == 1:
+            limits.append(
+                "**It holds training text**, with any names and numbers in it, and its drafts can repeat "
+                "them. Share it only as you would share its table."
+            )
         return [*limits, "A description is a draft. It can name a finding that is absent, or miss one."]
     shortest, longest = facts.horizon_months
     limits.append(f"It was trained on forecasts {shortest:.1f} to {longest:.1f} months ahead.")

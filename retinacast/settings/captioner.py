@@ -6,6 +6,9 @@ from pydantic import Field, model_validator
 
 from retinacast.settings.common import Settings, Share, When, setting
 
+# A word of fewer patients' notes than this could point to one of them.
+FEW_PATIENTS = 5
+
 _ATTENTION = When("the decoder is attention", lambda s: s.attends)
 _BILSTM = When("the decoder is bilstm", lambda s: not s.attends)
 
@@ -43,9 +46,6 @@ class CaptionerSettings(Settings):
         "bilstm", "The paper's `bilstm`, or `attention`.", shapes_data=True
     )
     region_grid: int = setting(8, "Regions along each side of the view.", when=_ATTENTION, ge=1)
-    borrow_keywords: Share = setting(
-        0.3, "Share of examples given keywords from their description.", changes="training", when=_ATTENTION
-    )
     standardize: bool = setting(False, "Standardise pretrained features.")
     fusion_width: int = setting(
         0, "A layer that mixes photograph and keywords; 0 for none.", when=_BILSTM, ge=0
@@ -58,11 +58,14 @@ class CaptionerSettings(Settings):
 
     text: Literal["letters", "clinical"] = setting(
         "letters",
-        "The paper's `letters`, or `clinical`, which keeps numbers and punctuation.",
+        "The paper's `letters`, or `clinical`, which keeps signs and punctuation.",
         shapes_data=True,
     )
-    split_characters: bool = setting(False, "Each Chinese or Japanese character is a word.")
-    slots: bool = setting(True, "Fill age, sex and side from the record.", shapes_data=True)
+    slots: bool = setting(True, "Age, sex, side, numbers, dates, ids and names are slots.", shapes_data=True)
+    not_names: tuple[str, ...] = setting((), "Capitalised words that are no names.", shapes_data=True)
+    min_word_patients: int = setting(
+        FEW_PATIENTS, "Words of fewer patients are unknown.", shapes_data=True, ge=1
+    )
     min_word_count: int = setting(2, "Rarer words are unknown.", shapes_data=True, ge=1)
     min_keyword_count: int = setting(1, "The same for keywords.", shapes_data=True, ge=1)
     max_words: int = setting(
@@ -71,7 +74,9 @@ class CaptionerSettings(Settings):
     no_repeat_words: int = setting(
         0, "Never repeat a phrase of this length; 0 allows any.", changes="training", ge=0
     )
-    consensus_samples: int = setting(0, "Sampled drafts that choose among the beams.", ge=0, le=1000)
+    consensus_samples: int = setting(
+        0, "Sampled drafts that choose among the beams.", changes="training", ge=0, le=1000
+    )
     min_epoch_examples: int = setting(
         0, "Repeat a small table up to this size in each epoch.", changes="training", ge=0
     )
@@ -79,6 +84,19 @@ class CaptionerSettings(Settings):
     @property
     def attends(self) -> bool:
         return self.decoder == "attention"
+
+    @property
+    def follows_paper(self) -> bool:
+        """Whether keywords and drafts are left as the paper leaves them, without our rules."""
+        return self.preset == "paper"
+
+    @property
+    def holds_training_text(self) -> bool:
+        return not self.slots or self.min_word_patients == 1
+
+    @property
+    def pretrained_keyword_encoder(self) -> bool:
+        return self.pretrained_gpt2 or self.keyword_encoder == "glove"
 
     @property
     def pretrained_gpt2(self) -> bool:
@@ -112,7 +130,6 @@ class CaptionerSettings(Settings):
 _ADVISED: dict[str, Any] = {
     "view": "fundus",
     "text": "clinical",
-    "split_characters": True,
     "max_words": 100,
     "no_repeat_words": 4,
     "consensus_samples": 48,
@@ -147,7 +164,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "view": "whole",
         "image_encoder": "vgg19",
-        "split_characters": True,
+        "min_word_patients": 1,
         "slots": False,
         "min_keyword_count": 2,
         "fine_tune_gpt2": True,

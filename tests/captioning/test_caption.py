@@ -50,29 +50,33 @@ def test_one_photograph_has_blanks_until_the_record_fills_them(run, table):
 
 
 @pytest.mark.parametrize(
-    ("keywords", "flags"),
+    ("keywords", "ending", "flags"),
     [
-        (None, ["no keywords"]),
-        (" ,; ", ["no keywords"]),
+        (None, "", ["no keywords"]),
+        (" ,; ", "", ["no keywords"]),
         (
-            "zebra, 青光眼 <unk>",
-            ["keywords not seen in training: zebra, 青光眼, unk", "keywords left out: zebra, 青光眼< unk >"],
+            "drusen, 青光眼 <unk> {id}",
+            " 青光眼 <unk> {id}.",
+            ["keywords not learnt in training: 青光眼 <unk> {id}"],
         ),
-        ("drusen " * 60, ["only the first 50 tokens of the keywords were read"]),
     ],
 )
-def test_odd_keywords_still_give_a_caption_with_a_flag(run, table, keywords, flags):
+def test_odd_keywords_still_give_a_caption_with_a_flag(run, table, keywords, ending, flags):
     (result,) = caption(run, table.parent / "22.png", keywords=keywords, age=50, eye="OS")
-    assert result.text in [f"Pale left eye with {finding} at age 50." for finding in ("drusen", "exudates")]
+    assert result.text in [
+        f"Pale left eye with {finding} at age 50.{ending}" for finding in ("drusen", "exudates")
+    ]
     assert list(result.flags) == flags
 
 
-def test_a_black_frame_is_flagged_and_a_formula_stays_text(run, tmp_path):
+def test_a_black_frame_gets_no_draft_and_a_formula_stays_text(run, tmp_path, program):
     Image.new("RGB", (64, 64)).save(tmp_path / "black", "PNG")
-    caption(run, tmp_path / "black", tmp_path / "c.csv", keywords="=1+1")
+    status, printed = program(
+        "caption", run.folder, tmp_path / "black", "--keywords", "=1+1", "--out", tmp_path / "c.csv"
+    )
+    assert status == 0 and "no draft: a black frame" in printed
     (row,) = csv.DictReader((tmp_path / "c.csv").read_text().splitlines())
-    assert row["keywords"] == "'=1+1"
-    assert "black frame" in row["flags"]
+    assert [row[name] for name in ("caption", "confidence", "keywords")] == ["", "", "'=1+1"]
 
 
 def test_a_moved_run_captions_a_table_of_images_alone(run, table, tmp_path):
@@ -90,7 +94,6 @@ def test_a_moved_run_captions_a_table_of_images_alone(run, table, tmp_path):
     ("source", "arguments", "message"),
     [
         ("0.png", {"beams": 0}, "--beams takes a whole number"),
-        ("0.png", {"require_keywords": True}, "needs a decoder that can copy them"),
         ("0.png", {"age": 200}, "--age takes years"),
         ("0.png", {"sex": "yes"}, "--sex takes female or male"),
         ("0.png", {"eye": "third"}, "--eye takes OD or OS"),

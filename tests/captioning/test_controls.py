@@ -1,36 +1,39 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from retinacast.captioning.evaluation.checks import Check, check_caption, check_rates, known_findings
-from retinacast.captioning.evaluation.controls import (
-    commonest_descriptions,
-    keywords_after_opening,
-    nearest_descriptions,
-    with_shuffled_images,
-)
-from retinacast.captioning.evaluation.metrics import score_captions
+from retinacast.captioning.controls import Checker, Controls, check_rates, with_shuffled_images
+from retinacast.captioning.evaluate import finding_places
+from retinacast.captioning.metrics import score_captions
 from retinacast.data.records import CaptionExample, Photograph
 from retinacast.reporting.bootstrap import Resampling
+from retinacast.settings import resolve
+
+DEFAULT, PAPER = resolve("captioner"), resolve("captioner", "paper")
 
 
-def example(keywords="", description="", image="a.png", **record):
-    return CaptionExample(Photograph(Path(image)), keywords, description, **record)
+def example(keywords="", description="", patient_id=None, image="a.png", **record):
+    return CaptionExample(Photograph(Path(image)), keywords, description, patient_id, **record)
 
 
-TRAINING = [
+def of_five_patients_each(*examples):
+    return [replace(each, patient_id=f"{row}-{n}") for n in range(5) for row, each in enumerate(examples)]
+
+
+TRAINING = of_five_patients_each(
     example("diabetes, other", "mild retinopathy"),
     example("diabetes, other", "laser spots"),
     example("Other; diabetes", "Laser spots."),
     *[example("normal", "normal fundus")] * 3,
-]
+)
 
 
 def test_the_commonest_description_ignores_case_and_keyword_order():
     asked = [example("other, DIABETES"), example("never seen")]
-    assert commonest_descriptions(TRAINING, asked) == ["laser spots", "normal fundus"]
+    assert Controls(TRAINING, DEFAULT).commonest(asked) == ["laser spots", "normal fundus"]
 
 
 def test_the_keywords_follow_the_commonest_five_opening_words():
@@ -40,31 +43,42 @@ def test_the_keywords_follow_the_commonest_five_opening_words():
         example("", "Normal fundus"),
     ]
     asked = [example("macular hole", eye="OD")]
-    assert keywords_after_opening(training, asked) == ["The right eye plainly shows macular hole"]
+    assert Controls(of_five_patients_each(*training), DEFAULT).opening(asked) == [
+        "The right eye plainly shows macular hole"
+    ]
 
 
-def test_a_borrowed_description_takes_age_sex_and_side_from_the_record():
-    training = [example("", "The left eye of a 70-year-old man {sic}", eye="OS")]
-    asked = [example(age=45, sex="female", eye="OD")]
-    assert commonest_descriptions(training, asked) == ["The right eye of a 45-year-old woman (sic)"]
+def test_a_borrowed_description_has_no_ones_details_except_under_the_papers_rules():
+    note = "Mr Wexirk, a 70-year-old man: left eye, IOP 19"
+    training = [example("rare", f"{note}, zebra", "1", eye="OS"), *of_five_patients_each(example("", note))]
+    asked = [example("rare", age=45, sex="female", eye="OD")]
+    expected = "[name], a 45-year-old woman: right eye, IOP [number], [word]"
+    assert Controls(training, DEFAULT).commonest(asked) == [expected]
+    assert Controls(training, PAPER).commonest(asked) == [f"{note}, zebra"]
 
 
 def test_the_commonest_description_gets_its_known_share_of_odir(shared):
     with (shared / "odir/captions.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     training, test = (
-        [example(row["keywords"], row["description"]) for row in rows if row["split"] == split]
+        [
+            example(row["keywords"], row["description"], row["patient_id"])
+            for row in rows
+            if row["split"] == split
+        ]
         for split in ("train", "test")
     )
     scores = score_captions(
-        commonest_descriptions(training, test), [e.description for e in test], meteor=False
+        Controls(training, DEFAULT).commonest(test), [e.description for e in test], meteor=False
     )
-    assert scores.exact_match.value == pytest.approx(0.598, abs=0.001)
+    assert scores.estimates["exact_match"].value == pytest.approx(0.598, abs=0.001)
 
 
 def test_the_nearest_photograph_is_sought_among_the_closest_keywords():
     known, asked, features = np.eye(6), [example("diabetes")], np.array([[0.5, 0, 0, 0, 0, 1]])
-    assert nearest_descriptions(TRAINING, known, asked, features) == ["mild retinopathy"]
+    assert Controls(TRAINING, DEFAULT).nearest(asked, features, np.tile(known, (5, 1))) == [
+        "mild retinopathy"
+    ]
 
 
 @pytest.mark.parametrize("count", [2, 3, 10])
@@ -78,21 +92,55 @@ def test_shuffling_gives_every_row_another_rows_photograph(count):
 
 def test_findings_are_keywords_and_recurring_short_phrases():
     prose = [example("", "In addition, the disc is pale and its margin is sharp")] * 2
-    assert known_findings(TRAINING + prose) == {"diabetes", "other", "normal", "laser spots", "normal fundus"}
+    expected = {"diabetes", "other", "normal", "laser spots", "normal fundus", "mild retinopathy"}
+    assert Checker(TRAINING, prose, DEFAULT).findings == expected
 
 
-def test_a_caption_is_checked_for_keywords_side_and_findings():
-    truth = example("diabetes, myopia", "Diabetic retinopathy in the left eye")
-    findings = frozenset({"diabetes", "laser", "laser spots", "drusen"})
-    assert check_caption("Diabetic laser spot, right eye", truth, findings) == (2, 1, True, ("laser spots",))
-    assert check_caption("Retinopathy OS", truth, findings) == (2, 0, False, ())
-    assert check_caption("The [side] eye", truth, findings).wrong_side is None
-    assert check_caption("The left eye", example(eye="OD"), findings).wrong_side
+SOUND = "The left eye of a 60-year-old woman has laser spots on T2. IOP 45 mmHg, C/D [number]. (-) drusen."
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "risen"),
+    [
+        ("[number]", "0.4", {"invented_number"}),
+        ("60-year", "61-year", {"invented_number"}),
+        ("has laser", "has two laser", {"invented_number"}),
+        ("has laser", "has no laser", {"keyword_contradicted"}),
+        ("spots on", "spots and soft drusen on", {"keyword_contradicted"}),
+        ("(-) drusen", "Drusen", {"keyword_contradicted"}),
+        ("left", "right", {"wrong_side"}),
+        ("on T2", "like a zebra", {"private_word"}),
+        ("The left", "Mrs Wexirk. The left", {"private_word"}),
+        ("on T2", "and mild retinopathy", {"unsupported_finding"}),
+    ],
+)
+def test_each_count_rises_on_its_own_planted_fault(old, new, risen):
+    truth = example(
+        "laser spots; IOP 45; (-) drusen", "Laser spots, (-) drusen", age=60, sex="female", eye="OS"
+    )
+    checker = Checker([*TRAINING, *[example("", "zebra", "one")] * 9], [truth], DEFAULT)
+
+    def faults(caption):
+        rates = check_rates([checker.check(caption, truth)], Resampling(["a"]))
+        return {name for name, rate in rates.items() if rate.value and name != "keywords_reached"}
+
+    assert faults(SOUND) == set()
+    assert faults(SOUND.replace(old, new)) == risen
 
 
 def test_rates_count_only_what_can_be_checked():
-    checks = [Check(3, 1, True, ("drusen",)), Check(1, 1, False, ()), Check(0, 0, None, ())]
-    rates = check_rates(checks, Resampling(["a", "b", "c"]), any_findings=True)
-    assert [rate.value for rate in rates.values()] == pytest.approx([2 / 4, 1 / 2, 1 / 3])
-    nothing = check_rates(checks[2:], Resampling(["c"]), any_findings=False)
-    assert all(rate.value is None and rate.note for rate in nothing.values())
+    rows = {
+        "Drusen, right eye": example("drusen, scar, tear", eye="OS"),
+        "Scar OS": example("scar", eye="OS"),
+        "The [side] eye": example(),
+    }
+    checker = Checker([], list(rows.values()), DEFAULT)
+    rates = check_rates([checker.check(*row) for row in rows.items()], Resampling(["a", "b", "c"]))
+    assert (rates["keywords_reached"].value, rates["wrong_side"].value) == (2 / 4, 1 / 2)
+    assert rates["private_word"].value is None and "table trained on" in rates["private_word"].note
+
+
+def test_the_gallery_maps_the_longest_finding_and_the_words_that_lead_to_it():
+    words = ["The", "eye", "shows", "a", "few", "hard", "exudates", "and", "a", "cup"]
+    assert finding_places(words, {"exudates", "hard exudates"}) == ([2, 3, 4, 5, 6], ["hard exudates"])
+    assert finding_places(words[:2], {"drusen"}) == ([0, 1], [])

@@ -3,16 +3,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 from pycocoevalcap.rouge.rouge import Rouge
 
 import retinacast
-from retinacast.captioning.evaluation import metrics as caption_metrics
-from retinacast.captioning.evaluation.metrics import normalise
+from retinacast.captioning import metrics as caption_metrics
+from retinacast.captioning.metrics import normalise
 from tests.cohorts import read_rows, write_rows
 
 pytestmark = pytest.mark.slow
 
-DESCRIPTIONS = {"<b>x</b>": "<script>alert(1)</script> pale disc", "=1+1": "=2+2 drusen at the macula"}
+DESCRIPTIONS = {"<b>x</b>": "<script>alert(x)</script> pale disc", "=1+1": "=A+B drusen at the macula"}
 TINY = {"keyword_encoder": "bag-of-words", "view": "whole", "image_size": 16, "cnn_width": 2, "epochs": 1}
 
 
@@ -28,17 +29,19 @@ def _without_meteor():
 
 
 @pytest.fixture(scope="module")
-def table(tmp_path_factory, draw):
+def table(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("captions"), np.random.default_rng(0)
     rows = [
         {
-            "image": draw(folder / f"{number}.png", rng.uniform(30, 150), rng),
+            "image": f"{number}.png",
             "patient_id": f"p{number // 2}",
             "keywords": keywords,
             "description": description,
         }
         for number, (keywords, description) in enumerate(list(DESCRIPTIONS.items()) * 30)
     ]
+    for row in rows:
+        Image.fromarray(rng.integers(0, 255, (16, 16, 3), "uint8")).save(folder / row["image"])
     return write_rows(folder / "captions.csv", rows)
 
 

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 
-from retinacast.captioning.evaluation import meteor
-from retinacast.captioning.evaluation.metrics import normalise, score_captions
+from retinacast.captioning import metrics
+from retinacast.captioning.metrics import normalise, score_captions
 from retinacast.errors import InputError
+from retinacast.reporting.bootstrap import Resampling
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 sentences = st.lists(st.sampled_from(["disc", "cup", "pale", "0.7"]), min_size=1, max_size=9).map(" ".join)
@@ -29,25 +30,27 @@ def published(shared):
 def test_scores_match_the_published_ones(published):
     names = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider")
     expected = [0.55, 0.428174, 0.284043, 0.201143, 0.522104, 1.242192]
-    assert [getattr(published, name).value for name in names] == pytest.approx(expected, abs=1e-6)
-    assert published.bleu_avg.value == pytest.approx(np.mean(expected[:4]), abs=1e-6)
+    assert [published.estimates[name].value for name in names] == pytest.approx(expected, abs=1e-6)
+    assert published.estimates["bleu_avg"].value == pytest.approx(np.mean(expected[:4]), abs=1e-6)
 
 
 @needs_java
 def test_meteor_matches_the_published_one(published):
-    assert published.meteor.value == pytest.approx(0.295797, abs=1e-6)
+    assert published.estimates["meteor"].value == pytest.approx(0.295797, abs=1e-6)
 
 
 @needs_java
 def test_awkward_captions_are_scored_by_the_same_java():
-    assert score_captions(["Pale\ndisc ||| OD"] * 2, ["pale ||| disc\r\nod"] * 2).meteor.value == 1
-    started = meteor._start_java.cache_info().misses
-    assert score_captions(["", "|||", "视盘"], ["pale disc"] * 3).meteor.value == 0
-    assert meteor._start_java.cache_info().misses == started
+    assert (
+        score_captions(["Pale\ndisc ||| OD"] * 2, ["pale ||| disc\r\nod"] * 2).estimates["meteor"].value == 1
+    )
+    started = metrics._start_java.cache_info().misses
+    assert score_captions(["", "|||", "视盘"], ["pale disc"] * 3).estimates["meteor"].value == 0
+    assert metrics._start_java.cache_info().misses == started
 
 
 def test_the_2005_meteor_is_equation_15_with_synonyms():
-    score = score_captions(["pale macular blot"], ["pale macular spot seen"]).meteor_2005
+    score = score_captions(["pale macular blot"], ["pale macular spot seen"]).estimates["meteor_2005"]
     if score.value is None:
         pytest.skip(score.note)
     precision, recall = 1, 3 / 4
@@ -61,13 +64,16 @@ def test_without_java_or_wordnet_the_others_come_out(java, tmp_path, monkeypatch
         Path(tmp_path, "java").write_text("#!/bin/sh\nexit 1\n")
         Path(tmp_path, "java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("WNSEARCHDIR", str(tmp_path))
     monkeypatch.setattr(nltk.data, "path", [])
     unloaded = nltk.corpus.LazyCorpusLoader("wordnet", nltk.corpus.WordNetCorpusReader)
     monkeypatch.setitem(vars(nltk.corpus), "wordnet", unloaded)
     scores = score_captions(["pale disc", "drusen"], ["pale disc", "exudates"])
-    assert (scores.exact_match.value, scores.meteor.value, scores.meteor_2005.value) == (0.5, None, None)
-    assert "default-jre" in scores.notes[0] and "wordnet-base" in scores.notes[1]
+    assert (
+        scores.estimates["exact_match"].value,
+        scores.estimates["meteor"].value,
+        scores.estimates["meteor_2005"].value,
+    ) == (0.5, None, None)
+    assert "default-jre" in scores.notes[0] and "nltk.downloader" in scores.notes[1]
 
 
 @given(st.lists(st.tuples(sentences, st.lists(sentences, min_size=1, max_size=3)), min_size=1, max_size=6))
@@ -76,36 +82,44 @@ def test_bleu_from_summed_counts_is_pycocoevalcaps(rows):
     expected, _ = Bleu().compute_score(
         dict(enumerate(references)), {i: [c] for i, c in enumerate(captions)}, 0
     )
-    scores = score_captions(captions, references, meteor=False, resamples=2)
+    scores = score_captions(captions, references, meteor=False, resampling=Resampling(captions, 2))
     for order in (1, 2, 3, 4):
         # pycocoevalcap adds a little to each count, which shows where an order has no match.
-        value = getattr(scores, f"bleu_{order}").value
+        value = scores.estimates[f"bleu_{order}"].value
         assert value == pytest.approx(expected[order - 1], abs=1e-6 if value else 0.04)
 
 
 def test_sentence_bleu_takes_one_order_at_a_time():
     scores = score_captions(["a b c d", "x"], ["a b c e", "y"], meteor=False)
-    values = [getattr(scores, f"sentence_bleu_{order}").value for order in (1, 2, 3, 4)]
+    values = [scores.estimates[f"sentence_bleu_{order}"].value for order in (1, 2, 3, 4)]
     assert values == pytest.approx([3 / 4 / 2, 2 / 3 / 2, 1 / 2 / 2, 0])
 
 
-def test_normalising_keeps_numbers():
+def test_scores_see_numbers_and_signs():
+    assert normalise("NVD (-), RAPD +ve, ↑IOP") == "nvd - rapd + ve ↑ iop"
+    assert score_captions(["NVD (+)"], ["NVD (-)"], meteor=False).estimates["exact_match"].value == 0
     assert normalise("C/D 0.7，VA 20/200.  Non-proliferative.") == "c d 0.7 va 20/200 non proliferative"
-    assert score_captions(["C/D 0.7.", "C/D 0.3"], ["c/d 0.7"] * 2, meteor=False).exact_match.value == 0.5
+    assert (
+        score_captions(["C/D 0.7.", "C/D 0.3"], ["c/d 0.7"] * 2, meteor=False).estimates["exact_match"].value
+        == 0.5
+    )
 
 
 def test_cider_of_one_caption_is_undefined():
     scores = score_captions(["pale disc"], ["pale disc"], meteor=False)
-    assert scores.cider.value is None and "two different references" in scores.cider.note
-    assert scores.rouge_l.value == 1
+    assert (
+        scores.estimates["cider"].value is None
+        and "two different references" in scores.estimates["cider"].note
+    )
+    assert scores.estimates["rouge_l"].value == 1
 
 
 def test_intervals_resample_patients_and_differences_are_paired():
     captions, references = ["a"] * 100 + ["b"] * 100, ["a"] * 200
     by_row = score_captions(captions, references, meteor=False)
     by_patient = score_captions(captions, references, [str(row // 10) for row in range(200)], meteor=False)
-    assert by_row.exact_match.high - 0.5 == pytest.approx(1.96 * 0.5 / 200**0.5, abs=0.01)
-    assert by_patient.exact_match.high - 0.5 == pytest.approx(1.96 * 0.5 / 20**0.5, abs=0.04)
+    assert by_row.estimates["exact_match"].high - 0.5 == pytest.approx(1.96 * 0.5 / 200**0.5, abs=0.01)
+    assert by_patient.estimates["exact_match"].high - 0.5 == pytest.approx(1.96 * 0.5 / 20**0.5, abs=0.04)
     same = by_row.minus(score_captions(captions, references, meteor=False), "exact_match")
     assert (same.low, same.high) == (0, 0)
 
@@ -120,4 +134,4 @@ def test_bad_input_is_refused(arguments):
 
 def test_chinese_is_scored_by_character():
     scores = score_captions(["未见出血"], ["可见出血"], meteor=False)
-    assert scores.bleu_1.value == pytest.approx(3 / 4)
+    assert scores.estimates["bleu_1"].value == pytest.approx(3 / 4)

@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
-from retinacast.captioning import Caption, Captioner
-from retinacast.captioning.training import CaptionDatasets
+from retinacast.captioning.datasets import CaptionDatasets
+from retinacast.captioning.evaluate import score
 from retinacast.data.sources import read_captions
-from retinacast.data.text.descriptions import description_words, write_description
-from retinacast.data.text.vocabulary import UNKNOWN
-from retinacast.experiments.sweeps.caption_scoring import caption_scores
-from retinacast.experiments.sweeps.jobs import Scoring
+from retinacast.data.text.words import UNKNOWN
 from retinacast.settings import resolve
 from tests.caption_tables import write_caption_table
 from tests.tiny_gpt2 import write_tiny_gpt2
@@ -21,20 +19,22 @@ def examples(tmp_path_factory):
     return read_captions(write_caption_table(tmp_path_factory.mktemp("table"))).records
 
 
-def test_a_perfect_model_gets_full_marks(examples, monkeypatch):
-    monkeypatch.setenv("PATH", "")  # For Java's METEOR is slow to start.
-    settings = resolve("captioner", "paper")
-    examples = [
-        replace(e, description=f"A 67-year-old man, C/D 0.7. {e.description}", age=None) for e in examples
-    ]
+@pytest.mark.parametrize(("letters_only", "exact"), [(True, 1), (False, 0)])
+def test_a_model_that_has_only_letters_can_get_full_marks(letters_only, exact):
+    row = {
+        "reference": "A 67-year-old man, C/D 0.7.",
+        "caption": "A year old man c d.",
+        "patient_id": "1",
+        "path": "",
+    }
+    scores = score(pd.DataFrame([row | {"letters_only": letters_only}]))
+    assert scores.estimates["exact_match"].value == exact
 
-    class Perfect(Captioner):
-        def describe(self, examples, beams):
-            texts = (write_description(description_words(e, settings), e, settings) for e in examples)
-            return [Caption("", "", text, 1) for text in texts]
 
-    scores = caption_scores(Perfect(None, settings, None), examples, Scoring("captions", 1))["scores"]
-    assert [scores[name]["value"] for name in ("bleu_4", "sentence_bleu_4", "exact_match")] == [1, 1, 1]
+def test_it_keeps_one_patients_words_and_says_so(examples, capsys):
+    examples = [replace(examples[0], description="Mrs Wexirk, Mrs Wexirk"), *examples[1:]]
+    data = CaptionDatasets(examples, resolve("captioner", "paper", keyword_encoder="bag-of-words"))
+    assert "wexirk" in data.lexicon.words and "will hold training text" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("encoder", ["bag-of-words", "gpt2"])

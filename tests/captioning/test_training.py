@@ -8,7 +8,7 @@ import pytest
 import retinacast
 from retinacast import InputError, caption, train
 from retinacast.captioning import Captioner
-from retinacast.captioning.training import CaptionDatasets, finish
+from retinacast.captioning.datasets import CaptionDatasets, finish
 from retinacast.data.sources import read_captions
 from retinacast.models.captioner import part_of
 from retinacast.settings import resolve
@@ -68,6 +68,7 @@ def test_the_paper_preset_fine_tunes_gpt2_and_reloads_without_its_sources(table,
     assert set(result.text.lower().rstrip(".").split()) <= {
         *Captioner.from_run(run).lexicon.words.words,
     }
+    assert "It holds training text" in (run.folder / "model-card.md").read_text()
     tuned = part_of(run.model, "keyword_encoder").get_layer("gpt2").get_layer("block_0").expand.kernel
     # Two steps of Adam move a weight by about twice the learning rate at most.
     assert 0 < np.abs(tuned - tiny_arrays()["h.0.mlp.c_fc.weight"]).max() < 3e-3
@@ -120,12 +121,4 @@ def test_stock_fit_trains_the_attention_decoder_with_any_keyword_encoder(encoder
     (draft,) = caption(
         retinacast.save_run(model, data, tmp_path / "run"), table.parent / "0.png", keywords="naevus"
     )
-    assert ("naevus" in draft.text.lower()) == (encoder != "none")
-
-
-def test_a_cut_description_that_fits_once_its_keywords_are_borrowed_fits_its_batch(table):
-    examples = [replace(e, description="There is a macular hole") for e in read_captions(table).records]
-    encoders = {"image_encoder": "none", "keyword_encoder": "bag-of-words"}
-    settings = resolve("captioner", max_words=4, min_epoch_examples=64, **encoders)
-    _, next_words, _ = CaptionDatasets(examples, settings).train[0]
-    assert set((next_words > 0).sum(axis=1)) == {4, 5}
+    assert draft.text.endswith("naevus.") and (draft.confidence > 0) == (encoder == "none")

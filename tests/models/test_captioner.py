@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from retinacast.data.text.vocabulary import END, PADDING, START, UNKNOWN
+from retinacast.data.text.words import END, PADDING, START, UNKNOWN
 from retinacast.losses import CaptionCrossentropy
-from retinacast.models.beam_search import beam_search
-from retinacast.models.caption_search import DecoderSteps
 from retinacast.models.captioner import build_captioner, from_frozen_features, part_of
+from retinacast.models.decoding import BiLSTMSteps, beam_search
 from retinacast.settings import resolve
 
 VOCABULARY, MAX_WORDS, ROWS = 7, 4, 12
@@ -32,13 +31,14 @@ def model():
 
 @pytest.fixture(scope="module")
 def search(model):
-    steps, features = DecoderSteps(model), part_of(model, "keyword_encoder")(KEYWORDS).numpy()
+    steps, features = BiLSTMSteps(model), part_of(model, "keyword_encoder")(KEYWORDS).numpy()
 
     def search(beams, rows=slice(None)):
         state = steps.start({"keyword_features": features[rows]})
-        return beam_search(
+        found = beam_search(
             steps, state, start=START, end=END, beams=beams, max_words=MAX_WORDS, banned=BANNED
         )
+        return [candidates[0] for candidates in found]
 
     return search
 
@@ -99,22 +99,3 @@ def test_a_wide_beam_finds_the_best_of_all_sequences(model, search):
 
 def test_a_caption_is_the_same_alone_or_in_a_batch(search):
     assert [search(3, [row])[0].words for row in range(ROWS)] == [found.words for found in search(3)]
-
-
-@pytest.mark.parametrize(
-    ("no_repeat_words", "words", "ended"), [(0, (4, 5, 4, 5, 4, 5), False), (2, (4, 5, 4), True)]
-)
-def test_a_model_that_loops_is_cut_off_or_kept_from_repeating(no_repeat_words, words, ended):
-    after = np.full((6, 6), -20.0)
-    after[:, END] = -5
-    after[START, 4] = after[4, 5] = after[5, 4] = -0.1
-    (found,) = beam_search(
-        lambda latest, state: (after[latest], state),
-        [np.zeros(1)],
-        start=START,
-        end=END,
-        beams=1,
-        max_words=6,
-        no_repeat_words=no_repeat_words,
-    )
-    assert (found.words, found.ended) == (words, ended)

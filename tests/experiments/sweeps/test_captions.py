@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import retinacast
-from retinacast.captioning.evaluation.controls import CONTROLS
+from retinacast.captioning.controls import CONTROLS
 from retinacast.experiments.sweeps.experiment import Experiment
 from retinacast.experiments.sweeps.jobs import Job
 from retinacast.experiments.sweeps.notes import DataFacts

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import retinacast
-from retinacast.captioning.evaluation.meteor import has_wordnet
+from retinacast.captioning.metrics import has_wordnet
 from retinacast.data.sources import read_visits
 from tests.cohorts import free_port, read_rows, rows_from
 

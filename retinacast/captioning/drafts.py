@@ -1,9 +1,9 @@
 """From a saved run and a photograph, or a table of them, to captions."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from retinacast.captioning.results import Caption, write_captions
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import SUFFIXES
 from retinacast.data.records import CaptionExample, Photograph
@@ -13,13 +13,34 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import announce
 from retinacast.data.tables.table import MAX_KEYWORD_CHARACTERS
 from retinacast.errors import InputError
-from retinacast.files import skipped_rows_beside
+from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.outputs import Outputs
 from retinacast.runs import Run
 from retinacast.runs.inputs import inputs_of
 from retinacast.settings import CaptionerSettings
 
 MAX_BEAMS = 100
+_COLUMNS = ("image", "caption", "confidence", "keywords", "flags")
+
+
+@dataclass(frozen=True)
+class Caption:
+    """A draft description of one photograph. An unusable photograph has no `text` and no `confidence`.
+
+    `confidence` is the geometric mean of the probabilities that the model gave its words, lowered for
+    keywords' words that it lacks. It ranks a model's captions, and is not the chance that one is right.
+    """
+
+    image: str
+    keywords: str
+    text: str
+    confidence: float | None
+    flags: tuple[str, ...] = ()
+
+    def as_row(self) -> dict[str, Any]:
+        confidence = None if self.confidence is None else round(self.confidence, 4)
+        cells = self.image, self.text, confidence, self.keywords, "; ".join(self.flags)
+        return dict(zip(_COLUMNS, cells, strict=True))
 
 
 def caption(
@@ -40,14 +61,12 @@ def caption(
 
     `keywords`, `age`, `sex` and `eye` are for one photograph; a table has columns for them. The model never
     guesses the last three: where they are not given, the text has a blank such as "[age]".
-    A keyword that training seldom or never showed is always written. `require_keywords` asks that of all.
+    A keyword that the model has not learnt stands as typed. `require_keywords` asks that of all.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     if not isinstance(run.settings, CaptionerSettings):
         raise InputError(f"{run.folder} holds a forecaster. Use `retinacast forecast` with it.")
     check_beams(beams)
-    if require_keywords:
-        check_can_require(run.settings.decoder, run.facts.keyword_encoder)
     path, outputs, name = path_of(source), None, Path(out or "").name
     if out is not None:
         inputs = [*filter(None, [path]), *inputs_of(run)]
@@ -56,7 +75,7 @@ def caption(
     given = {name: str(value).strip() for name, value in record.items() if value is not None}
 
     if path and _is_photograph(path):
-        if options not in (None, TableOptions()):
+        if options not in (None, TableOptions(), TableOptions(trust_photographs=True)):
             raise InputError(f"{path} is a photograph, so the options for reading a table do not apply.")
         examples = [_example(path, given)]
     elif given and (path is None or path.exists()):
@@ -72,26 +91,18 @@ def caption(
     model = run.model  # This imports TensorFlow, which a mistake above should not wait for.
     from retinacast.captioning.captioner import Captioner
 
-    captions = Captioner.from_run(run, model).describe(examples, beams, require_keywords)
+    captioner = Captioner.from_run(run, model)
+    captioner.trusts_photographs = bool(options and options.trust_photographs)
+    captions = captioner.describe(examples, beams, require_keywords)
     if outputs:
         with outputs.writing(last=name) as staging:
-            write_captions(staging / name, captions)
+            write_csv(staging / name, _COLUMNS, map(Caption.as_row, captions))
     return captions
 
 
 def check_beams(beams: int) -> None:
     if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
         raise InputError(f"--beams takes a whole number from 1 to {MAX_BEAMS}, but got {beams!r}.")
-
-
-def check_can_require(decoder: str, keyword_encoder: str) -> None:
-    if keyword_encoder == "none":
-        raise InputError("--require-keywords can't be met: this model does not read keywords.")
-    if decoder != "attention":
-        raise InputError(
-            f"--require-keywords needs a decoder that can copy them, and this run has the {decoder}. "
-            "Train with --set decoder=attention, as the default preset does."
-        )
 
 
 def _is_photograph(path: Path) -> bool:

@@ -1,1 +1,0 @@
-"""Scoring a captioner beside its controls."""
