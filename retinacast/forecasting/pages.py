@@ -148,7 +148,7 @@ def time_ahead(months: float | None, objective: NextVisit) -> str:
 def percent(risk: float | None) -> str:
     """A risk in whole percent, and never as a certainty."""
     if risk is None or math.isnan(risk):
-        return "none"
+        return "not given"
     return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
 
 
@@ -182,6 +182,7 @@ def _contents(
     has_risk = not math.isnan(course.risks[-1, 0])
     contents = {
         "course": course,
+        "all_risks": not any(map(math.isnan, course.risks[:, 0])),
         "timeline": timeline_of(course, explainer.forecaster),
         "photographs_left_out": max(len(views) - MOST_PHOTOGRAPHS, 0),
         "discs": section_of(eye.visits, measured) if measured and eye.photographs else None,

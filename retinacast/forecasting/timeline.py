@@ -37,10 +37,8 @@ class Slope(NamedTuple):
     margin: float | None
 
     def __str__(self) -> str:
-        interval = ""
-        if self.margin:
-            low, high = self.per_year - self.margin, self.per_year + self.margin
-            interval = f" (95% interval {low:+.2g} to {high:+.2g})"
+        low, high = (f"{self.per_year + side * (self.margin or 0):+.2g}" for side in (-1, 1))
+        interval = "" if low == high else f" (95% interval {low} to {high})"
         return f"{self.per_year:+.2g} a year{interval}"
 
 
@@ -52,7 +50,7 @@ def slope_of(years: np.ndarray, values: np.ndarray) -> Slope | None:
     per_year = offsets @ (values - values.mean()) / (offsets @ offsets)
     residuals = values - values.mean() - per_year * offsets
     margin = None
-    if freedom and not np.allclose(residuals, 0):
+    if freedom:
         margin = stdtrit(freedom, 0.975) * np.sqrt(residuals @ residuals / freedom / (offsets @ offsets))
     return Slope(per_year, values.mean() - per_year * years.mean(), margin)
 
@@ -167,7 +165,7 @@ def _risk_panel(course: Course, axis: _TimeAxis, title: str, top: float) -> _Pan
 def _covariate_panel(name: str, visits: Sequence[Visit], axis: _TimeAxis, top: float) -> _Panel:
     months, values = np.array([(visit.months, visit.covariates[name]) for visit in visits]).T
     room = 0.05 * np.ptp(values) or 0.05 * abs(values[0]) or 1
-    ticks = MaxNLocator(3).tick_values(values.min() - room, values.max() + room)
+    ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(values.min() - room, values.max() + room)
     panel = _Panel(name, top, _COVARIATE, ticks[0], ticks[-1], note=f"latest {values[-1]:g}")
     panel.ticks = [(panel.y(tick), f"{tick:g}") for tick in ticks]
     panel.dots = [

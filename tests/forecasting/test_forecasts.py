@@ -168,7 +168,7 @@ def test_a_table_needs_no_labels(small_run, one_eye, tmp_path):
     assert 0 < row.risk < 1
 
 
-@pytest.mark.parametrize("kind", ["black frame", "no disc"])
+@pytest.mark.parametrize("kind", ["black frame", "angiogram", "no disc"])
 def test_a_picture_that_is_no_use_counts_as_no_photograph(small_run, one_eye, kind, tmp_path):
     with Image.open(one_eye[-1]["image"]) as photograph:
         lit = np.hypot(*np.mgrid[-47.5:48, -47.5:48]) < 46
