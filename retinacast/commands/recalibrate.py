@@ -84,7 +84,9 @@ def recalibrate(
     forecaster = Forecaster(run.model, settings, facts)
     _require_right_ranking(predictions(forecaster, fitting), source_name(table))
     eyes += [replace(eye, split="train") for eye in reading.records if eye.patient_id in held_out.seen]
-    data = describe(table, options, reading.records, folder, settings, reading.codings)
+    data = describe(
+        table, options, reading.records, folder, settings, reading.codings, reading.columns.get("label", "")
+    )
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
     recipe = {**run.manifest.recipe, "recalibrated": f"the model {run.manifest.files[MODEL][:12]}"}
     with claim(folder, settings, data, recipe) as workspace:

@@ -95,7 +95,13 @@ class TrainingTable:
 
     def provenance(self, folder: Path, settings: Settings) -> Provenance:
         return describe(
-            self.source, self.options, self.reading.records, folder, settings, self.reading.codings
+            self.source,
+            self.options,
+            self.reading.records,
+            folder,
+            settings,
+            self.reading.codings,
+            self.reading.columns.get("label", ""),
         )
 
     def files(self) -> list[Path]:

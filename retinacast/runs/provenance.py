@@ -86,6 +86,7 @@ def describe(
     folder: Path,
     settings: Settings,
     codings: Mapping[str, Coding] | None = None,
+    label_column: str = "",
 ) -> Provenance:
     table, options = path_of(source), options or TableOptions()
     if options.image_folder is not None:
@@ -97,6 +98,7 @@ def describe(
         fingerprint=fingerprint(records, settings),
         simulated=is_simulated(records),
         codings=dict(codings or {}),
+        label_column=label_column,
     )
 
 

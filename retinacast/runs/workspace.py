@@ -79,7 +79,10 @@ class Workspace:
             write_skipped(self._staged / SKIPPED, reading)
 
     def already_finished(self) -> bool:
-        """Whether the folder holds this very run. Raises InputError if it holds another."""
+        """Whether the folder holds this very run. Raises InputError if it holds another.
+
+        The setting `outcome` is only words, so a finished run takes new ones without training.
+        """
         if not (self.folder / MANIFEST).exists():
             return False
         run = Run.open(self.folder)
@@ -87,6 +90,12 @@ class Workspace:
         self._refuse_if_different(_plan_of(run), "a finished run", _ADVICE + more)
         for name in run.manifest.files:
             run.file(name)
+        if (outcome := getattr(self.settings, "outcome", "")) not in (
+            "",
+            getattr(run.settings, "outcome", ""),
+        ):
+            saved = json.loads((self.folder / MANIFEST).read_bytes())
+            write_json(self.folder / MANIFEST, saved | {"settings": saved["settings"] | {"outcome": outcome}})
         if self._saved_plan() in (None, self._plan):
             shutil.rmtree(self._work, ignore_errors=True)
         return True

@@ -1,6 +1,7 @@
 """The pages of `forecast --report`, from saved runs on simulated data."""
 
 import datetime
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.stats import linregress, t
 
 import retinacast
+from retinacast.commands.train import TrainingTable
 from retinacast.data.clips import Clip, cut
 from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.records import EyeHistory, Photograph, Visit
@@ -145,11 +147,22 @@ def test_the_sentence_on_trust_is_that_of_the_nearest_tested_horizon():
     assert all(words in trust_in(run, 60) for words in ("not been tested", "not calibrated"))
 
 
-def test_without_the_setting_the_labels_column_names_the_outcome():
+def test_without_the_setting_the_labels_column_names_the_outcome(run, tmp_path):
+    rows = rows_from(SAVED / "forecasters/simulated/visits.csv")
+    for row in rows:
+        row["Glaucoma"] = row.pop("label")
+    table = TrainingTable.read(write_rows(tmp_path / "visits.csv", rows), run.settings, None, None)
     run = retinacast.Run.open(SAVED / "57ad926" / "survival")
     assert outcome_of(run) == "a positive label"
-    run.manifest.data.label_column = "Field loss"
-    assert outcome_of(run) == "a positive “Field loss”"
+    run.manifest.data = table.provenance(tmp_path, run.settings)
+    assert outcome_of(run) == "a positive “Glaucoma”"
+
+
+def test_a_finished_run_takes_new_words_for_its_outcome(tmp_path):
+    run = retinacast.Run.open(shutil.copytree(SAVED / "forecasters" / "c-glim", tmp_path / "run"))
+    table, settings = SAVED / "forecasters/simulated/visits.csv", run.settings.model_dump()
+    renamed = retinacast.train(table, run.folder, **settings | {"outcome": "glaucoma"})
+    assert (outcome_of(renamed), renamed.manifest.files) == ("glaucoma", run.manifest.files)
 
 
 def test_someone_elses_index_is_not_replaced(run, tmp_path):
