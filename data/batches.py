@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import retinacast.backend  # noqa: F401
@@ -40,11 +41,13 @@ class Batches(keras.utils.PyDataset):
 
     With a `seed`, examples are shuffled and augmented, by draws that depend only on it and on `epoch`.
     The training set has the `statistics` that `models.build` adapts a model to.
+
+    With `pool` above 1, the examples of that many batches in a row are sorted by length, which saves padding.
     """
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int | None = None) -> None:
+    def __init__(self, examples: Examples, batch_size: int, seed: int | None = None, pool: int = 1) -> None:
         super().__init__()
-        self.examples, self.batch_size, self.seed = examples, batch_size, seed
+        self.examples, self.batch_size, self.seed, self.pool = examples, batch_size, seed, pool
         self.statistics: Any = None
         self.epoch = 0
         self.failure: Exception | None = None
@@ -58,6 +61,12 @@ class Batches(keras.utils.PyDataset):
         self._order = self.kept
         if self.seed is not None:
             self._order = np.random.default_rng([self.seed, self.epoch]).permutation(self.kept).tolist()
+        if self.pool > 1:
+            order, size = self._order, self.pool * self.batch_size
+            pools = (
+                sorted(order[n : n + size], key=self.examples.length) for n in range(0, len(order), size)
+            )
+            self._order = list(chain.from_iterable(pools))
 
     def __len__(self) -> int:
         return -(-len(self.kept) // self.batch_size)

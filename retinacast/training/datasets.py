@@ -14,6 +14,10 @@ from retinacast.models.statistics import Statistics
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record
 
+# Batches whose examples are sorted by length together. Adam's momentum spans about ten.
+_POOL = 8
+_LEAST_TO_POOL = 1000
+
 
 class Datasets(ABC):
     """`train`, `validation` and `test` are `keras.utils.PyDataset`s of (inputs, targets, sample_weight).
@@ -52,7 +56,10 @@ class Datasets(ABC):
         It shares the model's weights, so fitting it trains the model, and no photograph is embedded twice.
         """
         part = self.after_frozen_encoders(model)
-        return part, self._batches("train", model), self._batches("validation", model)
+        # A batch of pixels is as large as memory allows. Any other is quicker to score in larger ones.
+        size = self.settings.batch_size * (1 if "images" in part.input else 4)
+        validation = Batches(self.examples("validation", model), size, pool=_POOL)
+        return part, self._batches("train", model), validation
 
     def part(self, split: Split) -> list[Record]:
         return [record for record in self.records if record.split == split]
@@ -67,8 +74,12 @@ class Datasets(ABC):
             )
 
     def _batches(self, split: Split, model: keras.Model | None = None) -> Batches:
-        seed = self.settings.seed if split == "train" else None
-        return Batches(self.examples(split, model), self.settings.batch_size, seed)
+        examples, settings = self.examples(split, model), self.settings
+        if split != "train":
+            return Batches(examples, settings.batch_size)
+        # Without photographs, padding is half of the work. A small table is better shuffled freely.
+        pooled = not settings.reads_photographs and len(examples) >= _LEAST_TO_POOL
+        return Batches(examples, settings.batch_size, settings.seed, _POOL if pooled else 1)
 
     @abstractmethod
     def examples(self, split: Split, model: keras.Model | None = None) -> Examples:
