@@ -16,7 +16,6 @@ from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside, write_csv
 from retinacast.outputs import Outputs
 from retinacast.runs import Run
-from retinacast.runs.inputs import inputs_of
 from retinacast.settings import CaptionerSettings
 
 MAX_BEAMS = 100
@@ -69,7 +68,7 @@ def caption(
     check_beams(beams)
     path, outputs, name = path_of(source), None, Path(out or "").name
     if out is not None:
-        inputs = [*filter(None, [path]), *inputs_of(run)]
+        inputs = [*filter(None, [path]), *run.inputs()]
         outputs = Outputs.for_table(Path(out), "caption", inputs, overwrite)
     record = {"keywords": keywords, "age": age, "sex": sex, "eye": eye}
     given = {name: str(value).strip() for name, value in record.items() if value is not None}

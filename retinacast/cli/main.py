@@ -5,19 +5,10 @@ from typing import Annotated
 
 import typer
 
-from retinacast.cli.caption import caption
-from retinacast.cli.check import check
-from retinacast.cli.demo import demo
-from retinacast.cli.evaluate import evaluate
-from retinacast.cli.export import export
-from retinacast.cli.forecast import forecast
+from retinacast.cli.inputs import check, prepare, tumor_cifar
 from retinacast.cli.measure import measure
-from retinacast.cli.prepare import prepare
-from retinacast.cli.recalibrate import recalibrate
-from retinacast.cli.summary import summary
+from retinacast.cli.runs import caption, demo, evaluate, export, forecast, recalibrate, summary, train
 from retinacast.cli.sweep import sweep
-from retinacast.cli.train import train
-from retinacast.cli.tumor_cifar import tumor_cifar
 from retinacast.console import exit_on_mistake, say
 from retinacast.version import __version__
 

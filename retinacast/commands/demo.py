@@ -17,7 +17,7 @@ from retinacast.files import write_text
 from retinacast.forecasting.forecasts import declare_pages, forecast_eyes, write_forecasts
 from retinacast.forecasting.report import declare_files
 from retinacast.outputs import Outputs
-from retinacast.reporting.outputs import REPORT, results_folder
+from retinacast.reporting.held_out import REPORT, results_folder
 from retinacast.runs import Run
 from retinacast.runs.run import MANIFEST
 from retinacast.runs.workspace import refuse_other_contents, run_outputs
@@ -55,14 +55,14 @@ _CAPTIONER: dict[str, Any] = {
     "validation_share": 0.04,
     "test_share": 0.84,
 }
-_NEW_KEYWORD = "retinal detachment"
+_NEW_KEYWORD = "drusen, retinal detachment"
 
 
 def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> Path:
     """Simulate a cohort in `out`, train both models on it, and return the path of the forecaster's report.
 
     It replaces an earlier demo in `out`, and other files only with `overwrite`. Only the captioner needs a
-    download, and is left out without one. The `seed` deals the forecaster's split and starts its weights.
+    download, and is left out without one. The `seed` decides the forecaster's split and first weights.
     """
     require_whole("seed", seed, 0, 2**31 - 1)
     out = Path(out)
@@ -80,13 +80,14 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
         overwrite=overwrite,
     )
 
-    say("\n2. Training C-GLIM-Net, on the brightness of rings round each disc's centre.")
+    say("\n2. Training C-GLIM-Net, on the brightness of rings around each disc's centre.")
     run = train(
         cohort.visits,
         out / "forecaster",
         model="c-glim",
         image_encoder=_ring_encoder(),
         seed=seed,
+        outcome="simulated glaucoma",
         overwrite=replaces["forecaster"],
         **_FORECASTER,
     )
@@ -119,10 +120,8 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
 
 def _declare_outputs(out: Path, overwrite: bool) -> tuple[Outputs, Outputs]:
     """The demo's own files and its eye pages. A refusal comes now, and not at a later step."""
-    files, pages = (
-        Outputs(out, "demo", overwrite=overwrite),
-        Outputs(out / "eyes", "demo", overwrite=overwrite),
-    )
+    files = Outputs(out, "demo", overwrite=overwrite)
+    pages = Outputs(out / "eyes", "demo", overwrite=overwrite)
     files.add("forecasts.csv", "risk.svg")
     declare_pages(pages, 2 * _SHOWN)
     declare_files(results_folder(out / "evaluation", overwrite=overwrite), CLINICS_MONTHS)
@@ -214,7 +213,7 @@ def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:
         say(f"  Keywords:  {example.keywords}")
         say(f"  Draft:     {caption.text}")
         say(f"  Reference: {example.description}")
-    say("\nThe first photograph again, with a keyword that training never showed, taken on trust.")
+    say("\nThe first photograph again, with a further keyword that training never showed.")
     say(f"  Keywords:  {told.keywords}")
     say(f"  Draft:     {new.text}")
     say(f"  Flags:     {'; '.join(new.flags)}")

@@ -23,10 +23,10 @@ from retinacast.reporting.held_out import (
     results_folder,
     whole_table,
 )
-from retinacast.reporting.inputs import files_read
 from retinacast.reporting.pages import ResultSource
 from retinacast.reporting.subgroups import match_columns
 from retinacast.runs import Run
+from retinacast.runs.run import files_read
 from retinacast.settings import ForecasterSettings, Settings
 
 

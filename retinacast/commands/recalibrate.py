@@ -29,12 +29,11 @@ from retinacast.forecasting.predictions import at_horizon, predictions, scored_v
 from retinacast.forecasting.validation import EYES, calibrate, record_test, record_validation
 from retinacast.reporting.bootstrap import FEWEST_PATIENTS, Estimate
 from retinacast.reporting.held_out import held_out_of
-from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run, Trained
 from retinacast.runs.facts import BeforeAndAfter, ForecasterFacts
 from retinacast.runs.model_card import recalibration_table
 from retinacast.runs.provenance import describe
-from retinacast.runs.run import MODEL
+from retinacast.runs.run import MODEL, files_read
 from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import claim
 from retinacast.settings import ForecasterSettings

@@ -25,7 +25,6 @@ from retinacast.outputs import Outputs
 from retinacast.reporting.pages import render
 from retinacast.runs import Run
 from retinacast.runs.facts import Calibration
-from retinacast.runs.inputs import inputs_of
 from retinacast.runs.model_card import code_span, limits_of
 from retinacast.settings import ForecasterSettings
 
@@ -66,7 +65,7 @@ def export(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -
         )
     note = out.with_name(f"{out.name}.md") if onnx else out / "README.md"
     command = f"export-{digest_of(note.name)[:12]}"
-    outputs = Outputs(note.parent, command, inputs_of(run), overwrite, private=False)
+    outputs = Outputs(note.parent, command, run.inputs(), overwrite, private=False)
     if onnx:
         outputs.add(note.name, out.name)
     else:

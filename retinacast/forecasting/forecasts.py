@@ -24,9 +24,9 @@ from retinacast.forecasting.flags import NO_FORECAST, eye_flags, without_guessed
 from retinacast.measuring.covariate import VCDR, as_in_training
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
-from retinacast.reporting.inputs import files_read
 from retinacast.runs import Run
 from retinacast.runs.facts import ForecasterFacts
+from retinacast.runs.run import files_read
 from retinacast.settings import ForecasterSettings
 
 if TYPE_CHECKING:

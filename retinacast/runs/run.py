@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from retinacast.data.records import Split
-from retinacast.data.sources import Source
+from retinacast.data.sources import Source, path_of
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.errors import InputError
@@ -91,6 +91,13 @@ class Run:
         """Whether the run came with this file, and this user may read it. Those with ids may be withheld."""
         return name in self.manifest.files and os.access(self.folder / name, os.R_OK)
 
+    def inputs(self) -> list[Path]:
+        """What no command may replace while it uses the run: its files, and its training table."""
+        own = [self.folder / name for name in (MANIFEST, *self.manifest.files, CARD, SKIPPED)]
+        return own + [
+            Path(os.path.normpath(self.folder.absolute() / path)) for path in self.manifest.data.paths
+        ]
+
     def file(self, name: str) -> Path:
         """The path of one of the run's files, once its checksum has been verified."""
         path = self.folder / name
@@ -152,6 +159,12 @@ class Run:
                 (unguard_formula(row["patient_id"]), unguard_formula(row["image"])): row["split"]
                 for row in csv.DictReader(file)
             }
+
+
+def files_read(table: Source | None, run: Run | None = None) -> list[Path]:
+    """A command's inputs. A table's photographs are not among them, since it has yet to be read."""
+    path = None if table is None else path_of(table)
+    return [*([path] if path else []), *(run.inputs() if run else [])]
 
 
 def read_manifest(folder: Path) -> Manifest:

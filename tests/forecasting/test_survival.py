@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import retinacast
 from retinacast import InputError
 from retinacast.data.clips import Question, cut
-from retinacast.data.tables.writing import write_visits
+from retinacast.data.tables.reading import write_visits
 from retinacast.experiments.studies import survival_checks
 from retinacast.forecasting.forecaster import Forecaster
 from tests.cohorts import QUICK, read_rows, write_rows

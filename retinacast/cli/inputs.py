@@ -1,12 +1,14 @@
-"""`retinacast check`."""
+"""The commands that check, prepare or make data, and need no run."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from retinacast.cli.output_options import Overwrite
+from retinacast.cli.setting_options import whole_numbers
 from retinacast.cli.table_options import with_table_options
 from retinacast.console import print_table, say
 from retinacast.data.tables.options import TableOptions
@@ -73,3 +75,58 @@ def _summary_row(name: str, value: float | str) -> tuple[str, str]:
     if isinstance(value, str):
         return words, value
     return words, f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
+
+
+_FLAGS_SHOWN = 10
+
+
+@with_table_options
+def prepare(
+    photographs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PHOTO_OR_FOLDER...",
+            help="Photographs, folders of them, or tables, whose columns on the disc are then used.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    options: TableOptions,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write polar images, disc positions and a contact sheet to check them on."""
+    from retinacast.commands import prepare as preparing
+    from retinacast.data.tables.table import counted
+
+    results = preparing.prepare(photographs, out, options=options, overwrite=overwrite)
+    flagged = [(result.image.name, "; ".join(result.flags)) for result in results if result.flags]
+    if flagged:
+        title = "Flagged" if len(flagged) <= _FLAGS_SHOWN else f"The first {_FLAGS_SHOWN} flagged"
+        print_table(title, ("photograph", "why"), flagged[:_FLAGS_SHOWN])
+        say()
+    say(f"Wrote {counted(len(results), 'polar image')} ({len(flagged):,} flagged) and discs.csv to {out}.")
+    say(f"Check them in {out / 'contact-sheet.html'}.")
+
+
+def tumor_cifar(
+    out: Annotated[Path, typer.Option(help="The folder for the set.")],
+    cifar: Annotated[
+        Path | None,
+        typer.Option(help="A folder or zip of CIFAR-10's images.", show_default="Keras's download"),
+    ] = None,
+    samples: Annotated[
+        str, typer.Option(help="Training, validation and test samples.")
+    ] = "40000,10000,10000",
+    version: Annotated[int, typer.Option(help="1: the same times for both classes. 2: the same sizes.")] = 1,
+    jpeg_quality: Annotated[int, typer.Option(help="75 is the authors'. 0 compresses nothing.")] = 75,
+    seed: int = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Grow simulated nodules on CIFAR-10's images, as the data set of GLIM-Net's Table III."""
+    from retinacast.data.tumor_cifar import description, tumor_cifar
+
+    counts = whole_numbers("--samples", samples)
+    tumor_cifar(
+        out, cifar, samples=counts, version=version, jpeg_quality=jpeg_quality, seed=seed, overwrite=overwrite
+    )
+    say(f"{out} has {description(out)}. Its nodules are simulated.")
+    say(f"To train on it: {shlex.join(['retinacast', 'train', str(out), '--preset', 'tumor-cifar'])}")

@@ -1,2 +1,0 @@
-# MOVED
-from retinacast.reporting.pages import learning_curves as learning_curves
