@@ -17,7 +17,7 @@ from .data.tables.options import TableOptions as TableOptions
 from .data.tumor_cifar import tumor_cifar as tumor_cifar
 from .errors import DownloadError as DownloadError
 from .errors import InputError as InputError
-from .experiments.sweeps.sweep import sweep as sweep
+from .experiments.sweeps.run import sweep as sweep
 from .forecasting.export import export as export
 from .forecasting.export import model_inputs as model_inputs
 from .forecasting.forecasts import forecast as forecast

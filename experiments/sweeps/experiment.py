@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -15,9 +15,71 @@ from retinacast.errors import InputError, unknown_name
 PAPERS = Path(__file__).parents[1] / "papers"
 Protocol = Literal["visits", "clips", "fourth-visit"]
 Figure = Literal["training-curves", "horizons", "captions"]
-# Keys of a row that say how its run is scored, so that rows which differ only in them share one training.
-SCORING_KEYS = ("beams", "visits_ahead")
+HORIZONS_MONTHS = (12, 24, 60)
 _MOST_ROWS = 1000
+
+
+class Metric(NamedTuple):
+    """A column of the table: `score` is its name in `evaluate`, and `rows` names the predictions scored."""
+
+    heading: str
+    score: str
+    rows: str = "all"
+
+
+class Task(NamedTuple):
+    """What a sweep of forecasters, or of captioners, can ask for and show.
+
+    `number` is the key of a row that changes only the scoring, so that rows may share one training.
+    """
+
+    metrics: Mapping[str, Metric]
+    usual_metrics: Sequence[str]
+    in_percent: bool
+    figures: Sequence[str]
+    number: str
+    usual_number: int
+    largest_number: int
+
+
+_FORECAST_METRICS = {
+    "accuracy": Metric("ACC", "accuracy"),
+    "sensitivity": Metric("SE", "sensitivity"),
+    "specificity": Metric("SP", "specificity"),
+    "auc": Metric("AUC", "auc"),
+    "auc_negative_now": Metric("AUC, never yet positive", "auc", "negative_now"),
+    **{f"auc_{n}": Metric(f"AUC, within {n} months", "auc", str(n)) for n in HORIZONS_MONTHS},
+    "average_precision": Metric("Average precision", "average_precision"),
+}
+_CAPTION_HEADINGS = {
+    **{f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4, "avg")},
+    "cider": "CIDEr",
+    "rouge_l": "ROUGE-L",
+    "meteor_2005": "METEOR (2005)",
+    "exact_match": "Exact match",
+    **{f"sentence_bleu_{n}": f"Sentence BLEU-{n}" for n in (1, 2, 3, 4, "avg")},
+    "meteor": "METEOR 1.5",
+}
+TASKS = {
+    "forecasting": Task(
+        _FORECAST_METRICS,
+        usual_metrics=("accuracy", "sensitivity", "specificity", "auc", "auc_negative_now"),
+        in_percent=True,
+        figures=("training-curves", "horizons"),
+        number="visits_ahead",
+        usual_number=1,
+        largest_number=2,
+    ),
+    "captioning": Task(
+        {name: Metric(heading, name) for name, heading in _CAPTION_HEADINGS.items()},
+        usual_metrics=[name for name in _CAPTION_HEADINGS if name != "meteor" and "sentence" not in name],
+        in_percent=False,
+        figures=("captions",),
+        number="beams",
+        usual_number=3,
+        largest_number=64,
+    ),
+}
 
 
 class _Strict(BaseModel):
@@ -70,13 +132,13 @@ class Experiment(_Strict):
 
     @field_validator("seeds")
     @classmethod
-    def _distinct(cls, seeds: list[int]) -> list[int]:
+    def _are_distinct(cls, seeds: list[int]) -> list[int]:
         if len(set(seeds)) < len(seeds):
             raise ValueError("a seed is listed twice")
         return seeds
 
     @model_validator(mode="after")
-    def _sound(self) -> Self:
+    def _is_consistent(self) -> Self:
         if "simulated" in self.model_fields_set and (self.data or self.tumor_cifar is not None):
             raise ValueError("simulated can't be given with data or tumor_cifar")
         if any("seed" in part for part in (self.settings, self.grid, *self.rows.values())):
@@ -158,10 +220,6 @@ def swept_number(points: Sequence[Mapping[str, Any]]) -> str | None:
 
 
 def _shown(value: Any) -> str:
-    return (
-        str(value).lower()
-        if isinstance(value, bool)
-        else f"{value:g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,33 +1,72 @@
-"""From an experiment to the settings of each of its runs, checked before any work."""
+"""From an experiment to its runs: each one's settings, name and predictions, checked before any work."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from retinacast.console import remark
+from retinacast.data.objectives import objective_of
 from retinacast.data.text.glove import WHERE_TO_GET
 from retinacast.errors import InputError, unknown_name
-from retinacast.experiments.sweeps.experiment import SCORING_KEYS, Experiment, ExperimentRow, rows_of
-from retinacast.experiments.sweeps.jobs import Scoring
-from retinacast.experiments.sweeps.metrics import CAPTION_METRICS, FORECAST_METRICS
-from retinacast.settings import CaptionerSettings, ForecasterSettings, Settings, preset_values, validate
+from retinacast.experiments.sweeps.experiment import TASKS, Experiment, ExperimentRow, rows_of
+from retinacast.files import digest_of, file_digest
+from retinacast.settings import ForecasterSettings, Settings, preset_values, validate
+from retinacast.settings.encoders import weights_digest
 
 _PRESETS = ("default", "paper", "small", "tumor-cifar")
+_FILE_SETTINGS = ("encoder_weights", "gpt2_weights", "image_encoder", "glove_file")
+
+
+class Request(NamedTuple):
+    """A table to get from a trained run. `number` is the visits ahead of a forecast, or a caption's beams."""
+
+    protocol: str
+    number: int = 1
+    split: str = "test"
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """`name` is a digest of the settings and the data, so that equal trainings are one run in every sweep."""
+
+    out: Path
+    name: str
+    settings: Settings
+
+    @property
+    def folder(self) -> Path:
+        return self.out / "runs" / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.out / "jobs" / self.name / "log.txt"
+
+    @property
+    def is_trained(self) -> bool:
+        return (self.folder / "run.json").is_file()
+
+    def file(self, request: Request) -> Path:
+        """The name has a digest of the trained run, so a run that is trained again gets new predictions."""
+        parts = (*request, file_digest(self.folder / "run.json")[:8])
+        return self.log.with_name(f"{'-'.join(map(str, parts))}.json")
+
+    def has(self, requests: Iterable[Request]) -> bool:
+        return self.is_trained and all(self.file(request).is_file() for request in requests)
 
 
 @dataclass(frozen=True)
 class PlannedRow:
-    """A row's settings for each seed. `skipped` says why it can't be run, if it can't.
+    """A row's settings for each seed, and once the data is known its `runs`.
 
-    With `either_precision`, its precision was `auto`, and another machine may have settled that otherwise.
+    The first of `requests` is scored, and the others are for the figure. `skipped` says why it is not run.
     """
 
     row: ExperimentRow
     settings: Sequence[Settings]
-    scoring: Scoring
+    requests: tuple[Request, ...]
     skipped: str = ""
-    either_precision: bool = False
+    runs: Sequence[PlannedRun] = ()
 
     def sets(self, name: str) -> bool:
         """Whether the row itself gives this setting, so that the command line can't."""
@@ -40,52 +79,48 @@ def plan_rows(
     """Later wins: the preset, the file's [settings], `overrides`, and last the row."""
     if "seed" in overrides:
         raise InputError("Give a sweep's seeds with --seeds.")
-    rows, planned = rows_of(experiment), []
-    for row in rows:
+    rows: list[PlannedRow] = []
+    for row in rows_of(experiment):
         try:
-            planned.append(_planned(experiment, row, preset, seeds, overrides))
+            rows.append(_planned(experiment, row, preset, seeds, overrides, is_first=not rows))
         except InputError as error:
             raise InputError(f"Row '{row.name}': {error}") from None
-    if len({isinstance(each.settings[0], CaptionerSettings) for each in planned}) > 1:
+    if len({each.settings[0].task for each in rows}) > 1:
         raise InputError("A sweep compares forecasters or captioners, and this one has both.")
-    _check_names(experiment, planned)
-    _warn_of_idle(planned, overrides)
-    if experiment.controls:
-        first = planned[0]
-        controls = replace(first.row, name="Controls", group=first.row.name)
-        planned.append(replace(first, row=controls, scoring=first.scoring._replace(protocol="controls")))
-    return planned
+    _require_known_names(experiment, rows)
+    _require_effects(rows, overrides)
+    return rows
 
 
-def in_precision_begun(rows: Sequence[PlannedRow], begun: Callable[[Settings], bool]) -> Sequence[PlannedRow]:
-    """Each row with `auto` in the precision that most of its runs have `begun` in.
+def with_runs(row: PlannedRow, fingerprint: str, out: Path) -> PlannedRow:
+    """`fingerprint` is that of the data, as the row's model reads it."""
+    files = [weights_digest(getattr(row.settings[0], name, "")) for name in _FILE_SETTINGS]
+    digests = (digest_of(sorted(s.model_dump(mode="json").items()), fingerprint, files) for s in row.settings)
+    runs = [PlannedRun(out, f"{s.model}-{d[:12]}", s) for s, d in zip(row.settings, digests, strict=True)]
+    return replace(row, runs=runs)
 
-    A row with none takes that of most of the sweep's runs, or else stays as planned.
+
+def only_chosen(rows: Sequence[PlannedRow], names: Sequence[str]) -> list[PlannedRow]:
+    """Skip the rows that `names` leave out, unless they are finished, so that a table can be filled in parts.
+
+    A row's name chooses it at every point of the grid, and no names choose all.
     """
+    known = {name for each in rows for name in (each.row.name, each.row.group) if name}
+    if unknown := [name for name in names if name not in known]:
+        raise unknown_name("row", unknown[0], known)
 
-    def in_precision(row: PlannedRow, precision: str) -> PlannedRow:
-        settings = [each.model_copy(update={"precision": precision}) for each in row.settings]
-        return replace(row, settings=settings) if row.either_precision else row
+    def stays(each: PlannedRow) -> bool:
+        is_finished = each.runs and all(run.has(each.requests) for run in each.runs)
+        return bool(not names or each.skipped or is_finished or {each.row.name, each.row.group} & set(names))
 
-    def runs_begun(plan: Sequence[PlannedRow]) -> int:
-        open_rows = (row for row in plan if row.either_precision and not row.skipped)
-        return sum(begun(each) for row in open_rows for each in row.settings)
-
-    others = [[in_precision(row, precision) for row in rows] for precision in ("float32", "bfloat16")]
-    usual = max(rows, *others, key=runs_begun)
-    return [max(each, key=lambda row: runs_begun([row])) for each in zip(usual, *others, strict=True)]
+    return [each if stays(each) else replace(each, skipped="not chosen with --row", runs=()) for each in rows]
 
 
-def chosen_rows(planned: Sequence[PlannedRow], names: Sequence[str]) -> list[bool]:
-    """Which rows `names` choose; with no names, all. A row's name chooses it at every point of the grid."""
-    known = {name for each in planned for name in (each.row.name, each.row.group) if name}
-    for name in names:
-        if name not in known:
-            raise unknown_name("row", name, known)
-    chosen = [not names or each.row.name in names or each.row.group in names for each in planned]
-    if planned[-1].scoring.protocol == "controls":
-        chosen[-1] |= chosen[0]
-    return chosen
+def local_files(settings: Settings) -> list[Path]:
+    """The files of weights or word vectors that the settings name."""
+    values = (getattr(settings, name, "") for name in _FILE_SETTINGS)
+    paths = [Path(value).expanduser() for value in values if weights_digest(value)]
+    return [file for path in paths for file in (path, *path.glob("[!.]*")) if file.is_file()]
 
 
 def _planned(
@@ -94,90 +129,90 @@ def _planned(
     preset: str | None,
     seeds: Sequence[int],
     overrides: Mapping[str, Any],
+    is_first: bool,
 ) -> PlannedRow:
-    base, own = experiment.settings, row.overrides
-    preset = own.get("preset") or preset or overrides.get("preset") or base.get("preset", "default")
-    values = {**_for_preset(base, preset), **overrides, **_for_preset(own, preset), "preset": preset}
-    model = values.setdefault("model", "glim")
-    scoring = {key: values.pop(key) for key in SCORING_KEYS if key in values}
-    values = preset_values(model, preset) | values
+    base = experiment.settings
+    preset = row.overrides.get("preset") or preset or overrides.get("preset") or base.get("preset", "default")
+    given = {**_for_preset(base, preset), **overrides, **_for_preset(row.overrides, preset), "preset": preset}
+    values = preset_values(given.setdefault("model", "glim"), preset)
+    numbers = {task.number: given.pop(task.number) for task in TASKS.values() if task.number in given}
+    # A setting that the model does not read would only give the same run another name.
+    unused = validate(values | given).unused()
+    values = values | {name: value for name, value in given.items() if name not in unused}
     settings = [validate({**values, "seed": seed}) for seed in seeds]
-    first, skipped = settings[0], ""
-    if isinstance(first, CaptionerSettings) and first.keyword_encoder == "glove" and not first.glove_file:
-        skipped = "GloVe's vectors are needed: --set glove_file=FILE, or for make GLOVE=FILE"
-    elif isinstance(first, CaptionerSettings) and first.keyword_encoder != "glove":
-        # So that finding GloVe's file later does not make new runs of the other rows.
-        settings = [each.model_copy(update={"glove_file": ""}) for each in settings]
-    elif isinstance(first, CaptionerSettings) and not Path(first.glove_file).expanduser().is_file():
-        raise InputError(f"{first.glove_file} is not a file. {WHERE_TO_GET}.")
-    return PlannedRow(row, settings, _scoring(experiment, first, scoring), skipped)
+
+    skipped = ""
+    if values.get("keyword_encoder") == "glove":
+        if not (glove := values.get("glove_file")):
+            skipped = "GloVe's vectors are needed: --set glove_file=FILE, or for make GLOVE=FILE"
+        elif not Path(glove).expanduser().is_file():
+            raise InputError(f"{glove} is not a file. {WHERE_TO_GET}.")
+    return PlannedRow(row, settings, _requests(experiment, settings[0], numbers, is_first), skipped)
 
 
 def _for_preset(values: Mapping[str, Any], preset: Any) -> dict[str, Any]:
     """The values, with those under `presets.<preset>` put over them."""
     by_preset = values.get("presets", {})
     if not isinstance(by_preset, dict) or not all(isinstance(each, dict) for each in by_preset.values()):
-        raise InputError("presets must hold settings under a preset's name, as in presets.paper.epochs = 10.")
+        raise InputError("presets must have settings under a preset's name, as in presets.paper.epochs = 10.")
     for name in by_preset:
         if name not in _PRESETS:
             raise unknown_name("preset", name, _PRESETS)
     return {**{k: v for k, v in values.items() if k != "presets"}, **by_preset.get(str(preset), {})}
 
 
-def _scoring(experiment: Experiment, settings: Settings, given: Mapping[str, Any]) -> Scoring:
-    forecaster = isinstance(settings, ForecasterSettings)
-    key = "visits_ahead" if forecaster else "beams"
-    if wrong := sorted(given.keys() - {key}):
+def _requests(
+    experiment: Experiment, settings: Settings, numbers: Mapping[str, Any], is_first: bool
+) -> tuple[Request, ...]:
+    """The figure and the controls are those of the first row."""
+    task = TASKS[settings.task]
+    if wrong := sorted(numbers.keys() - {task.number}):
         raise InputError(f"{wrong[0]} does not apply to {settings.model}.")
-    count = str(given.get(key, 1 if forecaster else 3))
-    if not (count.isdecimal() and 1 <= int(count) <= (2 if forecaster else 64)):
-        raise InputError(f"{key} must be a whole number from 1 to {2 if forecaster else 64}, and is {count}.")
-    if experiment.figure and (experiment.figure == "captions") == forecaster:
-        raise InputError(f"The figure '{experiment.figure}' can't be drawn for {settings.model}.")
-    if not forecaster:
-        return Scoring("captions", int(count))
-    if experiment.protocol == "fourth-visit" and getattr(settings, "survival", False):
-        raise InputError('protocol = "fourth-visit" scores labels on a day, and not conversions by then.')
-    if int(count) > 1 and experiment.protocol != "fourth-visit":
+    text = str(numbers.get(task.number, task.usual_number))
+    if not (text.isdecimal() and 1 <= (number := int(text)) <= task.largest_number):
+        raise InputError(f"{task.number} must be a whole number from 1 to {task.largest_number}, not {text}.")
+    figure = experiment.figure if is_first else None
+    if figure and figure not in task.figures:
+        raise InputError(f"The figure '{figure}' can't be drawn for {settings.model}.")
+    if not isinstance(settings, ForecasterSettings):
+        return (Request("controls" if experiment.controls and is_first else "captions", number),)
+
+    objective = objective_of(settings)
+    if number > 1 and experiment.protocol != "fourth-visit":
         raise InputError('visits_ahead needs protocol = "fourth-visit".')
-    if (int(count) > 1 or experiment.figure == "horizons") and not getattr(settings, "embeds_horizon", False):
-        raise InputError(
-            f"Only c-glim forecasts a label beyond the next visit, and the model is {settings.model}."
-        )
-    return Scoring(experiment.protocol, int(count), experiment.figure or "")
+    if (experiment.protocol == "fourth-visit" or figure == "horizons") and objective.cumulative:
+        raise InputError("The fifth and sixth visits are scored by their labels, and not by conversions.")
+    if (number > 1 or figure == "horizons") and not objective.dated:
+        raise InputError(f"Only c-glim forecasts a label beyond the next visit, not {settings.model}.")
+    scored = Request(experiment.protocol, number)
+    if figure == "training-curves":
+        return scored, scored._replace(split="train"), scored._replace(split="validation")
+    return (scored, Request(figure)) if figure else (scored,)
 
 
-def _check_names(experiment: Experiment, planned: Sequence[PlannedRow]) -> None:
-    known = CAPTION_METRICS if planned[0].scoring.of_captions else FORECAST_METRICS
-    if known is FORECAST_METRICS and (experiment.controls or experiment.differences):
-        raise InputError(
-            "The keys controls and differences are for captioners. "
-            'Give a forecaster\'s control a row, such as { model = "carry-forward" }.'
-        )
+def _require_known_names(experiment: Experiment, rows: Sequence[PlannedRow]) -> None:
+    known, names = TASKS[rows[0].settings[0].task].metrics, [each.row.name for each in rows]
     published = experiment.paper.rows if experiment.paper else {}
-    named = [*(experiment.metrics or ()), *experiment.differences]
-    for name in (*named, *(metric for row in published.values() for metric in row)):
+    metrics = [*(experiment.metrics or ()), *experiment.differences]
+    for name in (*metrics, *(metric for row in published.values() for metric in row)):
         if name not in known:
             raise unknown_name("metric", name, known)
     for name in published:
-        if name not in (names := [each.row.name for each in planned]):
+        if name not in names:
             raise InputError(f"paper.rows: {unknown_name('row', name, names)}")
 
 
-def _warn_of_idle(planned: Sequence[PlannedRow], overrides: Mapping[str, Any]) -> None:
-    """An ablation of a setting that nothing reads would pass for one that costs nothing."""
-    warnings = [
-        f"{name} has no effect in the row '{each.row.group or each.row.name}', since {reason}"
-        for each in planned
-        for name, reason in each.settings[0].unused().items()
-        if name in each.row.overrides
-    ]
+def _require_effects(rows: Sequence[PlannedRow], overrides: Mapping[str, Any]) -> None:
+    """An ablation of a setting that nothing reads would pass for a change that costs nothing."""
+    unused = [each.settings[0].unused() for each in rows]
+    for each, reasons in zip(rows, unused, strict=True):
+        for name in _for_preset(each.row.overrides, each.settings[0].preset).keys() & reasons.keys():
+            if name not in each.row.point or all(name in others for others in unused):
+                raise InputError(
+                    f"Row '{each.row.name}': {name} has no effect, since {reasons[name]}. Remove it."
+                )
     for name in overrides:
-        if all(each.sets(name) for each in planned):
-            warnings.append(f"{name} has no effect, since every row sets it")
-        elif own := [each.row.name for each in planned if each.sets(name)]:
-            warnings.append(f"{name} has no effect in the rows that set it: {'; '.join(own)}")
-        elif all(name in each.settings[0].unused() for each in planned):
-            warnings.append(f"{name} has no effect, since {planned[0].settings[0].unused()[name]}")
-    for warning in dict.fromkeys(warnings):
-        remark(f"Warning: the setting {warning}.")
+        if all(each.sets(name) for each in rows):
+            raise InputError(f"--set {name} has no effect, since every row sets it. Change the file instead.")
+        if all(name in reasons for reasons in unused):
+            remark(f"The setting {name} has no effect, since {unused[0][name]}.")

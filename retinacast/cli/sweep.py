@@ -41,24 +41,22 @@ def sweep(
     options: TableOptions,
 ) -> None:
     """Train and score every row of an experiment, and write its table. The same command again resumes it."""
-    from retinacast.experiments.sweeps.sweep import sweep_with
+    from retinacast.experiments.sweeps import run
     from retinacast.settings import parse_assignments
 
-    chosen = None if seeds is None else whole_numbers("--seeds", seeds)
-    overrides = parse_assignments(assignments or ())
-    results = sweep_with(
+    results = run.sweep(
         experiment,
         out,
-        data,
-        preset,
-        chosen,
-        rows or (),
-        processes,
-        scheduler,
-        dry_run,
-        options,
-        overwrite,
-        overrides,
+        data=data,
+        preset=preset,
+        seeds=None if seeds is None else whole_numbers("--seeds", seeds),
+        rows=rows or (),
+        processes=processes,
+        scheduler=scheduler,
+        dry_run=dry_run,
+        options=options,
+        overwrite=overwrite,
+        settings=parse_assignments(assignments or ()),
     )
     if results["failures"]:
         raise typer.Exit(1)

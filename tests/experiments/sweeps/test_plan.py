@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from retinacast.errors import InputError
 from retinacast.experiments.sweeps.experiment import PAPERS, find, load
-from retinacast.experiments.sweeps.plan import plan_rows
+from retinacast.experiments.sweeps.plan import plan_rows, with_runs
 from retinacast.settings import resolve
+from tests.caption_tables import write_caption_table
 
 ROOT = Path(__file__).parents[3]
 TARGETS = [f"glim-table{n}" for n in range(2, 9)] + [
@@ -48,7 +50,7 @@ def test_with_the_paper_preset_a_row_is_the_papers_protocol():
         resolve("glim", "paper", seed=seed, calibrate=False) for seed in (0, 1, 2)
     ]
     assert rows["w/o TPE"].settings[0] == resolve("glim", "paper", time_encoding=False, calibrate=False)
-    assert rows["GLIM-Net"].scoring.protocol == "clips"
+    assert rows["GLIM-Net"].requests[0].protocol == "clips"
     assert planned("glim-table5", "paper")["initial_a = 0.9"].settings[0] == rows["GLIM-Net"].settings[0]
     assert planned("glim-table8", "paper")["DeepGF"].settings[0].target_visit == 5
     for name, encoder in (("caption-table1", "vgg16"), ("caption-table2", "vgg19")):
@@ -58,19 +60,47 @@ def test_with_the_paper_preset_a_row_is_the_papers_protocol():
         ]
 
 
-def test_the_command_line_wins_over_the_base_and_a_row_over_both(capsys):
+def test_the_command_line_wins_over_the_base_and_a_row_over_both():
     rows = planned("glim-table4", epochs="3", image_encoder="resnet18")
     assert [(each.settings[0].epochs, each.settings[0].image_encoder) for each in rows.values()][:2] == [
         (3, "linear"),
         (3, "resnet18"),
     ]
-    planned("glim-table5", initial_a="7", time_attention="false")
-    warnings = capsys.readouterr().err
-    assert "initial_a has no effect in the row 'initial_a = 0.3', since time_attention is false" in warnings
-    assert "initial_a has no effect, since every row sets it" in warnings
-    planned("glim-table3", epochs="1")
-    warnings = capsys.readouterr().err
-    assert "epochs has no effect in the rows that set it: DeepGF; GLIM-Net; GLIM-Net, stride 2." in warnings
+
+
+def test_a_setting_that_nothing_reads_is_no_ablation():
+    with pytest.raises(InputError, match="initial_a has no effect, since it applies only when"):
+        planned("glim-table5", time_attention="false")
+    with pytest.raises(InputError, match="initial_a has no effect, since every row sets it"):
+        planned("glim-table5", initial_a="7")
+    rows = planned("glim-table4", initial_a="7")
+    assert rows["w/o TMSA"].settings == planned("glim-table4")["w/o TMSA"].settings
+    assert rows["GLIM-Net"].settings[0].initial_a == 7
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "file"),
+    [
+        ("encoder_weights", "vgg.h5", "vgg.h5"),
+        ("gpt2_weights", "gpt2", "gpt2/vocab.json"),
+        ("image_encoder", "vit", "vit/config.json"),
+    ],
+)
+def test_a_runs_name_follows_the_content_of_local_weights(setting, value, file, tmp_path):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    names = []
+    for content in ("one", "two", "one"):
+        (tmp_path / file).write_text(content)
+        (row,) = planned("caption-fig3", "paper", **{setting: tmp_path / value}).values()
+        names.append(with_runs(row, "data", tmp_path).runs[0].name)
+    assert names[0] == names[2] != names[1]
+
+
+def test_finding_gloves_file_renames_no_run_of_another_row(tmp_path):
+    (glove := tmp_path / "glove.txt").write_text("drusen 1 0\n")
+    before, after = planned("caption-odir"), planned("caption-odir", glove_file=glove)
+    assert before["GloVe, 1 beam"].skipped and not after["GloVe, 1 beam"].skipped
+    assert before["GPT-2, 1 beam"].settings == after["GPT-2, 1 beam"].settings
 
 
 def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
@@ -91,7 +121,9 @@ def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
     [
         ("", "mine.toml is empty"),
         ("\ufeff# To do\n\n[settings]\n[rows]\n", "mine.toml is empty"),
-        ("controls = true", "are for captioners"),
+        ('simulated = { scenario = "other" }', "simulated.scenario"),
+        ("simulated = { test_share = 0.8 }", "patients to train on"),
+        ('simulated = { eyes = 9 }\ndata = "visits.csv"', "can't be given with data"),
         ("seeds = [0", "is not valid TOML"),
         ("epochs = 3", r"Unknown key 'epochs'.*under \[settings\]"),
         ("seeds = [1, 1]", "listed twice"),
@@ -123,3 +155,27 @@ def test_a_mistake_in_the_file_is_named_before_any_work(text, message, tmp_path,
 def test_a_misspelt_experiment_is_named(program):
     status, printed = program("sweep", "glim-tabel4")
     assert (status, "Did you mean 'glim-table4'" in printed) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "flags", "message"),
+    [
+        (True, ["--set", "glove_file=absent.txt"], "absent.txt is not a file"),
+        (True, ["--row", "GPT2, 3 beams"], "Did you mean 'GPT-2, 3 beams'"),
+        (False, [], "has no keywords"),
+    ],
+)
+def test_a_mistake_stops_it_before_any_training(keywords, flags, message, tmp_path, program):
+    table = write_caption_table(tmp_path, keywords)
+    status, printed = program("sweep", "caption-odir", "--data", table, "--out", tmp_path / "out", *flags)
+    assert (status, message in printed) == (2, True), printed
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("target", ["caption-odir", "caption-medpix"])
+def test_make_passes_on_the_data_the_vectors_and_the_settings(target, tmp_path):
+    (tmp_path / "captions.csv").touch()
+    command = ["make", "--dry-run", target, f"DATA={tmp_path}", "GLOVE=my glove.txt", "SET=epochs=2"]
+    printed = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True).stdout
+    wanted = f'sweep {target} .*--data "{tmp_path}/captions.csv" .*--set epochs=2 .*"glove_file=my glove.txt"'
+    assert re.search(wanted, printed), printed
