@@ -1,6 +1,8 @@
 """The `retinacast` program."""
 
+import atexit
 import gc
+import sys
 from typing import Annotated
 
 import typer
@@ -48,5 +50,8 @@ def _root(
 
 def main() -> None:
     gc.set_threshold(100_000, 20, 20)  # Tracing makes many objects, which are all kept.
+    if sys.argv[1:2] == ["caption"]:  # It makes next to no garbage, and each search for some takes a second.
+        gc.disable()
+    atexit.register(gc.freeze)  # Python would search TensorFlow's objects again as it ends.
     with exit_on_mistake():
         app(prog_name="retinacast")

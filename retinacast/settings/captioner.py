@@ -9,6 +9,7 @@ from retinacast.settings.common import Settings, Share, When, setting
 # A word of fewer patients' notes than this could point to one of them.
 FEW_PATIENTS = 5
 
+_GLOVE = When("the keyword encoder is glove", lambda s: s.keyword_encoder == "glove")
 _ATTENTION = When("the decoder is attention", lambda s: s.attends)
 _BILSTM = When("the decoder is bilstm", lambda s: not s.attends)
 
@@ -33,7 +34,7 @@ class CaptionerSettings(Settings):
     gpt2_blocks: int = setting(2, "The small GPT-2's blocks.", ge=1)
     gpt2_width: int = setting(32, "Its width.", ge=1)
     gpt2_heads: int = setting(2, "Its heads.", ge=1)
-    glove_file: str = setting("", "The file of GloVe vectors.", shapes_data=True)
+    glove_file: str = setting("", "The file of GloVe vectors.", shapes_data=True, when=_GLOVE)
     max_keyword_tokens: int = setting(
         50, "Tokens of the keywords that are read.", shapes_data=True, ge=1, le=1000
     )
