@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retinacast.console import remark
-from retinacast.data.records import SPLITS
+from retinacast.data.records import SPLITS, Split
 from retinacast.data.sources import Source, path_of
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading, photograph_paths
 from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
+from retinacast.files import digest_of
 from retinacast.forecasting.cohort import training_clips
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Provenance, Record, describe, read_for, split_key
@@ -80,14 +81,20 @@ class TrainingTable:
 
     @classmethod
     def read(
-        cls, source: Source, settings: Settings, options: TableOptions | None, start_from: Run | None = None
+        cls,
+        source: Source,
+        settings: Settings,
+        options: TableOptions | None,
+        start_from: Run | None = None,
+        fold: "Fold | None" = None,
     ) -> "TrainingTable":
         reading = read_for(
             settings, source, options, start_from.manifest.data.codings if start_from else None
         )
-        records = assign_splits(
-            reading.records, settings.validation_share, settings.test_share, settings.seed
-        )
+        records = reading.records
+        if fold:
+            records = [replace(record, split=fold.splits[split_key(record)]) for record in records]
+        records = assign_splits(records, settings.validation_share, settings.test_share, settings.seed)
         if start_from:
             records = _with_earlier_splits(records, reading.records, start_from)
         TASKS[settings.task].check(records, settings)
@@ -108,6 +115,16 @@ class TrainingTable:
         return [*filter(None, [path_of(self.source)]), *photograph_paths(self.reading)]
 
 
+class Fold(NamedTuple):
+    """A fold of a cross-validation, counted from 1, with the split of each `split_key`."""
+
+    number: int
+    splits: Mapping[tuple[str, str], Split]
+
+    def __str__(self) -> str:
+        return f"{self.number} (split {digest_of(sorted(self.splits.items()))[:12]})"
+
+
 @dataclass(frozen=True)
 class Extras:
     """What a training is given besides its settings. It may add `more_epochs` to `start_from`."""
@@ -116,6 +133,7 @@ class Extras:
     loss: Any = None
     start_from: Run | None = None
     more_epochs: int = 0
+    fold: Fold | None = None
 
 
 def train(
@@ -194,7 +212,7 @@ def train_and_keep(
     """The run, its records with their splits, and its Keras model if that was trained just now."""
     if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("The setting tensorboard needs that package: pip install tensorboard")
-    table = TrainingTable.read(source, settings, options, extras.start_from)
+    table = TrainingTable.read(source, settings, options, extras.start_from, extras.fold)
     if worker_index() is not None:
         strategy_for(settings)
     plan = folder, settings, table.provenance(folder, settings), _recipe(settings, extras)
@@ -248,6 +266,8 @@ def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:
         from retinacast.models.features import encoder_digest
 
         recipe["image_encoder"] = f"the Keras model {encoder_digest(settings.own_encoder)[:12]}"
+    if extras.fold:
+        recipe["fold"] = str(extras.fold)
     if (loss := extras.loss) is not None:
         config = json.dumps(loss.get_config(), default=str) if hasattr(loss, "get_config") else ""
         name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
