@@ -122,7 +122,8 @@ def _start_from_pretrained_words(model: keras.Model, statistics: Statistics) -> 
 def _encoded(model: keras.Model, rows: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], np.ndarray]:
     """The keyword encoder's output for each distinct row of tokens. Rows of like length share a batch."""
     encoder = part_of(model, "keyword_encoder")
-    encode, outputs = encoder_function(encoder, encoder.input), {}
+    encode = encoder_function(encoder, encoder.input)
+    outputs: dict[tuple[int, ...], np.ndarray] = {}
     distinct = sorted(set(rows), key=lambda tokens: (len(tokens), tokens))
     for start in range(0, len(distinct), _KEYWORDS_IN_A_BATCH):
         batch = distinct[start : start + _KEYWORDS_IN_A_BATCH]

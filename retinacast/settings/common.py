@@ -109,7 +109,7 @@ class Settings(BaseModel):
     )
     image_encoder: str = setting(
         "multiscale",
-        "[A pretrained one](python.md#image-encoders), `multiscale` or `none`. Forecasters also have "
+        "[A pretrained one](forecasting.md#image-encoders), `multiscale` or `none`. Forecasters also have "
         "`linear` (Table IV's w/o CIE), `change` and, in a baseline, `own`.",
     )
     encoder_weights: str = setting("", "Other weights for a pretrained encoder.", when=PRETRAINED)

@@ -18,7 +18,7 @@ _WITH_HEAD = (*_TRANSFORMERS, *RECURRENT, "ag-cnn", "deep-cnn", "mil-vt", "cog-n
 
 
 def in_models(*names: str) -> When:
-    return When(f"the model is one of {', '.join(names)}", lambda s: s.model in names)
+    return When(f"the model is {' or '.join(names)}", lambda s: s.model in names)
 
 
 _MULTISCALE = When("the image encoder is multiscale", lambda s: s.has_multiscale_network)

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.special import expit
 
 from retinacast.errors import InputError
@@ -89,3 +90,62 @@ def test_a_loss_that_is_not_a_number_stops_training_with_a_message(tmp_path):
     with pytest.raises(InputError, match=r"epoch 1: the loss became nan.*learning_rate"):
         train(regression(), Points([np.nan], [0]), None, tmp_path / "saved.npz")
     assert not (tmp_path / "saved.npz").exists()
+
+
+class Numbered:
+    """Each example's inputs are its own number. Their lengths differ, so batches have many shapes."""
+
+    def __len__(self):
+        return 111
+
+    def length(self, index):
+        return 1 + index % 7
+
+    def batch(self, indices, rng=None, length=0):
+        shape = len(indices), max(length, *map(self.length, indices))
+        numbers = np.ones(shape, "float32") * np.array(indices, "float32")[:, None]
+        return {"x": numbers}, np.zeros(shape, "float32"), np.ones(shape, "float32")
+
+
+class Tally(keras.layers.Layer):
+    """Counts how often each number was trained on, and how often the training step was traced."""
+
+    def __init__(self):
+        super().__init__()
+        self.traces, self.counts = 0, self.add_weight((111,), "zeros", trainable=False)
+
+    def call(self, numbers, training=False):
+        if training:
+            self.traces += 1
+            self.counts.assign_add(
+                tf.math.bincount(tf.cast(numbers[:, 0], "int32"), minlength=111, dtype="float32")
+            )
+        return numbers[..., None] / 111
+
+
+def test_the_step_is_keras_own_is_traced_once_and_sees_each_example_once_in_each_epoch():
+    x, tally, counts = keras.Input((None,), name="x"), Tally(), []
+    model = SequenceModel({"x": x}, keras.layers.Dense(1, "sigmoid")(tally(x))[..., 0])
+    record = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: counts.append(set(tally.counts.numpy())))
+    fitted(
+        model, Numbered(), Numbered(), resolve("glim", "small", epochs=2, batch_size=2), callbacks=[record]
+    )
+    assert (tally.traces, counts) == (1, [{1}, {2}])
+    assert type(model).train_step is keras.Model.train_step
+    assert (type(model.optimizer), model.run_eagerly) == (keras.optimizers.Adam, False)
+
+
+def test_a_callback_on_batches_is_called_for_every_batch():
+    batches, points = [], Points(range(5), [0] * 5)
+    each = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: batches.append(batch))
+    fitted(regression(), points, points, resolve("glim", "small", epochs=1, batch_size=1), callbacks=[each])
+    assert batches == [0, 1, 2, 3, 4]
+
+
+def test_validation_targets_that_are_all_alike_have_no_auc_and_the_loss_chooses_the_epoch():
+    history = train(regression(), Points([1], [0]), Points([1, 2], [0, 0]), epochs=3, monitor="val_auc")
+    assert [(entry["val_auc"], entry["best"]) for entry in history] == [
+        (None, False),
+        (None, False),
+        (None, True),
+    ]

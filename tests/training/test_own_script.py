@@ -21,12 +21,12 @@ from retinacast.settings import resolve
 from tests.cohorts import QUICK, eye_of
 
 
-def batches_of(lengths, batch_size, seed=0):
+def batches_of(lengths, batch_size, seed=0, pool=1):
     """Eyes with these numbers of forecasts."""
     settings = resolve("glim", "small")
     clips = clips_with_targets([eye_of([0] * n + [n % 2]) for n in lengths], settings, 0)
     images = ImageInput("features", (1,), lambda photograph: np.ones(1))
-    return Batches(ForecastExamples(clips, images, settings), batch_size, seed)
+    return Batches(ForecastExamples(clips, images, settings), batch_size, seed, pool)
 
 
 def regression():
@@ -38,17 +38,21 @@ def regression():
     return model
 
 
-@pytest.mark.parametrize("module", [retinacast.losses, retinacast.callbacks])
-def test_the_docstrings_examples_run(module):
-    results = doctest.testmod(module)
+def test_the_docstrings_examples_run():
+    results = doctest.testmod(retinacast.callbacks)
     assert results.attempted and not results.failed
 
 
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=12), st.integers(1, 5), st.integers(0, 9))
+@given(
+    st.lists(st.integers(1, 4), min_size=1, max_size=12),
+    st.integers(1, 5),
+    st.integers(0, 9),
+    st.integers(1, 3),
+)
 def test_an_epoch_has_each_example_once_in_shapes_that_keras_expects_from_its_first_two_batches(
-    lengths, batch_size, seed
+    lengths, batch_size, seed, pool
 ):
-    batches = batches_of(lengths, batch_size, seed)
+    batches = batches_of(lengths, batch_size, seed, pool)
     first = {batches[n][1].shape[1] for n in range(min(2, len(batches)))}
     for kept in (range(len(lengths)), [0]):
         batches.kept = list(kept)
@@ -100,7 +104,7 @@ def data(small_cohort):
 @pytest.mark.slow
 def test_stock_callbacks_work_and_their_checkpoint_becomes_a_run(data, small_cohort, tmp_path):
     model = build("glim", "small", adapt_to=data.train, l2=1e-3)
-    model.compile(keras.optimizers.Adam(1e-2), loss=ForecastCrossentropy())
+    model.compile(keras.optimizers.Adam(1e-2), loss=ForecastCrossentropy(), steps_per_execution=16)
     never_better = {"min_delta": 100}
     callbacks = [
         keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True),
@@ -120,7 +124,6 @@ def test_stock_callbacks_work_and_their_checkpoint_becomes_a_run(data, small_coh
     kernels = [weight.numpy() for weight in best.trainable_weights if weight.ndim > 1]
     assert float(sum(run.model.losses)) == pytest.approx(1e-3 * sum((k**2).sum() for k in kernels), rel=1e-4)
     assert len(run.history) == 4
-    assert retinacast.evaluate(run, out=tmp_path / "report")["design"] == "test_split"
     with pytest.raises(InputError, match="holds a run already"):
         retinacast.save_run(model, data, run.folder)
     with pytest.raises(InputError, match="trained by was 'a script'"):

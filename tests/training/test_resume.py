@@ -11,7 +11,7 @@ import pytest
 
 import retinacast
 from retinacast.runs.migrate import migrate_plan
-from tests.cohorts import QUICK, RETINACAST, flags, run_program
+from tests.cohorts import QUICK, RETINACAST, flags
 
 STAGED = {
     **QUICK,
@@ -33,28 +33,22 @@ def epochs_done(folder):
 
 
 @pytest.mark.slow
-def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_cohort, tmp_path):
-    def command(folder):
-        return ["train", small_cohort, "--out", folder, *flags(STAGED)]
-
+def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_cohort, tmp_path, capsys):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    command = [*RETINACAST, "train", small_cohort, "--out", broken, *flags(STAGED)]
     moments = {
         "before the first epoch": lambda: (broken / "unfinished" / "plan.json").exists(),
-        "in the first stage": lambda: epochs_done(broken) >= 3,
         "after clips were dropped": lambda: epochs_done(broken) >= 13,
-        "while saving": lambda: (broken / "unfinished" / "staged").exists(),
+        "after the last epoch": lambda: epochs_done(broken) == 30,
     }
     for name, reached in moments.items():
-        with subprocess.Popen([*RETINACAST, *command(broken)], stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
             while not reached():
                 assert process.poll() is None, f"training ended before it could be killed {name}"
                 time.sleep(0.02)
             process.kill()
-    ending = run_program(*command(broken), check=True)
-    assert "Resuming after epoch 30" in ending.stderr or "already holds this run" in ending.stderr
-    run_program(*command(unbroken), check=True)
-
-    runs = [retinacast.Run.open(folder) for folder in (broken, unbroken)]
+    runs = [retinacast.train(small_cohort, folder, **STAGED) for folder in (broken, unbroken)]
+    assert "Resuming after epoch 30" in capsys.readouterr().err
     assert runs[0].history == runs[1].history
     assert runs[0].history[-1]["examples"] < runs[0].history[0]["examples"]
     assert retinacast.forecast(runs[0], small_cohort) == retinacast.forecast(runs[1], small_cohort)

@@ -10,7 +10,7 @@ import pytest
 import retinacast
 from retinacast import InputError
 from retinacast.models.visits import image_encoder_of
-from tests.cohorts import QUICK, read_rows, rows_from
+from tests.cohorts import QUICK, read_rows, rows_from, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -78,6 +78,32 @@ def test_a_warm_start_begins_at_the_runs_weights_and_keeps_its_patients_splits(
     np.testing.assert_equal(small_run.model.get_weights(), before)
     with pytest.raises(InputError, match="d_model is 16 in the run to start from, and can't become 32"):
         retinacast.train(small_cohort, tmp_path / "wider", start_from=small_run, d_model=32)
+
+
+def test_a_warm_start_never_tests_on_patients_of_the_earlier_training(small_run, small_cohort, tmp_path):
+    rows = rows_from(small_cohort)
+    met = {f"new {patient}" for patient, split in small_run.patients.items() if split != "test"}
+    renamed = [{**row, "patient_id": f"new {row['patient_id']}"} for row in rows]
+    table = write_rows(tmp_path / "renamed.csv", renamed)
+
+    def held_out(**arguments):
+        return {eye.patient_id for eye in retinacast.datasets(table, seed=5, **arguments).part("test")}
+
+    assert held_out(**QUICK) & met
+    assert not held_out(start_from=small_run) & met
+
+    first, second, *_ = sorted(met)
+    splits = {first: "test", second: "validation"}
+    write_rows(table, [{**row, "split": splits.get(row["patient_id"], "train")} for row in renamed])
+    with pytest.raises(InputError, match=f"holds out 1 patient whom .* was trained on: .?{first}"):
+        held_out(start_from=small_run)
+
+    unknown = shutil.copytree(
+        small_run.folder, tmp_path / "run", ignore=shutil.ignore_patterns("split.csv", "*-digests.txt")
+    )
+    with pytest.raises(InputError, match="--set test_share=0"):
+        retinacast.datasets(small_cohort, start_from=unknown)
+    assert not retinacast.datasets(small_cohort, start_from=unknown, test_share=0).part("test")
 
 
 def test_more_epochs_extend_the_history_and_never_lose_the_best_model(
