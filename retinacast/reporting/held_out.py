@@ -44,7 +44,6 @@ class HeldOut:
     design: Literal["test_split", "other_table", "cross_validation"]
     description: str
     seen: frozenset[str] = frozenset()
-    warnings: tuple[str, ...] = ()
     own_table: Sequence[Record] | None = None
     reading: Reading | None = None
 

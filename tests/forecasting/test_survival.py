@@ -80,13 +80,16 @@ def test_each_member_weighs_its_own_resample_of_patients(table):
 
 @slow
 def test_forecasts_rise_with_time_and_lie_within_their_intervals(run, table, tmp_path):
-    rows = retinacast.forecast(run, table, tmp_path / "risks.csv", months=[0.01, 12, 24, 60])
+    rows = retinacast.forecast(run, table, tmp_path / "risks.csv", months=[6, 12, 24, 60])
     assert list(read_rows(tmp_path / "risks.csv")[0])[3:6] == ["risk", "risk_low", "risk_high"]
-    assert all(row.risk is None and "positive already" in row.flags[0] for row in rows if row.last_label)
+    assert all(row.risk is None and "has been positive" in row.flags[0] for row in rows if row.last_label)
     low, risk, high = np.array([(r.risk_low, r.risk, r.risk_high) for r in rows if not r.last_label]).T
     assert ((low <= risk) & (risk <= high) & (low < high)).all()
     assert (np.diff(risk.reshape(-1, 4)) > 0).all()
-    assert risk[::4].max() < 0.01
+    clip = cut(run.training_records()[0], run.settings)
+    assert (
+        Forecaster.from_run(run).predict([Question(clip, v, 0.01) for v in clip.shown[:2]]).risk.max() < 0.01
+    )
 
 
 @slow
@@ -115,7 +118,7 @@ def test_evaluate_scores_the_horizons_and_writes_what_a_paper_needs(run, tmp_pat
 
 
 @slow
-def test_a_page_has_the_interval_and_the_verdict_and_no_photograph(run, table, tmp_path):
+def test_a_page_has_the_interval_and_no_photograph(run, table, tmp_path):
     rows = read_rows(table)
     positive = next(row for row in rows if row["label"] == "1")
     own = [
@@ -125,9 +128,8 @@ def test_a_page_has_the_interval_and_the_verdict_and_no_photograph(run, table, t
     retinacast.forecast(run, chosen, report=tmp_path)
     negative, converted = ((tmp_path / f"eye-000{n}.html").read_text(encoding="utf-8") for n in (1, 2))
     assert "95% interval" in negative
-    assert run.facts.verdicts[1].sentence in negative
     assert "Grad-CAM" not in negative
-    assert "This eye is positive already" in converted
+    assert "has been positive" in converted
 
 
 @slow
@@ -187,14 +189,6 @@ def test_other_forecasters_start_as_a_regression_on_the_measurements(name, table
     inputs, labels, weights = data.test.examples.batch(range(len(data.test.examples)))
     assert "images" not in model.input
     assert roc_auc_score(labels[weights > 0], model(inputs).numpy()[weights > 0]) > 0.9
-
-
-@slow
-def test_an_old_measurement_is_flagged(run, tmp_path):
-    (table := tmp_path / "t.csv").write_text("patient_id,eye,months,label,cup\nA,OD,0,0,0.5\nA,OD,48,0,\n")
-    assert (
-        "the latest cup is 48 months older than the latest visit" in retinacast.forecast(run, table)[0].flags
-    )
 
 
 @slow

@@ -61,6 +61,13 @@ def test_a_run_of_57ad926_forecasts_as_it_did(name, table, months, tmp_path, dow
     assert {record.split for record in run.training_records()} >= {"validation", "test"}
 
 
+@pytest.mark.parametrize("name", ["survival", "recalibrated", "members", "penalty"])
+def test_a_run_of_57ad926_gives_its_test_split_the_risks_that_it_did(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("retinacast.forecasting.figures.next_visit_curves", lambda *_: {})
+    retinacast.evaluate(LATER / name, out=tmp_path)
+    assert_holds(tmp_path / "predictions.csv", LATER / f"{name}-predictions.csv")
+
+
 def test_the_settings_of_a_format_1_run_still_find_it(tmp_path, capsys):
     folder, table = shutil.copytree(SAVED / "c-glim", tmp_path / "run"), SAVED / "simulated" / "visits.csv"
     settings = retinacast.Run.open(folder).settings.model_dump()
