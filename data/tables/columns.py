@@ -61,7 +61,7 @@ _LAST_RESORT = 3
 _EXAMINATION = "(test|testing|scan|field|visualfield|vf|hvf|oct|measurement|assessment|appointment|encounter)"
 _DATE_OF_A_TEST = re.compile(rf"{_EXAMINATION}date(time)?|date(of)?{_EXAMINATION}")
 _ELAPSED_TIME = re.compile(
-    r"(follow|up|fu|time|elapsed|in|from|since|after|baseline|first|visit|study|entry)*"
+    r"(follow|up|fu|time|elapsed|in|of|from|since|after|baseline|first|visit|study|entry)*"
 )
 TIME_UNITS: dict[TimeUnit, str] = {
     "days": "days?|d|tage?|jours?|días?|天",
@@ -81,6 +81,8 @@ _OTHER_SUBJECT = re.compile(
     r"|\bdob\b|death|export|doctor|physician|\bsite\b|\bever\b|家族"
     r"|diabet|retinopath|\bamd\b|catarac|hypertens|quality|gradab"
 )
+# The covariate that can be measured in the photographs, and so needs no column.
+_MEASURED = "vcdr"
 MEASUREMENTS_ALONE = (
     "To forecast from measurements alone, train with --set image_encoder=none --set covariates=COLUMN."
 )
@@ -120,6 +122,11 @@ def time_unit_of(text: str) -> TimeUnit | None:
     """The unit that a header or a cell's ending names. In "Visit day (weeks)" the last counts."""
     named = [unit for word in _words(text) for unit, form in TIME_UNITS.items() if re.fullmatch(form, word)]
     return named[-1] if named else None
+
+
+def may_name_any_file(header: str) -> bool:
+    """Such as "file_name", which an export of visual fields has for its printouts."""
+    return plain_header(header) in ("file", "filename", "filepath", "path")
 
 
 def is_about(header: str, name: str) -> bool:
@@ -246,6 +253,26 @@ def further_columns(
             clashes = name in names and (rank <= 0 or name not in found) and rank < _LAST_RESORT
             further[f"unused {header}" if clashes or plain_header(header) in replaced else header] = header
     return further
+
+
+def covariate_columns(table: Table, further: dict[str, str], covariates: Sequence[str]) -> dict[str, str]:
+    """Further column -> the covariate that it gives. A column found by its meaning takes that name."""
+    found = {}
+    for covariate in covariates:
+        name = covariate if covariate in further else spellings(further).get(plain_header(covariate))
+        alike = [] if name else [name for name in further if is_about(name, covariate)]
+        if len(alike) == 1:
+            table.notes.append(f"Read {quoted(alike[0])} as {covariate}.")
+            further[name := covariate] = further.pop(alike[0])
+        if name:
+            found[name] = covariate
+        elif alike or plain_header(covariate) != _MEASURED:
+            raise InputError(
+                f"{table.name} has {'several columns' if alike else 'no column'} for the covariate "
+                f"{covariate}. Its further columns are: {some(map(quoted, further), 60) or 'none'}. "
+                f"Name the right one with --column {covariate}=HEADER."
+            )
+    return found
 
 
 def _headers_named(given: str, headers: Sequence[str]) -> list[str]:

@@ -82,7 +82,7 @@ def is_dicom(path: Path) -> bool:
         with path.open("rb") as file:
             start = file.read(512)
     except OSError:
-        return False
+        return path.suffix.lower() in ("", ".dcm", ".dicom")  # So that it is reported, and not passed over.
     has_no_preamble = start.startswith((b"\x02\x00", b"\x08\x00")) and _STANDARD.encode() in start
     return start[128:132] == b"DICM" or has_no_preamble or path.suffix.lower() in (".dcm", ".dicom")
 
@@ -180,8 +180,12 @@ def _lesser(day: dict[Path, Tags]) -> list[Path]:
 
 def dicom_table(folder: Path, options: TableOptions) -> Table | None:
     """A visit table with a row for each DICOM photograph under the folder, or None if none is DICOM."""
-    files = {path: is_dicom(path) for path in files_under(folder) if path.name.upper() != "DICOMDIR"}
+    unopened: list[OSError] = []
+    paths = files_under(folder, unopened.append)
+    files = {path: is_dicom(path) for path in paths if path.name.upper() != "DICOMDIR"}
     if not any(files.values()):
+        if unopened:
+            raise unopened[0]
         return None
     if len(files) > MAX_ROWS:
         raise InputError(f"{folder} is over the limit of {MAX_ROWS:,} files.")
@@ -190,6 +194,9 @@ def dicom_table(folder: Path, options: TableOptions) -> Table | None:
         notes.append(f"Passed over {counted(len(others), 'file')} with no DICOM photograph: {some(others)}.")
     rows: list[TableRow] = []
     table = Table(folder.resolve().name, folder, ("patient_id", "eye", "date", "image"), rows, notes=notes)
+    for error in unopened:
+        rows.append(TableRow(Path(error.filename).relative_to(folder).as_posix(), {}))
+        table.refuse(f"This folder may hold visits, but could not be opened: {error.strerror}.", rows[-1])
     disputed: dict[TableRow, Tags] = {}
     for path, tags in chosen.items():
         name = path.relative_to(folder).as_posix()

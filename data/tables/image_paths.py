@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from retinacast.data.tables.cells import CellError
 from retinacast.data.tables.table import quoted, some
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".dcm")
+_SYSTEM_FOLDERS = (".", "__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 class ImageFinder:
@@ -77,22 +79,21 @@ class ImageFinder:
         return folder / matches[0] if matches else None
 
 
-def files_under(folder: Path) -> list[Path]:
-    """Every file at any depth, in order, without hidden ones and those that macOS adds to archives."""
+def _note_unopened(error: OSError) -> None:
+    remark(f"Note: Passed over the folder {error.filename}, which could not be opened: {error.strerror}.")
+
+
+def files_under(folder: Path, on_unopened: Callable[[OSError], None] = _note_unopened) -> list[Path]:
+    """Every file at any depth, in order, without hidden ones and those of the operating system."""
     found, visited = [], set()
-    for parent, folders, names in os.walk(folder, onerror=_note_unopened, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=on_unopened, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not name.startswith(_SYSTEM_FOLDERS))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.is_file())
-
-
-def _note_unopened(error: OSError) -> None:
-    """Not an error, since the top of a drive has folders that only the system may open."""
-    remark(f"Note: Passed over the folder {error.filename}, which could not be opened: {error.strerror}.")
 
 
 def _folded(name: str) -> str:

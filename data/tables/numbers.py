@@ -49,9 +49,11 @@ _VOCABULARIES: dict[tuple[str, ...], Mapping[str, str | None]] = {
     ("no", "yes"): ANSWERS,
 }
 _UNKNOWN = {"unknown", "not known", "unk", "missing", "not recorded", "unspecified"}
-# What statistics packages write for a missing value. The second kind is also an everyday measurement.
+# What statistics packages and devices write for a missing value. The second kind may also be a measurement.
 _SURE_CODE = re.compile(r"-9{2,}(?:\.9+)?|9{3,}(?:\.9+)?")
-_POSSIBLE_CODE = re.compile(r"-?(?:9+[5-8]|([7-9])\1+|(\d)\2{2,}|9)(?:\.9+)?|-[178]|0")
+_POSSIBLE_CODE = re.compile(
+    r"-?(?:9+[5-8]?|([7-9])\1+|(\d)\2{2,}|10{3,}|255|3276[78]|65535|214748364[78])(?:\.9+)?|-[178]|0"
+)
 _ENOUGH_VALUES = 10
 
 
@@ -153,7 +155,7 @@ class Numbers:
             return column
         unit = self._read_quantities(column, name, header, texts, trained, is_covariate and not trained)
         real = _stated(self._options.not_missing, name, header)
-        usual = _remove_codes(column, name, counts, real, trained)
+        usual = _remove_codes(column, name, counts, real, trained, is_covariate and not trained)
         # Nothing says which sex is 1, where 1 for yes goes without saying.
         is_binary = set(column.values.values()) == {0, 1} and not is_about(name, "sex")
         column.coding = trained or Coding(("0", "1") if is_binary else (), unit, usual, tuple(sorted(stated)))
@@ -242,7 +244,9 @@ def _two_words(texts: Iterable[str], all_numbers: bool, trained: Coding | None) 
         return () if all_numbers else ("no", "yes")
     if trained or all_numbers:
         return trained.words if trained else ()
-    words = set(map(plain_word, texts)) - _UNKNOWN
+    # A code among the words is one cell's fault, and not the column's.
+    words = {word for word in map(plain_word, texts) if word == "0" or not _POSSIBLE_CODE.fullmatch(word)}
+    words -= _UNKNOWN
     for pair, vocabulary in _VOCABULARIES.items():
         others = words - vocabulary.keys()
         if not others or (set(map(vocabulary.get, words)) >= set(pair) and not any(map(quantity, others))):
@@ -256,7 +260,7 @@ def _read_words(column: Column, name: str, texts: Iterable[str], words: tuple[st
         word = vocabulary.get(plain_word(text), plain_word(text))
         if word in words:
             column.values[text] = float(words.index(word))
-        elif word is None or word in _UNKNOWN:
+        elif word is None or word in _UNKNOWN or _SURE_CODE.fullmatch(word):
             column.missing.add(text)
         else:
             expected = " or ".join(map(quoted, words))
@@ -264,7 +268,12 @@ def _read_words(column: Column, name: str, texts: Iterable[str], words: tuple[st
 
 
 def _remove_codes(
-    column: Column, name: str, counts: Mapping[str, int], real: set[str], trained: Coding | None
+    column: Column,
+    name: str,
+    counts: Mapping[str, int],
+    real: set[str],
+    trained: Coding | None,
+    for_training: bool,
 ) -> UsualValues | None:
     """A sure code far from the usual values is missing, and a possible one is a fault: 99 mmHg, not 99 years.
 
@@ -272,33 +281,38 @@ def _remove_codes(
     """
     plain = {text: f"{value:.15g}" for text, value in column.values.items()}
     stated = set(trained.missing if trained else ())
-    suspects = [
-        text
-        for text, number in plain.items()
-        if (number in stated or _SURE_CODE.fullmatch(number) or _POSSIBLE_CODE.fullmatch(number))
-        and not real & {"*", number}
-    ]
+    suspects = {
+        text for text, number in plain.items() if number in stated or _POSSIBLE_CODE.fullmatch(number)
+    }
+    vouched = {text for text, number in plain.items() if real & {"*", number}}
     others = Counter[float]()
-    for text in plain.keys() - set(suspects):
+    for text in plain.keys() - (suspects - vouched):
         others[column.values[text]] += counts[text]
     usual = (trained and trained.usual) or _usual_values(others)
     commonest = max([2, *others.values()])
-    for text in suspects:
+    for text in plain.keys() - vouched:
         value, is_sure = column.values[text], bool(_SURE_CODE.fullmatch(plain[text]))
-        if is_sure and (not usual or _is_far(value, usual)):
+        if is_sure and (not usual or _is_far(value, usual, 2)):
             column.missing.add(text)
-        elif (
-            plain[text] in stated
-            or (usual and _is_far(value, usual))
-            or (is_sure and usual and (counts[text] > commonest or not usual.low <= value <= usual.high))
-        ):
+            del column.values[text]
+            continue
+        if not usual:
+            is_doubtful = False
+        elif is_sure:
+            is_doubtful = counts[text] > commonest or not usual.low <= value <= usual.high
+        elif text in suspects:
+            # The oldest patient is rare, where a code is often the commonest value.
+            is_doubtful = _is_far(value, usual, 1 if counts[text] > commonest and not trained else 4)
+        else:
+            # One such value would distort the whole column's scale. In a forecast, only its eye gets no risk.
+            margin = 5 * (usual.high - usual.low)
+            is_doubtful = for_training and 0 < margin < max(value - usual.high, usual.low - value)
+        if is_doubtful or plain[text] in stated:
             column.faults[text] = (
-                "which may be a code for a missing value. Pass --missing "
+                "which may be a code for a missing value, or a mistake. Pass --missing "
                 f"{quoted(f'{name}={text}')} if it is, or --not-missing {quoted(f'{name}={plain[text]}')}."
             )
-        else:
-            continue
-        del column.values[text]
+            del column.values[text]
     return usual
 
 
@@ -311,13 +325,13 @@ def _usual_values(counts: Counter[float]) -> UsualValues | None:
     return UsualValues(float(middle[0]), float(middle[-1]), float(middle.std()))
 
 
-def _is_far(code: float, usual: UsualValues) -> bool:
+def _is_far(code: float, usual: UsualValues, standard_deviations: float) -> bool:
     if code < 0 <= usual.low:
         return True
-    margin = 2 * usual.standard_deviation
+    margin = standard_deviations * usual.standard_deviation
     # One digit is a code only above a short scale such as 0 to 3, or as a zero far below every value.
     if 9 <= code < 10:
         return usual.low >= 0 and usual.high <= 5
     if abs(code) < 10:
-        return code == 0 and usual.low > max(margin, 5)
+        return code == 0 and usual.low > max(min(margin, 2 * usual.standard_deviation), 5)
     return not usual.low - margin <= code <= usual.high + margin

@@ -50,6 +50,7 @@ class TableOptions:
     trust_ids: bool = False
     trust_dates: bool = False
     trust_photographs: bool = False
+    trust_short_rows: bool = False
     encoding: str | None = None
     sheet: str | None = None
     image_folder: Path | None = None

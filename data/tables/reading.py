@@ -21,7 +21,7 @@ from retinacast.outputs import Outputs
 
 Record = TypeVar("Record")
 # Rows with such a fault often share a diagnosis too, so a flag that keeps them is the only advice.
-_KEEPS_ROWS = re.compile("--(missing|positive|merge-ids)")
+_KEEPS_ROWS = re.compile("--(missing|positive|merge-ids|trust-short-rows)")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from retinacast.data.photographs.inspection import Inspection, inspect_photograp
 from retinacast.data.records import Photograph, Split
 from retinacast.data.tables import cells
 from retinacast.data.tables.cells import CellError, is_missing
-from retinacast.data.tables.columns import further_columns, match_columns
+from retinacast.data.tables.columns import covariate_columns, further_columns, match_columns
 from retinacast.data.tables.dicom import Tags, is_dicom, read_tags
 from retinacast.data.tables.image_paths import ImageFinder
 from retinacast.data.tables.numbers import Numbers, quantity
@@ -65,11 +65,17 @@ class RowReader:
     """A cell that can't be understood reads as None, and its row is refused in the table."""
 
     def __init__(
-        self, table: Table, names: Sequence[str], required: Sequence[tuple[str, ...]], options: TableOptions
+        self,
+        table: Table,
+        names: Sequence[str],
+        required: Sequence[tuple[str, ...]],
+        options: TableOptions,
+        covariates: Sequence[str] = (),
     ) -> None:
         self.table, self.options = table, options
         self.columns = match_columns(table, names, required, options)
         self.further = further_columns(table, self.columns, names, options)
+        self.inputs = covariate_columns(table, self.further, covariates)
         numeric = [self.columns[name] for name in _NUMERIC if name in self.columns]
         self.numbers = Numbers(table, [*numeric, *self.further.values()], options)
         self.images = ImageFinder(table.folder)
@@ -151,17 +157,16 @@ class RowReader:
         return {row for problem in self.table.problems for row in problem.rows}
 
     def _check_short_rows(self) -> None:
-        """Some programs leave out blank cells at a line's end, but a file that was cut off looks the same."""
-        short = [row for row in self.table.rows if row.lacks]
-        essential = {self.columns.get(name) for name in ("image", "label", "description")}
+        """Some programs leave out blank cells at a line's end, but a line that lost a cell looks the same."""
+        rows, read = self.table.rows, {*self.columns.values(), *map(self.further.get, self.inputs)}
+        short = [row for row in rows if row.lacks]
         harmless = []
         for row in short:
-            if essential & set(row.lacks) or (
-                len(short) == 1 < len(self.table.rows) and row is self.table.rows[-1]
-            ):
+            is_doubtful = read & set(row.lacks) or (short == [rows[-1]] and len(rows) > 1)
+            if is_doubtful and not self.options.trust_short_rows:
                 self.table.refuse(
-                    f"It ends before {some(map(quoted, row.lacks))}, and may be cut off. If these cells are "
-                    "meant to be blank, add a separator for each.",
+                    f"It ends before {some(map(quoted, row.lacks))}, and may be cut off or lack a cell. If "
+                    "the last cells are meant to be blank, pass --trust-short-rows.",
                     row,
                 )
             else:

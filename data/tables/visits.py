@@ -34,7 +34,6 @@ from retinacast.data.tables.table import (
     some,
 )
 from retinacast.data.tables.workbooks import cell_text
-from retinacast.errors import InputError
 
 # "required": there must be an image column. "if named": any that it names must open. "if found": neither.
 Photographs = Literal["required", "if named", "if found"]
@@ -44,8 +43,6 @@ _LONGEST_GAP_YEARS = 20
 _BIRTH = re.compile(
     r"(patients?)?([dy]ob|(date|year)ofbirth|birth(date|day|year)|born)|geburtsdatum|出生日期"
 )
-# The covariate that can be measured in the photographs, and so needs no column.
-_MEASURED = "vcdr"
 
 
 @dataclass(kw_only=True, slots=True)
@@ -75,8 +72,8 @@ def visits_from(
 ) -> Reading[EyeHistory]:
     """Eyes in order of patient id and side, from the rows that have no problem."""
     required = (*_REQUIRED, ("image",)) if photographs == "required" else _REQUIRED
-    reader = RowReader(table, VISIT_COLUMNS, required, options)
-    inputs = _covariate_columns(reader, covariates)
+    reader = RowReader(table, VISIT_COLUMNS, required, options, covariates)
+    inputs = reader.inputs
     needed = photographs != "if found" or len(inputs) < len(covariates)
     spread_patient_rows(reader, [reader.further[name] for name in inputs])
     labels = cells.Labels(reader.columns.get("label", ""), options)
@@ -90,6 +87,8 @@ def visits_from(
     days = grouped(entries, _VisitEntry.visit_key)
     _check_days(table, days, [name for name in inputs if further[name].coding.words])
     _check_eyes(table, entries, options)
+    if needed and not options.trust_photographs:
+        _check_repeated_photographs(table, entries)
     refused = reader.refused()
     days = [sound for day in days if (sound := [entry for entry in day if entry.row not in refused])]
     _note_merges(table, days, options)
@@ -110,34 +109,11 @@ def visits_from(
     )
 
 
-def _covariate_columns(reader: RowReader, covariates: Sequence[str]) -> dict[str, str]:
-    """Further column -> the covariate that it gives. A column found by its meaning takes that name."""
-    found = {}
-    for covariate in covariates:
-        name = (
-            covariate
-            if covariate in reader.further
-            else spellings(reader.further).get(plain_header(covariate))
-        )
-        alike = [] if name else [name for name in reader.further if is_about(name, covariate)]
-        if len(alike) == 1:
-            reader.table.notes.append(f"Read {quoted(alike[0])} as {covariate}.")
-            reader.further[name := covariate] = reader.further.pop(alike[0])
-        if name:
-            found[name] = covariate
-        elif alike or plain_header(covariate) != _MEASURED:
-            raise InputError(
-                f"{reader.table.name} has {'several columns' if alike else 'no column'} for the covariate "
-                f"{covariate}. Its further columns are: {some(map(quoted, reader.further), 60) or 'none'}. "
-                f"Name the right one with --column {covariate}=HEADER."
-            )
-    return found
-
-
 def _entries(reader: RowReader, labels: cells.Labels, need_photographs: bool) -> list[_VisitEntry]:
     table, entries = reader.table, []
     dates = Dates(table, reader.columns["date"], reader.options) if "date" in reader.columns else None
-    unit = reader.options.time_unit or time_unit_of(reader.columns.get("months", ""))
+    header = re.sub("(?i)(days|weeks|years|yrs)$", r" \1", reader.columns.get("months", ""))  # As in fudays.
+    unit = reader.options.time_unit or time_unit_of(header)
     if unit not in (None, "months") and not dates:
         table.notes.append(f"Converted {quoted(reader.columns['months'])} from {unit} to months.")
     named = [text for row in reader.rows if not cells.is_missing(text := reader.text(row, "image"))]
@@ -283,6 +259,18 @@ def _check_eyes(table: Table, entries: Sequence[_VisitEntry], options: TableOpti
                 )
 
 
+def _check_repeated_photographs(table: Table, entries: Sequence[_VisitEntry]) -> None:
+    """A photograph from another day or eye hides a change, or shows a model the future."""
+    usable = (entry for entry in entries if entry.visit_key() and not entry.flags)
+    for copies in grouped(usable, lambda entry: entry.digest and (entry.digest, entry.patient_id)):
+        if len({entry.visit_key() for entry in copies}) > 1:
+            table.refuse(
+                "The same photograph stands for different visits. Name it only for the eye and day that it "
+                "shows, or pass --trust-photographs.",
+                *(entry.row for entry in copies),
+            )
+
+
 def _months_between(before: _VisitEntry, after: _VisitEntry) -> float:
     elapsed = (after.time or 0) - (before.time or 0)
     # Rounding takes off only the noise of the subtraction.
@@ -304,13 +292,6 @@ def _note_merges(table: Table, days: Sequence[Sequence[_VisitEntry]], options: T
             "Rows for one eye on one day became one visit, with the first usable photograph by file name and "
             f"{numbers}: {some(merged)}."
         )
-    reused = [
-        f"({places([entry.row for entry in copies])})"
-        for copies in grouped(itertools.chain(*days), lambda e: e.digest and (e.digest, e.patient_id))
-        if len({entry.visit_key() for entry in copies}) > 1
-    ]
-    if reused:
-        table.notes.append(f"The same photograph stands for different visits: {some(reused)}.")
 
 
 def _content(entry: _VisitEntry) -> tuple[object, ...]:

@@ -13,10 +13,11 @@ from retinacast.data.records import SPLITS, CaptionExample, EyeHistory
 from retinacast.data.sources import Kind, Source, kind_of_table, open_source, path_of
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
-from retinacast.data.tables.columns import MEASUREMENTS_ALONE, names_in
+from retinacast.data.tables.columns import MEASUREMENTS_ALONE, may_name_any_file, names_in
+from retinacast.data.tables.image_paths import ImageFinder
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading, announce, write_captions, write_visits
-from retinacast.data.tables.table import counted
+from retinacast.data.tables.table import Table, counted, quoted
 from retinacast.data.tables.visits import visits_from
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
@@ -60,7 +61,7 @@ def check(
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
     if kind == "visits":
-        reading = visits_from(opened, options, "if named")
+        reading = visits_from(opened, _without_other_files(opened, options), "if named")
         if "image" not in reading.columns:
             note = "There is no image column. If there is one, name it with --column image=HEADER."
             reading = replace(reading, notes=(*reading.notes, f"{note} {MEASUREMENTS_ALONE}"))
@@ -87,6 +88,22 @@ def check(
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
     return Check(kind, reading, summary, _splitting_obstacle(reading.records))
+
+
+def _without_other_files(table: Table, options: TableOptions) -> TableOptions:
+    """In a table with further columns, a list of files of which none is there need not be of photographs."""
+    headers = [header for header in table.header if "image" in names_in([header], options)]
+    if len(headers) != 1 or not may_name_any_file(headers[0]) or "image" in options.columns:
+        return options
+    named = {row.cells[headers[0]] for row in table.rows if headers[0] in row.cells}
+    has_further = any(not names_in([header], options) for header in table.header)
+    if options.image_folder or not (has_further and named) or any(map(ImageFinder(table.folder).has, named)):
+        return options
+    table.notes.append(
+        f"None of the files under {quoted(headers[0])} is in {table.folder}. If they are photographs, say "
+        "where they are with --image-folder."
+    )
+    return replace(options, columns={**options.columns, "image": ""})
 
 
 def _splitting_obstacle(records: Sequence[Any]) -> str | None:
