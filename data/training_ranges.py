@@ -22,6 +22,7 @@ OLD_MONTHS = 36
 _FEWEST_PATIENTS, _LEAST_SHARE = 10, 0.05
 # The most that one patient adds to a log-likelihood ratio, so that one eye never decides it.
 _MOST_EVIDENCE = 5.0
+_ENOUGH_FOR_A_SPREAD = 30
 
 # A column (a covariate, "image" or "label") that has no value up to a visit, or only an old one.
 Gap = tuple[str, Literal["absent", "old"]]
@@ -199,6 +200,11 @@ def column_fault(name: str, eyes: Sequence[EyeHistory], seen: CovariateRange) ->
         log_ratios[values == 0] = 0
         if weights @ log_ratios >= max(enough, patients * math.log(2)):
             return fault
+    if patients > _ENOUGH_FOR_A_SPREAD:
+        if values.min() == values.max():
+            return "they are all the same"
+        if np.allclose((values.mean(), values.std()), (0, 1), atol=0.02) and abs(usual[1] - 1) > 0.5:
+            return "they seem to be standardised"
     if far >= max(2, patients / 5) or rare >= max(5, patients / 2):
         return "many lie where training had few or none"
     return ""

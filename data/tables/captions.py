@@ -41,7 +41,7 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
     check_splits(table, entries)
     if need_descriptions:
         check_ids(reader, entries)
-    refused = reader.refused()
+    refused = table.refused_rows()
     examples: list[CaptionExample] = []
     seen = set()
     repeats = []

@@ -215,6 +215,9 @@ class Labels:
             )
         return self._meanings[word]
 
+    def may_be_positive(self, text: str) -> bool:
+        return self._meanings.get(plain_word(text), 1) == 1
+
     def words(self, texts: Iterable[str]) -> tuple[LabelWord, ...]:
         counts = Counter(word for word in map(plain_word, texts) if word in self._meanings)
         return tuple(LabelWord(word, self._meanings[word], rows) for word, rows in counts.most_common())

@@ -201,9 +201,8 @@ def match_columns(
             f"Beside a year, {quoted(found['months'])} looks like a month of the calendar. Join them in one "
             f"date column, or pass --column months={quoted(found['months'])} if it is elapsed time."
         )
-    for pair in (("disc_x", "disc_y"), ("disc_y", "disc_x")):
-        if pair[0] in found:
-            required = [*required, pair[1:]]
+    if found.keys() & {"disc_x", "disc_y"}:
+        required = [*required, ("disc_x",), ("disc_y",)]
     for choices in required:
         if not (found.keys() | mentioned) & set(choices):
             faults.append(f"No {' or '.join(choices)} column. Name it with --column {choices[0]}=HEADER.")

@@ -296,7 +296,8 @@ def _remove_codes(
             column.missing.add(text)
             del column.values[text]
             continue
-        if not usual:
+        # An age that training did not have costs only that eye its risk.
+        if not usual or (trained and is_about(name, "age") and 0 <= value <= 110):
             is_doubtful = False
         elif is_sure:
             is_doubtful = counts[text] > commonest or not usual.low <= value <= usual.high

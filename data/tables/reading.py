@@ -36,6 +36,7 @@ class SkippedRow:
     cells: Mapping[str, str]
     patient_id: str = ""
     eye: str = ""
+    may_be_positive: bool = False
 
 
 @dataclass(frozen=True)

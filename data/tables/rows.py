@@ -88,7 +88,7 @@ class RowReader:
                 patient = cells.patient_id(text, self._three_decimals)
                 self._merged_ids.setdefault(cells.loose_id(patient), patient)
         self._check_short_rows()
-        broken = {row for problem in table.problems + table.absent for row in problem.rows}
+        broken = table.refused_rows()
         self.rows = [row for row in table.rows if row not in broken]
 
     def text(self, row: TableRow, name: str) -> str:
@@ -152,9 +152,6 @@ class RowReader:
         stated = not is_missing(self.text(row, "disc_diameter_px"))
         diameter = self._pixels(row, "disc_diameter_px") if stated else None
         return Photograph(path, disc, self.table.origin(row), kind=kind, disc_diameter_px=diameter)
-
-    def refused(self) -> set[TableRow]:
-        return {row for problem in self.table.problems for row in problem.rows}
 
     def _check_short_rows(self) -> None:
         """Some programs leave out blank cells at a line's end, but a line that lost a cell looks the same."""

@@ -63,6 +63,9 @@ class Table:
     def refuse(self, reason: str, *rows: TableRow) -> None:
         self.problems.append(Problem(reason, rows))
 
+    def refused_rows(self) -> set[TableRow]:
+        return {row for problem in self.problems + self.absent for row in problem.rows}
+
     def origin(self, row: TableRow) -> str:
         return f"{self.name}, {row.place}"
 

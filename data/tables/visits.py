@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Photograph, Visit
+from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
 from retinacast.data.tables import cells
 from retinacast.data.tables.columns import (
     MEASUREMENTS_ALONE,
@@ -89,7 +89,7 @@ def visits_from(
     _check_eyes(table, entries, options)
     if needed and not options.trust_photographs:
         _check_repeated_photographs(table, entries)
-    refused = reader.refused()
+    refused = table.refused_rows()
     days = [sound for day in days if (sound := [entry for entry in day if entry.row not in refused])]
     _note_merges(table, days, options)
     if "label" not in reader.columns:
@@ -102,8 +102,13 @@ def visits_from(
     if not options.trust_photographs and any(entry.flags for entry in entries):
         table.notes.append("No model sees an unusable photograph, unless you pass --trust-photographs.")
     graded = (reader.text(row, "label") for row in reader.rows) if "label" in reader.columns else ()
+    reading = conclude(reader, entries, eyes, {name: _kind(column) for name, column in further.items()})
     return replace(
-        conclude(reader, entries, eyes, {name: _kind(column) for name, column in further.items()}),
+        reading,
+        skipped=tuple(
+            replace(row, may_be_positive=labels.may_be_positive(row.cells.get("label", "")))
+            for row in reading.skipped
+        ),
         label_words=labels.words(graded),
         codings={covariate: further[name].coding for name, covariate in inputs.items()},
     )
@@ -301,27 +306,25 @@ def _content(entry: _VisitEntry) -> tuple[object, ...]:
 
 def _precedence(entry: _VisitEntry) -> tuple[object, ...]:
     """Orders one day's rows by what they hold, so that the order of rows never matters."""
-    photograph = entry.photograph
-    picture = (
-        (
-            photograph.path.name,
-            photograph.path,
-            not photograph.disc,
-            photograph.disc or (),
-            -(photograph.disc_diameter_px or 0),
-            photograph.kind or "~",
-        )
-        if photograph
-        else ()
+    texts = sorted(entry.columns.items())
+    if not (photograph := entry.photograph):
+        return True, texts
+    disc = not photograph.disc, photograph.disc or (), -(photograph.disc_diameter_px or 0)
+    return (
+        False,
+        bool(entry.flags),
+        photograph.path.name,
+        photograph.path,
+        disc,
+        photograph.kind or "~",
+        texts,
     )
-    return photograph is None, bool(entry.flags), picture, sorted(entry.columns.items())
 
 
 def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:
     """One day's rows as one. A row that only repeats another adds no weight to the mean."""
     if len(day) == 1:
         return day[0]
-    day = sorted(day, key=_precedence)
     texts = {name: text for entry in reversed(day) for name, text in entry.columns.items()}
     distinct, numbers = {_content(entry): entry for entry in day}.values(), {}
     for name in texts:
@@ -335,21 +338,14 @@ def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:
     return replace(day[0], label=label, columns=texts, covariates=numbers)
 
 
-def _other_photographs(day: Sequence[_VisitEntry]) -> tuple[Photograph, ...]:
-    """Each of the day's files once, but for the visit's own."""
-    by_path: dict[object, Photograph] = {}
-    for entry in sorted(day, key=_precedence) if len(day) > 1 else ():
-        if entry.photograph:
-            by_path.setdefault(entry.photograph.path, entry.photograph)
-    return tuple(by_path.values())[1:]
-
-
 def _history(
     reader: RowReader, days: Sequence[Sequence[_VisitEntry]], headers: Mapping[str, str]
 ) -> EyeHistory:
     first, visits = days[0][0], []
-    for day in days:
+    for rows in days:
+        day = sorted(rows, key=_precedence) if len(rows) > 1 else rows
         entry = _merged(day, reader.options)
+        files = grouped(day, lambda each: each.photograph and each.photograph.path)
         is_usable = reader.options.trust_photographs or not entry.flags
         visits.append(
             Visit(
@@ -361,7 +357,7 @@ def _history(
                 columns=FurtherCells(entry.columns, headers),
                 origin=reader.table.origin(entry.row),
                 unusable_photograph=None if is_usable else entry.photograph,
-                other_photographs=_other_photographs(day),
+                other_photographs=tuple(filter(None, (own[0].photograph for own in files[1:]))),
             )
         )
     return EyeHistory(first.patient_id or "", first.eye or "", tuple(visits), first.split)

@@ -166,10 +166,8 @@ class _Xlsx(Workbook):
     def _text(self, cell: Any) -> str:
         value = cell.value
         if isinstance(value, str) and "_x" in value:
-            from openpyxl.utils.escape import unescape
-
             # Excel writes a control character as _x000D_. Other such text may be a name: img_x1024_a.jpg.
-            value = re.sub(r"_x00[01][0-9A-F]_", lambda escape: unescape(escape[0]), value)
+            value = re.sub(r"_x(00[01][0-9A-F])_", lambda escape: chr(int(escape[1], 16)), value)
         if type(value) not in (int, float):
             return cell_text(value)
         if cell.style_array.numFmtId in _EAST_ASIAN_DATES:

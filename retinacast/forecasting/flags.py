@@ -67,10 +67,16 @@ def eye_flags(
     skipped_rows = _skipped_by_eye(skipped)
     for clip in clips:
         eye, flags = clip.eye, []
-        if reason := why_no_forecast(eye.visits, clip.shown, forecaster):
+        rows = skipped_rows.get((eye.patient_id, eye.eye), [])
+        reason = why_no_forecast(eye.visits, clip.shown, forecaster)
+        if not reason and forecaster.objective.cumulative and any(row.may_be_positive for row in rows):
+            reason = "this eye may have been positive, in a row that was left out"
+        if reason:
             flags.append(NO_FORECAST + reason)
-        if rows := skipped_rows.get((eye.patient_id, eye.eye)):
-            flags.append(f"{counted(len(rows), 'row')} of this eye left out ({some(rows, 3)})")
+        if rows:
+            flags.append(
+                f"{counted(len(rows), 'row')} of this eye left out ({some((row.origin for row in rows), 3)})"
+            )
         for visit in eye.visits if settings.reads_photographs else ():
             if photograph := visit.unusable_photograph:
                 flags.append(f"{photograph.path.name} left out: {', '.join(photograph.flags)}")
@@ -98,10 +104,10 @@ def _input_flags(clip: Clip, forecaster: "Forecaster") -> Iterator[str]:
             )
 
 
-def _skipped_by_eye(skipped: Sequence[SkippedRow]) -> dict[tuple[str, str], list[str]]:
+def _skipped_by_eye(skipped: Sequence[SkippedRow]) -> dict[tuple[str, str], list[SkippedRow]]:
     """A row whose side can't be read counts for both of its patient's eyes."""
-    origins = defaultdict(list)
+    by_eye = defaultdict(list)
     for row in skipped:
         for side in [row.eye] if row.eye else ["OD", "OS"]:
-            origins[row.patient_id, side].append(row.origin)
-    return origins
+            by_eye[row.patient_id, side].append(row)
+    return by_eye

@@ -153,7 +153,7 @@ def _provenance(saved: Mapping[str, Any]) -> dict[str, Any]:
         options["positive"] = [*options["positive"], *({"1"} - named)]
         options["negative"] = [*options["negative"], *({"0"} - named)]
     # The run's own table is read again as it was then: every id, date, picture and number as written.
-    options |= dict.fromkeys(("trust_ids", "trust_dates", "trust_photographs"), True)
+    options |= dict.fromkeys(("trust_ids", "trust_dates", "trust_photographs", "trust_short_rows"), True)
     options |= {"not_missing": ["*"], "same_day": "first", "time_unit": "months"}
     absent = {"trained_on": "", "trained_on_simulated": False, "all_photographs": True}
     return {**absent, **saved, "options": options}

@@ -58,6 +58,13 @@ def test_a_column_of_another_sign_or_unit_is_found(factor, offset, graded):
     assert column_fault("md", eyes, SEEN)
 
 
+def test_a_column_that_is_filled_with_zeros_or_standardised_is_found():
+    values = clinic(60, 1)
+    assert "the same" in column_fault("md", eyes_with(values, lambda md: 0.0), SEEN)
+    standardised = eyes_with(values, lambda md: (md - values.mean()) / values.std())
+    assert column_fault("md", standardised, SEEN)
+
+
 def test_a_few_eyes_are_enough_to_show_a_reversed_sign():
     assert "sign" in column_fault("md", eyes_with([-2, -4, -5.5], lambda md: -md), SEEN)
 

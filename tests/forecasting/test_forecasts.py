@@ -130,6 +130,14 @@ def test_flags_tell_of_rows_left_out_and_of_an_ungraded_visit(survival, tmp_path
     )
 
 
+@pytest.mark.parametrize("visit", [(1, "high"), ("POAG", 17)])
+def test_skipping_a_row_that_may_be_positive_gives_no_risk_of_converting(survival, tmp_path, visit):
+    table = write_rows(tmp_path / "in.csv", visits_of("a", (0, 17), visit, (0, 18)))
+    options = retinacast.TableOptions(skip_bad_rows=True)
+    (row,) = retinacast.forecast(survival, table, months=24, options=options)
+    assert row.risk is None and "may have been positive" in row.flags[0]
+
+
 def test_the_patients_of_training_are_flagged(survival):
     rows = [row for row in retinacast.forecast(survival, SAVED / "simulated" / "clinic.csv") if row.risk]
     assert [SEEN in row.flags for row in rows] == [

@@ -164,6 +164,14 @@ def test_a_missing_folder_takes_a_few_lines(clinic):
 
 def test_a_placeholder_photograph_is_named(clinic):
     rows = [f"{n},OD,{2018 + k}-01-01,a.jpg,{n % 2}" for n in range(6) for k in range(2)]
-    result = check(clinic.save(clinic.header, *rows))
+    result = check(clinic.save(clinic.header, *rows), options=retinacast.TableOptions(trust_photographs=True))
     assert any("'a.jpg' (6 patients" in note for note in result.reading.notes)
     assert f"6 patients share the photograph {clinic.folder / 'a.jpg'}" in result.training_obstacle
+
+
+def test_an_export_of_visual_fields_needs_no_flag_but_lost_photographs_are_a_problem(clinic):
+    rows = ["1,OD,2018-01-01,field1.png,0,-2.5", "1,OD,2019-01-01,field2.png,1,-7"]
+    result = check(clinic.save("id,eye,test_date,file_name,label,md", *rows))
+    assert not result.problems and "--image-folder" in result.reading.notes[0]
+    assert result.reading.records[0].visits[0].columns["unused file_name"] == "field1.png"
+    assert "--image-folder" in check(clinic.save("id,eye,test_date,photo,label,md", *rows)).problems[0]

@@ -1,3 +1,6 @@
+import errno
+import os
+
 import pytest
 from pydicom import uid
 from pydicom.dataset import Dataset
@@ -120,3 +123,18 @@ def test_a_picture_of_the_front_of_the_eye_is_no_fundus_photograph(clinic, seque
     save_dicom(clinic, "2.dcm", StudyDate="20200101", Laterality="R")
     assert read_visits(clinic.folder / "export").records[0].photographs[0].path.name == "2.dcm"
     assert clinic.visits("007,OD,2020-01-01,export/1.dcm,0")[0].photograph is None
+
+
+def test_a_folder_that_cannot_be_opened_is_a_problem_unless_it_is_the_systems(export, monkeypatch):
+    (export / "System Volume Information").mkdir()
+    scandir = os.scandir
+
+    def guarded(path):
+        if str(path).endswith((f"{os.sep}2", "Information")):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(InputError, match=r"1 problem:\s+2: This folder may hold visits"):
+        read_visits(export)
+    assert len(read_visits(export, TableOptions(skip_bad_rows=True)).records[0].visits) == 1

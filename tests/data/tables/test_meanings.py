@@ -201,3 +201,24 @@ def test_other_columns_with_a_unit_of_time_are_not_taken_for_the_time(clinic, he
 def test_sas_times(clinic):
     visits = clinic.visits(*with_dates("14MAR2017:10:15:00", "15MAR17:10:15", "16mar2017:10:15:00.000"))
     assert [str(visit.date) for visit in visits] == ["2017-03-14", "2017-03-15", "2017-03-16"]
+
+
+def test_a_line_that_ends_before_a_covariate_or_the_split_is_a_problem_until_a_flag_says(clinic):
+    rows = "1,OD,2018-01-01,,0", "2,OD,2018-01-01,,0,"
+    assert "--trust-short-rows" in clinic.refusal(*rows, header=IOP, covariates=["iop"])
+    assert "row 2: It ends before 'split'" in clinic.refusal(*rows, header=f"{clinic.header},split")
+    assert len(clinic.visits(*rows, header=IOP, covariates=["iop"], trust_short_rows=True)) == 2
+
+
+@pytest.mark.parametrize("other", ["1,OD,2019-01-01,a.jpg,1,14", "1,OS,2018-01-01,a.jpg,1,14"])
+def test_one_photograph_for_two_visits_is_a_problem_for_a_model_that_reads_it(clinic, other):
+    rows = "1,OD,2018-01-01,a.jpg,0,14", other
+    assert "row 2, row 3: The same photograph" in clinic.refusal(*rows, header=IOP)
+    assert len(clinic.visits(*rows, header=IOP, trust_photographs=True)) == 2
+    assert len(clinic.visits(*rows, header="patient_id,eye,date,file,label,iop", covariates=["iop"])) == 2
+
+
+@pytest.mark.parametrize(("header", "months"), [("fuyears", 24), ("Years of follow-up", 24), ("time", 2)])
+def test_a_unit_is_found_at_the_end_of_a_header(clinic, header, months):
+    visits = clinic.visits("1,OD,0,", "1,OD,2,", header=f"id,eye,{header},image", columns={"months": header})
+    assert visits[1].months == months

@@ -37,6 +37,8 @@ def test_a_sure_code_is_missing_in_training_and_in_a_later_table_of_one_row(read
     [
         (IOP, 99),
         (IOP, -1),
+        (IOP, 1000),
+        (IOP, -32768),
         (MD, 888),
         (MD, -88),
         (THICKNESS, 0),
@@ -55,7 +57,17 @@ def test_a_possible_code_is_a_problem_until_a_flag_says(read, others, code):
 
 
 @pytest.mark.parametrize(
-    ("others", "value"), [(AGE, 99), (THICKNESS, 555), (MD, -9), (MD, -1), (IOP, 9), (CELL_COUNT, 999)]
+    ("others", "value"),
+    [
+        (AGE, 99),
+        (range(50, 80), 99),
+        (THICKNESS, 555),
+        (MD, -9),
+        (MD, -1),
+        (IOP, 9.9),
+        (IOP, 9),
+        (CELL_COUNT, 999),
+    ],
 )
 def test_a_real_value_that_looks_like_a_code_is_kept(read, others, value):
     assert read([*others, value])[0][-1] == value
@@ -69,6 +81,24 @@ def test_a_code_among_real_values_shows_by_its_number_or_by_the_training_table(r
         read([99], read([*AGE, 99], missing=("x=99",))[1])
     with pytest.raises(InputError, match="Unknown column 'y'"):
         read(AGE, missing=("y=99",))
+
+
+def test_no_possible_age_stops_a_later_table(read):
+    coding = read([*range(40, 60)], header="age", name="age")[1]
+    assert read([0, 88, 99, 999], coding, header="age", name="age")[0] == [0, 88, 99, None]
+
+
+def test_a_value_that_would_distort_the_scale_stops_training(read):
+    with pytest.raises(InputError, match="row 107: x is '1650'"):
+        read([*IOP * 5, 1650])
+    assert read([*IOP * 5, 80])[0][-1] == 80
+    assert read([*IOP * 5, 1650], not_missing=("x=*",))[0][-1] == 1650
+
+
+def test_a_code_among_two_words_is_that_cells_fault_alone(read):
+    assert read(["M", "F", "999"])[0] == [1, 0, None]
+    with pytest.raises(InputError, match=r"1 problem:\s+row 4: x is '9'"):
+        read(["M", "F", "9"])
 
 
 def test_a_code_in_a_column_that_no_model_reads_is_noted_and_is_no_number(clinic):
