@@ -9,10 +9,13 @@ from retinacast.data.text.lexicon import keyword_words
 from retinacast.data.text.slots import CLINICAL_NOUN, mark_identifiers, mark_slots
 from retinacast.data.text.words import UNKNOWN_WORD, has_word, simple_words, split_words, tidy
 from retinacast.settings import CaptionerSettings
+from retinacast.settings.captioner import FEW_PATIENTS
 
 _WORD = re.compile(r"(?<![\w{'-])[^\W\d_]+(?:(?:-|'(?!s\b))[^\W\d_]+)*(?![\w}])")
 _OPENS_A_SENTENCE = re.compile(r"(?:^|(?<!\b[A-Z])[.!?:]|[\d}][.)]) ?[-(\[\"“*•]? ?$")
 _TERM = re.compile(rf"(?:[A-Z][\w-]*(?:'s?)? ){{0,4}}{CLINICAL_NOUN}(?: of [A-Z]\w+)?")
+# "White" in many notes is a name, even if this many times more have "white".
+_LOWER_CASE_ALLOWED = 4
 _NOT_PART_OF_A_NAME = frozenset({"patient", "pt", "the", "in", "on", "for", "with", "by", "and", "dear"})
 
 
@@ -32,7 +35,7 @@ def count_patients(examples: Sequence[CaptionExample], words: Iterable[Iterable[
 class Redactor:
     """Knows the names and the common words of some examples. It holds the names, so no run stores it.
 
-    A name is a word that more patients have with a capital, inside a sentence, than in lower case. That
+    A name is a word that often has a capital inside a sentence, for how often it is in lower case. That
     finds a doctor's name though it stands in every note. A word is common if `min_word_patients` have it.
     """
 
@@ -95,7 +98,8 @@ def _names(examples: Sequence[CaptionExample], not_names: Collection[str]) -> Co
         {
             word: patients
             for word, patients in capitalised.items()
-            if patients > as_spelt[word.lower()] and word.lower() not in exempt
+            if word.lower() not in exempt
+            and patients * (_LOWER_CASE_ALLOWED if patients >= FEW_PATIENTS else 1) > as_spelt[word.lower()]
         }
     )
 

@@ -103,7 +103,7 @@ _FULL_NAME = (
 # In capitals, "MR" is a scan and "DR" a retinopathy.
 _TITLE = (
     r"(?:(?:Mr|Ms|Mx|Dr|Miss|Herr|Frau|Mme|Sra?|(?i:mrs|prof|professor))\b\.? ?|(?:[dm]r|ms)\. ?"
-    r"|(?<!mild )(?<!moderate )(?<!severe )(?<!tive )(?<!no )dr (?![A-Z]{2})"
+    r"|(?<!mild )(?<!moderate )(?<!severe )(?<!tive )(?<!no )(?:dr (?![A-Z]{2})|DR\.? (?=[A-Z]{5}))"
     r"|(?:Doctor|Nurse|Sister|Sir|Dame) (?=[A-Z])|(?:^|(?<=\. ))(?:M[RS]\.|MISS) (?=[A-Z]{3}))"
 )
 _BEFORE_A_NAME = (
@@ -112,7 +112,8 @@ _BEFORE_A_NAME = (
 )
 _AFTER_A_NAME = (
     r"(?:,? \(?(?:MRN|DOB|ID|NHS|MD|FRC\w+|aged|\{id\}|\d+[- ]?(?:years?|y/?o)\b)"
-    r"| (?:attend(?:ed|s)|presented|returned|returns|complains|denies|was seen|is an? \d))"
+    r"| (?:attend(?:ed|s)|presented|returned|returns|complains|denies|was seen|is an? \d)"
+    r"| (?:reviewed|examined|saw|signed) (?:the|this|him|her)\b)"
 )
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)"
 _WHOLE_MONTH = r"(?i:january|february|march|april|june|july|august|september|october|november|december)"

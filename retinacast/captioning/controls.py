@@ -159,7 +159,12 @@ class Checker:
     ) -> None:
         self._training, self._all = training, [*training, *examples]
         self.redactor = Redactor(self._all, strict(settings))
-        self._patients = count_patients(training, (_unfilled_words(e.description) for e in training))
+        self._patients = count_patients(training, map(self._words, training))
+
+    def _words(self, example: CaptionExample) -> set[str]:
+        """As written, and as a model is taught them: "5cm" and "cm"."""
+        taught = simple_words(self.redactor.words(example.description, example.eye))
+        return {*_unfilled_words(f"{example.description}. {example.keywords}"), *taught}
 
     @cached_property
     def findings(self) -> frozenset[str]:
@@ -177,7 +182,7 @@ class Checker:
 
     def check(self, caption: str, example: CaptionExample) -> Check:
         keywords = parse_keywords(example.keywords)
-        own = BLANK.sub(" ", without_keywords(caption, keywords))
+        own = BLANK.sub(";", without_keywords(caption, keywords))
         given = numbers_in(tidy(f"{example.keywords}; {example.age}"))
         named, true = _sides(own), _sides(example.description) | ({example.eye} if example.eye else set())
         return Check(
@@ -192,6 +197,8 @@ class Checker:
 
     def _private_words(self, text: str, example: CaptionExample) -> int:
         """The names, ids and dates, and the words of only a few training patients, that were not given."""
+        for keyword in parse_keywords(example.keywords):
+            text = text.replace(tidy(keyword.text), ";")
         marked = self.redactor.without_identifiers(text)
         words = _unfilled_words(marked) - set(simple_words([tidy(example.keywords)]))
         fewest = self.redactor.settings.min_word_patients

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from retinacast.console import remark
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import SUFFIXES
 from retinacast.data.records import CaptionExample, Photograph
@@ -87,6 +88,8 @@ def caption(
         announce(reading, outputs, skipped_rows_beside(Path(name or "drafts.csv")).name)
         examples = list(reading.records)
 
+    if run.settings.holds_training_text:
+        remark("Warning: This run holds training text, so its drafts can have other patients' details.")
     model = run.model  # This imports TensorFlow, which a mistake above should not wait for.
     from retinacast.captioning.captioner import Captioner
 

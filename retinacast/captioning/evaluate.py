@@ -317,7 +317,7 @@ def finding_places(words: Sequence[str], findings: Collection[str]) -> tuple[lis
         ends = [end for end in range(first + 1, len(words) + 1) if tuple(stems(words[first:end])) in known]
         if ends:
             places.update(range(max(0, first - _WORDS_BEFORE_A_FINDING), ends[-1]))
-            named.append(join_words(words[first : ends[-1]]))
+            named.append(join_words(words[first : ends[-1]]).strip(",.;: "))
         first = ends[-1] if ends else first + 1
     return sorted(places) or list(range(len(words))), list(dict.fromkeys(named))
 

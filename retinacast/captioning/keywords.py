@@ -168,7 +168,7 @@ class Brief:
         )
         if self.settings.slots:
             # Words that were harmless where they were learnt can still meet as a fact: "left" + "eye".
-            text = mark_slots(text.replace(UNKNOWN_WORD, "{word}"), trust_sides=False)
+            text = mark_slots(as_sentences(text).replace(UNKNOWN_WORD, "{word}"), trust_sides=False)
         text = as_sentences(fill_slots(text, record))
         for keyword, mark in marks.items():
             if keyword.text.endswith(("?", "!")):

@@ -99,7 +99,7 @@ SPELLINGS = {
     "September 2020|09/2020|2020|Monday|2020年9月23日",
     "id": "8997759|AB-123456|H1234567|943 476 5919|ann@example.org",
     "name": "Mrs. Wexirk|Mr White|Ms Anna de Vries|Dr J. K. O'Neil-Smith|mrs. young|"
-    "Prof. Dr. Müller|Mr. SMITH",
+    "Prof. Dr. Müller|Mr. SMITH|DR. OKAFOR",
 }
 
 
@@ -118,6 +118,7 @@ NOTES = [
     "{} attended today. White spots at the macula",
     "White spots at the macula, discussed with {} today",
     "White spots at the macula - {}",
+    "White spots at the macula. {} reviewed the scan",
     "Patient: {}. White spots at the macula",
     "White spots at the macula. Signed by {}",
 ]
@@ -141,6 +142,11 @@ def test_a_name_of_few_patients_is_in_no_vocabulary_however_many_notes_have_it(p
 def test_a_name_that_is_also_a_word_goes_and_the_word_stays():
     notes = ["The spots are white"] * 6 + ["White. The spots are white", "The spots, White, are white"]
     assert redacted(notes)[-2:] == ["[word]. The spots are white", "The spots, [word], are white"]
+
+
+def test_a_doctors_name_that_is_also_a_common_word_goes():
+    notes = ["The spots are white"] * 10 + ["The spots are white, says White"] * 5
+    assert redacted(notes)[-1] == "The spots are white, says [name]"
 
 
 def test_capitalised_terms_stay_and_a_setting_keeps_any_other():
