@@ -85,6 +85,8 @@ def _from_table(table: Source, options: TableOptions) -> Reading[Photograph]:
     if kind_of(table, options) == "captions":
         examples = read_captions(table, options, need_descriptions=False)
         return Reading(tuple(each.photograph for each in examples.records), examples.skipped, examples.notes)
+    # Each photograph is taken alone here, so neither a repeated one nor its split matters.
+    options = replace(options, columns={**options.columns, "split": ""}, trust_photographs=True)
     eyes = read_visits(table, options)
     photographs = (each for eye in eyes.records for visit in eye.visits for each in visit.all_photographs)
     return Reading(tuple(photographs), eyes.skipped, eyes.notes)

@@ -240,7 +240,7 @@ def _ods_merges(xml: bytes) -> dict[str, _Merges]:
             row, column = row + _count(element, "rows-repeated"), 0
             element.clear()
         elif element.tag == f"{_ODS}table":
-            sheets[element.get(f"{_ODS}name")], merges, row = merges, [], 0
+            sheets[element.get(f"{_ODS}name", "")], merges, row = merges, [], 0
     return sheets
 
 

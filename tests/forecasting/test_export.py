@@ -36,6 +36,8 @@ def test_the_notes_own_example_gives_forecasts_risks_for_any_number_of_visits(
     for patient, (count, label) in enumerate(((1, "0"), (2, "1"), (9, ""), (40, "0"))):
         some = islice(cycle(rows_from(SAVED / "simulated" / "visits.csv")), count)
         visits = [{**row, "patient_id": patient, "eye": "OD"} for row in some]
+        for row in visits[:-20]:  # No photograph may stand for two visits.
+            row["image"] = ""
         rows += [{**row, "date": f"{1980 + year}-03-01", "label": label} for year, row in enumerate(visits)]
     rows[4] |= {"image": "", "iop": ""}
     monkeypatch.chdir(tmp_path)

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retinacast.data.photograph_lists import list_photographs
 from retinacast.data.sources import read_captions
+from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
 
 IOP = "patient_id,eye,date,image,label,iop"
@@ -214,6 +216,7 @@ def test_a_line_that_ends_before_a_covariate_or_the_split_is_a_problem_until_a_f
 def test_one_photograph_for_two_visits_is_a_problem_for_a_model_that_reads_it(clinic, other):
     rows = "1,OD,2018-01-01,a.jpg,0,14", other
     assert "row 2, row 3: The same photograph" in clinic.refusal(*rows, header=IOP)
+    assert list_photographs([clinic.save(IOP, *rows)], TableOptions()).records
     assert len(clinic.visits(*rows, header=IOP, trust_photographs=True)) == 2
     assert len(clinic.visits(*rows, header="patient_id,eye,date,file,label,iop", covariates=["iop"])) == 2
 
