@@ -16,8 +16,8 @@ glove = $(if $(GLOVE),--set "glove_file=$(GLOVE)")
 
 GLIM := $(addprefix glim-,table2 table4 table5 table6 table7 table8 fig5 fig6)
 CAPTION := $(addprefix caption-,table1 table2 fig3)
-# $1 is the data, if any.
-sweep = $(BIN)/retinacast sweep $@ --out $(OUT)/sweeps $(if $1,--data "$1") $(if $(PRESET),--preset $(PRESET)) \
+# $1 is the data, if any, and $2 the experiment, if it is not the target.
+sweep = $(BIN)/retinacast sweep $(or $2,$@) --out $(OUT)/sweeps $(if $1,--data "$1") $(if $(PRESET),--preset $(PRESET)) \
 	$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 .DEFAULT_GOAL := help
@@ -108,19 +108,16 @@ kind_of_data = $(or $(shell test -d "$(DATA)/train/label" && echo SIGF), \
 grape-models: $(READY) ## Compare the sequence models on GRAPE: DATA=folder
 	$(BIN)/retinacast sweep sequence-models --out $(OUT)/sweeps --data "$(call table,visits.csv)" $(overrides) $(FLAGS)
 
-grape: $(READY) ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
-	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/grape $(overrides)
+grape: ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
+rotterdam: ## Cross-validate on Rotterdam's visual fields: DATA=folder [SET="key=value ..."]
+covariates: ## Measure what covariates and photographs add to each other: DATA=GRAPE's folder
 
-rotterdam: $(READY) ## Cross-validate on Rotterdam's visual fields: DATA=folder [SET="key=value ..."]
-	$(MODULE).evaluation.cross_validation "$(call table,visits.csv)" --out $(OUT)/rotterdam \
-		--set model=glim-survival --set image_encoder=none --set covariates=md $(overrides)
+grape rotterdam covariates: $(READY)
+	$(call sweep,$(call table,visits.csv))
 
-covariates: $(READY) ## Measure what covariates and photographs add to each other: DATA=GRAPE's folder
-	$(MODULE).studies.covariates "$(call table,visits.csv)" $(if $(SEEDS),--seeds $(SEEDS)) $(overrides)
-
-time-mechanisms: $(READY) ## Table IV with paired intervals [RUN=a run's folder, or DATA=a table]
-	$(MODULE).studies.time_mechanisms $(if $(RUN)$(DATA),"$(or $(RUN),$(call table,visits.csv))") --out $(OUT)/$@ \
-		$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
+time-mechanisms: $(READY) ## Table IV with paired intervals [DATA=a table; else simulated eyes]
+	$(if $(RUN),$(error RUN is gone. Give the run's table as DATA, and its settings in SET))
+	$(if $(DATA),$(call sweep,$(call table,visits.csv)),$(call sweep,,$@-simulated))
 
 survival-checks: $(READY) ## Hold the risks of converting, and their intervals, to a simulator's truth
 	$(MODULE).studies.survival_checks $(overrides)

@@ -14,17 +14,22 @@ from retinacast.errors import InputError, unknown_name
 
 PAPERS = Path(__file__).parents[1] / "papers"
 Protocol = Literal["visits", "clips", "fourth-visit"]
-Figure = Literal["training-curves", "horizons", "captions"]
+Figure = Literal["training-curves", "horizons", "time-matrix", "captions"]
 HORIZONS_MONTHS = (12, 24, 60)
 _MOST_ROWS = 1000
 
 
 class Metric(NamedTuple):
-    """A column of the table: `score` is its name in `evaluate`, and `rows` names the predictions scored."""
+    """A column of the table: `score` is its name in `evaluate`, and `rows` names the predictions scored.
+
+    `sign` is 1 if more is better, -1 if less is, and otherwise 0.
+    """
 
     heading: str
     score: str
     rows: str = "all"
+    in_percent: bool = True
+    sign: int = 1
 
 
 class Task(NamedTuple):
@@ -35,21 +40,37 @@ class Task(NamedTuple):
 
     metrics: Mapping[str, Metric]
     usual_metrics: Sequence[str]
-    in_percent: bool
     figures: Sequence[str]
     number: str
     usual_number: int
     largest_number: int
 
 
-_FORECAST_METRICS = {
-    "accuracy": Metric("ACC", "accuracy"),
-    "sensitivity": Metric("SE", "sensitivity"),
-    "specificity": Metric("SP", "specificity"),
-    "auc": Metric("AUC", "auc"),
-    "auc_negative_now": Metric("AUC, never yet positive", "auc", "negative_now"),
-    **{f"auc_{n}": Metric(f"AUC, within {n} months", "auc", str(n)) for n in HORIZONS_MONTHS},
-    "average_precision": Metric("Average precision", "average_precision"),
+_AT_ANY_HORIZON = (
+    Metric("AUC", "auc"),
+    Metric("AUC within folds", "auc_within_folds"),
+    Metric("Brier score", "brier", in_percent=False, sign=-1),
+    Metric("Mean risk", "mean_risk", sign=0),
+    Metric("Observed risk", "observed_rate", sign=0),
+)
+_AT_NEXT_VISIT = (
+    Metric("ACC", "accuracy"),
+    Metric("SE", "sensitivity"),
+    Metric("SP", "specificity"),
+    Metric("Average precision", "average_precision"),
+    Metric("Log loss", "loss", in_percent=False, sign=-1),
+    *_AT_ANY_HORIZON,
+)
+# The ending of a metric's name says which forecasts it scores.
+_ENDINGS = {
+    "negative_now": ("never yet positive", _AT_NEXT_VISIT),
+    "labels_withheld": ("labels withheld", _AT_ANY_HORIZON),
+    **{str(months): (f"{months} months", _AT_ANY_HORIZON) for months in HORIZONS_MONTHS},
+}
+_FORECAST_METRICS = {metric.score: metric for metric in _AT_NEXT_VISIT} | {
+    f"{metric.score}_{rows}": metric._replace(heading=f"{metric.heading}, {words}", rows=rows)
+    for rows, (words, metrics) in _ENDINGS.items()
+    for metric in metrics
 }
 _CAPTION_HEADINGS = {
     **{f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4, "avg")},
@@ -64,16 +85,14 @@ TASKS = {
     "forecasting": Task(
         _FORECAST_METRICS,
         usual_metrics=("accuracy", "sensitivity", "specificity", "auc", "auc_negative_now"),
-        in_percent=True,
-        figures=("training-curves", "horizons"),
+        figures=("training-curves", "horizons", "time-matrix"),
         number="visits_ahead",
         usual_number=1,
         largest_number=2,
     ),
     "captioning": Task(
-        {name: Metric(heading, name) for name, heading in _CAPTION_HEADINGS.items()},
+        {name: Metric(heading, name, in_percent=False) for name, heading in _CAPTION_HEADINGS.items()},
         usual_metrics=[name for name in _CAPTION_HEADINGS if name != "meteor" and "sentence" not in name],
-        in_percent=False,
         figures=("captions",),
         number="beams",
         usual_number=3,
@@ -94,11 +113,15 @@ class Paper(_Strict):
 
 
 class Simulated(_Strict):
-    """Arguments of `simulate`, and the split. The test share is large, so that it can rank models."""
+    """Arguments of `simulate`, and the split. The test share is large, so that it can rank models.
+
+    Without `photographs`, each visit has a noisy reading of its cup, as the column `cup`.
+    """
 
     scenario: Scenario = "size"
     eyes: int = Field(360, ge=1, le=100_000)
     conversion_rate: float = Field(0.4, ge=0, le=1)
+    photographs: bool = True
     image_size: int = Field(256, ge=32, le=2048)
     seed: int = Field(0, ge=0, lt=2**32)
     validation_share: float = Field(0.2, gt=0, lt=1)
@@ -120,6 +143,8 @@ class Experiment(_Strict):
     tumor_cifar: dict[Literal["samples", "version", "jpeg_quality", "seed"], Any] | None = None
     simulated: Simulated = Simulated()
     seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0], min_length=1)
+    folds: int | None = Field(None, ge=2, le=100)
+    select: str | None = None
     protocol: Protocol = "visits"
     metrics: list[str] | None = Field(None, min_length=1)
     controls: bool = False
@@ -145,6 +170,16 @@ class Experiment(_Strict):
             raise ValueError("give the seeds at the top of the file, as seeds = [0, 1, 2]")
         if any(len(set(map(repr, values))) < len(values) for values in self.grid.values()):
             raise ValueError("the grid lists a value twice")
+        if self.select and not self.grid:
+            raise ValueError("select chooses among the points of a [grid], and there is none")
+        if self.select and (shares := sorted(self.grid.keys() & {"validation_share", "test_share"})):
+            raise ValueError(
+                f"select needs the same patients at every point, so the grid can't vary {shares[0]}"
+            )
+        if self.folds and any(
+            "test_share" in part for part in (self.settings, self.grid, *self.rows.values())
+        ):
+            raise ValueError("with folds every patient is tested once, so remove test_share")
         if twice := sorted({name for row in self.rows.values() for name in row} & self.grid.keys()):
             raise ValueError(f"{twice[0]} is set both by a row and by the grid")
         return self
@@ -203,11 +238,13 @@ def rows_of(experiment: Experiment) -> list[ExperimentRow]:
     rows = []
     for group, overrides in (experiment.rows or {"": {}}).items():
         for point in (dict(zip(grid, values, strict=True)) for values in points):
-            parts = [group, *(f"{name} = {_shown(value)}" for name, value in point.items())]
-            rows.append(
-                ExperimentRow(", ".join(filter(None, parts)) or "base", group, point, {**overrides, **point})
-            )
+            name = ", ".join(filter(None, [group, point_name(point)])) or "base"
+            rows.append(ExperimentRow(name, group, point, {**overrides, **point}))
     return rows
+
+
+def point_name(point: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {_shown(value)}" for name, value in point.items())
 
 
 def swept_number(points: Sequence[Mapping[str, Any]]) -> str | None:

@@ -1,10 +1,12 @@
 """From an experiment to its runs: each one's settings, name and predictions, checked before any work."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retinacast.commands.train import Fold
 from retinacast.console import remark
 from retinacast.data.objectives import objective_of
 from retinacast.data.text.glove import WHERE_TO_GET
@@ -28,11 +30,22 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """`name` is a digest of the settings and the data, so that equal trainings are one run in every sweep."""
+    """`name` is a digest of the settings and the data, so that equal trainings are one run in every sweep.
+
+    `requests` are the tables that its `row` needs of it.
+    """
 
     out: Path
     name: str
     settings: Settings
+    fold: Fold | None
+    row: ExperimentRow
+    requests: tuple[Request, ...]
+
+    @property
+    def title(self) -> str:
+        title = f"{self.row.name}, seed {self.settings.seed}"
+        return f"{title}, fold {self.fold.number}" if self.fold else title
 
     @property
     def folder(self) -> Path:
@@ -51,13 +64,14 @@ class PlannedRun:
         parts = (*request, file_digest(self.folder / "run.json")[:8])
         return self.log.with_name(f"{'-'.join(map(str, parts))}.json")
 
-    def has(self, requests: Iterable[Request]) -> bool:
-        return self.is_trained and all(self.file(request).is_file() for request in requests)
+    @property
+    def is_finished(self) -> bool:
+        return self.is_trained and all(self.file(request).is_file() for request in self.requests)
 
 
 @dataclass(frozen=True)
 class PlannedRow:
-    """A row's settings for each seed, and once the data is known its `runs`.
+    """A row's settings for each seed, and once the data is known its `runs`, for each seed and fold.
 
     The first of `requests` is scored, and the others are for the figure. `skipped` says why it is not run.
     """
@@ -68,6 +82,12 @@ class PlannedRow:
     skipped: str = ""
     runs: Sequence[PlannedRun] = ()
 
+    @property
+    def validation(self) -> Request:
+        """What is scored, but on the validation patients."""
+        protocol, number, _ = self.requests[0]
+        return Request("captions" if protocol == "controls" else protocol, number, "validation")
+
     def sets(self, name: str) -> bool:
         """Whether the row itself gives this setting, so that the command line can't."""
         return name in _for_preset(self.row.overrides, self.settings[0].preset)
@@ -77,12 +97,15 @@ def plan_rows(
     experiment: Experiment, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
 ) -> list[PlannedRow]:
     """Later wins: the preset, the file's [settings], `overrides`, and last the row."""
+    if experiment.folds and "test_share" in overrides:
+        raise InputError("With folds every patient is tested once, so remove --set test_share.")
     if "seed" in overrides:
         raise InputError("Give a sweep's seeds with --seeds.")
     rows: list[PlannedRow] = []
     for row in rows_of(experiment):
         try:
-            rows.append(_planned(experiment, row, preset, seeds, overrides, is_first=not rows))
+            is_first = not rows or bool(experiment.select and row.group == rows[0].row.group)
+            rows.append(_planned(experiment, row, preset, seeds, overrides, is_first))
         except InputError as error:
             raise InputError(f"Row '{row.name}': {error}") from None
     if len({each.settings[0].task for each in rows}) > 1:
@@ -92,11 +115,17 @@ def plan_rows(
     return rows
 
 
-def with_runs(row: PlannedRow, fingerprint: str, out: Path) -> PlannedRow:
+def with_runs(
+    row: PlannedRow, experiment: Experiment, fingerprint: str, folds: Sequence[Fold], out: Path
+) -> PlannedRow:
     """`fingerprint` is that of the data, as the row's model reads it."""
     files = [weights_digest(getattr(row.settings[0], name, "")) for name in _FILE_SETTINGS]
-    digests = (digest_of(sorted(s.model_dump(mode="json").items()), fingerprint, files) for s in row.settings)
-    runs = [PlannedRun(out, f"{s.model}-{d[:12]}", s) for s, d in zip(row.settings, digests, strict=True)]
+    requests = () if experiment.select else row.requests  # No test patient is scored before the choice.
+    requests += (row.validation,) if experiment.grid else ()
+    runs = []
+    for settings, fold in itertools.product(row.settings, folds or [None]):
+        digest = digest_of(sorted(settings.model_dump(mode="json").items()), fingerprint, files, str(fold))
+        runs.append(PlannedRun(out, f"{settings.model}-{digest[:12]}", settings, fold, row.row, requests))
     return replace(row, runs=runs)
 
 
@@ -110,7 +139,7 @@ def only_chosen(rows: Sequence[PlannedRow], names: Sequence[str]) -> list[Planne
         raise unknown_name("row", unknown[0], known)
 
     def stays(each: PlannedRow) -> bool:
-        is_finished = each.runs and all(run.has(each.requests) for run in each.runs)
+        is_finished = each.runs and all(run.is_finished for run in each.runs)
         return bool(not names or each.skipped or is_finished or {each.row.name, each.row.group} & set(names))
 
     return [each if stays(each) else replace(each, skipped="not chosen with --row", runs=()) for each in rows]
@@ -184,6 +213,8 @@ def _requests(
         raise InputError("The fifth and sixth visits are scored by their labels, and not by conversions.")
     if (number > 1 or figure == "horizons") and not objective.dated:
         raise InputError(f"Only c-glim forecasts a label beyond the next visit, not {settings.model}.")
+    if figure == "time-matrix" and "initial_a" in settings.unused():
+        raise InputError("The figure 'time-matrix' needs time-sensitive attention.")
     scored = Request(experiment.protocol, number)
     if figure == "training-curves":
         return scored, scored._replace(split="train"), scored._replace(split="validation")
@@ -191,12 +222,23 @@ def _requests(
 
 
 def _require_known_names(experiment: Experiment, rows: Sequence[PlannedRow]) -> None:
-    known, names = TASKS[rows[0].settings[0].task].metrics, [each.row.name for each in rows]
+    task = TASKS[rows[0].settings[0].task]
+    names = [each.row.group if experiment.select else each.row.name for each in rows]
     published = experiment.paper.rows if experiment.paper else {}
     metrics = [*(experiment.metrics or ()), *experiment.differences]
+    if select := experiment.select:
+        choices = {"val_loss", *(f"val_{name}" for name, metric in task.metrics.items() if metric.sign)}
+        if select not in choices:
+            raise InputError(f"select: {unknown_name('validation score', select, choices)}")
+        if (criterion := select.removeprefix("val_")) in task.metrics:
+            metrics.append(criterion)
+        elif task.number in experiment.grid:
+            raise InputError(f"select: val_loss does not depend on {task.number}. Choose by another score.")
     for name in (*metrics, *(metric for row in published.values() for metric in row)):
-        if name not in known:
-            raise unknown_name("metric", name, known)
+        if name not in task.metrics:
+            raise unknown_name("metric", name, task.metrics)
+        if task.metrics[name].score == "auc_within_folds" and not experiment.folds:
+            raise InputError(f"The metric {name} needs folds.")
     for name in published:
         if name not in names:
             raise InputError(f"paper.rows: {unknown_name('row', name, names)}")

@@ -17,6 +17,7 @@ from retinacast.experiments.sweeps.experiment import HORIZONS_MONTHS
 from retinacast.experiments.sweeps.plan import Request
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.predictions import PAPER_CLIP_VISITS, predictions
+from retinacast.models.inspection import time_parameters
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record
 
@@ -108,6 +109,13 @@ def _months_to(clip: Clip, ahead: int) -> float:
     return clip.eye.visits[clip.shown[-1] + ahead].months - clip.eye.visits[clip.shown[-1]].months
 
 
+def _time_matrix(forecaster: Forecaster, eyes: Sequence[EyeHistory], request: Request) -> pd.DataFrame:
+    """A and B of Eq. 6 for each attention layer, and the longest gap that is worth drawing."""
+    layers = [{"layer": name, **own} for name, own in time_parameters(forecaster.model).items()]
+    spans = [eye.visits[-1].months - eye.visits[0].months for eye in eyes]
+    return pd.DataFrame(layers).assign(longest_months=np.quantile(spans, 0.95))
+
+
 def _captions(captioner: Captioner, examples: Sequence[CaptionExample], request: Request) -> pd.DataFrame:
     asked, training = _in_split(examples, request.split), _in_split(examples, "train")
     return captions.predictions(captioner, asked, training, request.number, request.protocol == "controls")
@@ -122,6 +130,7 @@ _PROTOCOLS: Mapping[str, Callable[..., pd.DataFrame]] = {
     "clips": _clips,
     "fourth-visit": _fourth_visit,
     "horizons": _between_visits,
+    "time-matrix": _time_matrix,
     "captions": _captions,
     "controls": _captions,
 }

@@ -1,58 +1,61 @@
 """Running a sweep: train and predict what its folder still lacks, then write its table."""
 
+import functools
 import gc
 import os
 import sys
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 
-from retinacast.commands.train import train_and_keep
-from retinacast.console import print_table, progress_bar, remark, say
+from retinacast.commands.train import Extras, Fold, train_and_keep
+from retinacast.console import print_table, progress_bar, remark, say, stderr
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.sources import Source, path_of, source_name, source_path
+from retinacast.data.splits import cross_validation_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps import pool, tables
-from retinacast.experiments.sweeps.data import data_for
+from retinacast.experiments.sweeps.data import data_for, smaller
+from retinacast.experiments.sweeps.dry_run import estimate, list_runs
 from retinacast.experiments.sweeps.experiment import Experiment, find, load, rows_of, swept_number
 from retinacast.experiments.sweeps.plan import (
     PlannedRow,
     PlannedRun,
-    Request,
     local_files,
     only_chosen,
     plan_rows,
     with_runs,
 )
-from retinacast.experiments.sweeps.results import About, results_of
+from retinacast.experiments.sweeps.results import About, results_of, selected
 from retinacast.experiments.sweeps.scores import save_predictions
 from retinacast.files import make_private, write_csv, write_json, write_text
 from retinacast.hardware import nvidia_gpus
 from retinacast.outputs import Outputs
-from retinacast.runs.provenance import Record, fingerprint, is_simulated, read_for
+from retinacast.runs.provenance import Record, fingerprint, is_simulated, read_for, split_key
 
 _OWN_FOLDERS = ("data", "jobs", "runs")
-_RESULTS, _PICTURE = "results.json", "figure.png"
+_RESULTS = "results.json"
+_FIRST_COLUMNS = ("row", "seed", "fold", "patient_id", "eye", "months", "current_label", "label", "risk")
 _MOST_PROCESSES = 4
 
 
 class Job(NamedTuple):
     """What a worker is given. Paths may be relative to `working_folder`."""
 
-    title: str
     run: PlannedRun
-    requests: Sequence[Request]
     table: Source
     options: TableOptions
     working_folder: Path
@@ -95,20 +98,33 @@ def sweep(
         data = path.parent / source_path(file.data) if file.data else None
     inputs = [path] if data is None else [path, *filter(None, [path_of(data)])]
     outputs = _outputs(file, out / path.stem, inputs, overwrite)
-    found = data_for(file, data, planned[0].settings[0].task, out, dry_run, overwrite)
+    task = planned[0].settings[0].task
+    found = data_for(file, data, task, out, dry_run, overwrite)
+    # Small runs gain little from a second core each, but runs on one GPU would compete for its memory.
+    processes = processes or (1 if nvidia_gpus() else min(joblib.cpu_count(), _MOST_PROCESSES))
     if found.table is None:
-        return _list_runs(f"{path.stem} on {found.name}, still to be made", chosen)
-    planned, records = _with_runs(planned, found.table, options, out, outputs)
-    planned = only_chosen(planned, names)
+        listing = list_runs(f"{path.stem} on {found.name}, still to be made", chosen, file.folds)
+        small, times_larger = smaller(file)
+        with TemporaryDirectory() as scratch:
+            with stderr.capture():
+                table = data_for(small, data, task, Path(scratch), False, False).table
+            return listing | estimate(chosen, listing, table, options, processes, times_larger)
+    planned, records = _with_runs(planned, file, found.table, options, out, outputs)
+    planned, own_split = only_chosen(planned, names), any(record.split for record in records)
     if dry_run:
-        return _list_runs(f"{path.stem} on {found.name}", planned)
+        listing = list_runs(f"{path.stem} on {found.name}", planned, file.folds)
+        return listing | estimate(planned, listing, found.table, options, processes)
 
-    failures = _run_jobs(_jobs(planned, found.table, options), processes, scheduler)
-    about = About(
-        path.stem, found.name, is_simulated(records), any(each.split for each in records), overrides
-    )
-    results = results_of(about, file, planned, failures)
-    _write(results, outputs)
+    failures, tested = _run_jobs(_jobs(planned, found.table, options), processes, scheduler), planned
+    if file.select:
+        remark(f"Choosing each row's point by {file.select}, to score it on the test patients.")
+        tested = selected(file, planned, own_split)
+        failures |= _run_jobs(_jobs(tested, found.table, options), processes, scheduler)
+    simulated = found.simulated or is_simulated(records)
+    name = f"{found.name} (simulated)" if simulated and "simulated" not in found.name.split() else found.name
+    about = About(path.stem, name, simulated, own_split, overrides)
+    results, predictions = results_of(about, file, tested, planned if file.grid else (), failures)
+    _write(results, predictions, outputs)
     return results
 
 
@@ -124,92 +140,93 @@ def _check_arguments(path: Path, out: Path, seeds: Sequence[int], processes: int
 def _outputs(experiment: Experiment, folder: Path, inputs: Sequence[Path], overwrite: bool) -> Outputs:
     """Raises InputError now if the results would replace an input, or a file that is not a sweep's."""
     outputs = Outputs(folder, "sweep", inputs, overwrite)
-    outputs.add("table.csv", "table.md", "table.tex", _RESULTS)
-    if experiment.figure or swept_number([row.point for row in rows_of(experiment)]):
-        outputs.add(_PICTURE)
+    outputs.add("table.csv", "table.md", "table.tex", "notes.txt", "predictions.csv", _RESULTS)
+    if experiment.differences:
+        outputs.add("differences.csv")
+    drawn = {
+        "figure": experiment.figure,
+        "grid": swept_number([row.point for row in rows_of(experiment)]),
+        "differences": experiment.differences,
+    }
+    if names := [name for name, wanted in drawn.items() if wanted]:
+        outputs.add(*(f"{name}.{kind}" for name in ("figure", *names[1:]) for kind in ("png", "pdf")))
     return outputs
 
 
 def _with_runs(
-    rows: Sequence[PlannedRow], table: Source, options: TableOptions, out: Path, outputs: Outputs
+    rows: Sequence[PlannedRow],
+    experiment: Experiment,
+    table: Source,
+    options: TableOptions,
+    out: Path,
+    outputs: Outputs,
 ) -> tuple[list[PlannedRow], Sequence[Record]]:
     """Read the table as each row will, and name the runs. What they read is protected in `outputs`."""
-    fingerprints: dict[object, str] = {}
-    announced, named = set(), []
-    for row in rows:
-        settings = row.settings[0]
-        reads = getattr(settings, "covariates", ()), getattr(settings, "reads_photographs", True)
-        if reads not in fingerprints:
-            reading = read_for(settings, table, options)
-            if len(reading.skipped) not in announced:
-                reading.announce()
-            announced.add(len(reading.skipped))
-            outputs.protect(photograph_paths(reading))
-            fingerprints[reads] = fingerprint(reading.records, settings)
-        outputs.protect(local_files(settings))
-        named.append(row if row.skipped else with_runs(row, fingerprints[reads], out))
+
+    def columns_read(row: PlannedRow) -> object:
+        return getattr(row.settings[0], "covariates", ()), row.settings[0].reads_photographs
+
+    fingerprints, announced, records = {}, set(), list[Record]()
+    for columns, row in {columns_read(row): row for row in rows}.items():
+        reading = read_for(row.settings[0], table, options)
+        if len(reading.skipped) not in announced:
+            reading.announce()
+        announced.add(len(reading.skipped))
+        outputs.protect(photograph_paths(reading))
+        fingerprints[columns] = fingerprint(reading.records, row.settings[0])
+        records += reading.records
+    outputs.protect(file for row in rows for file in local_files(row.settings[0]))
     encoders = {getattr(row.settings[0], "keyword_encoder", None) for row in rows}
-    if len(encoders) > 1 and not any(record.keywords.strip() for record in reading.records):
+    if len(encoders) > 1 and not any(record.keywords.strip() for record in records):
         raise InputError(
             f"{source_name(table)} has no keywords, so there are no keyword encoders to compare."
         )
-    return named, reading.records
 
+    @functools.cache
+    def folds(validation_share: float) -> list[Fold]:
+        """From all rows' readings together, and not by the seed, so that every run has the same folds."""
+        splits = (
+            cross_validation_splits(records, experiment.folds, validation_share, 0)
+            if experiment.folds
+            else []
+        )
+        return [Fold(n, {split_key(each): each.split for each in own}) for n, own in enumerate(splits, 1)]
 
-def _list_runs(title: str, rows: Sequence[PlannedRow]) -> dict[str, Any]:
-    listed, earlier = [], set()
-    for row in rows:
-        for number, settings in enumerate(row.settings):
-            run = row.runs[number] if row.runs else None
-            if row.skipped:
-                state = f"skipped: {row.skipped}"
-            elif run and run.is_trained:
-                state = "finished" if run.has(row.requests) else "to score"
-            else:
-                state = "shares a training" if settings in earlier else "to train"
-                earlier.add(settings)
-            about = {"row": row.row.name, "seed": settings.seed, "preset": settings.preset}
-            listed.append(about | {"run": run and run.name, "state": state})
-    print_table(title, list(listed[0]), (list(run.values()) for run in listed))
-    say(f"\n{counted(len(earlier), 'run')} to train. Nothing was changed.")
-    return {"runs": listed, "failures": []}
+    named = [
+        with_runs(
+            row, experiment, fingerprints[columns_read(row)], folds(row.settings[0].validation_share), out
+        )
+        for row in rows
+    ]
+    return [replace(row, runs=()) if row.skipped else row for row in named], records
 
 
 def _jobs(rows: Sequence[PlannedRow], table: Source, options: TableOptions) -> list[Job]:
     """A job for each run that lacks some of its predictions. Several rows may share a run."""
-    requests: dict[PlannedRun, dict[Request, None]] = defaultdict(dict)
-    titles: dict[PlannedRun, str] = {}
-    for row in rows:
-        for run in row.runs:
-            requests[run] |= dict.fromkeys(row.requests)
-            titles.setdefault(run, f"{row.row.name}, seed {run.settings.seed}")
-    jobs = [
-        Job(titles[run], run, list(wanted), table, options, Path.cwd())
-        for run, wanted in requests.items()
-        if not run.has(wanted)
-    ]
-    remark(f"{counted(len(requests), 'run')}: {len(requests) - len(jobs)} finished, {len(jobs)} to do.")
+    runs: dict[str, PlannedRun] = {}
+    for run in (run for row in rows for run in row.runs):
+        first = runs.get(run.name, run)
+        runs[run.name] = replace(first, requests=tuple(dict.fromkeys(first.requests + run.requests)))
+    jobs = [Job(run, table, options, Path.cwd()) for run in runs.values() if not run.is_finished]
+    remark(f"{counted(len(runs), 'run')}: {len(runs) - len(jobs)} finished, {len(jobs)} to do.")
     return jobs
 
 
-def _run_jobs(jobs: Sequence[Job], processes: int | None, scheduler: str | None) -> dict[str, str]:
+def _run_jobs(jobs: Sequence[Job], processes: int, scheduler: str | None) -> dict[str, str]:
     """Do every job, showing progress, and return the cause of each failure by the name of its run."""
     if not jobs:
         return {}
     for job in jobs:
         job.run.log.parent.mkdir(parents=True, exist_ok=True)
     remark(f"Each writes its progress to {jobs[0].run.out / 'jobs'}/NAME/log.txt.")
-    # Small runs gain little from a second core each, but runs on one GPU would compete for its memory.
-    processes = processes or (1 if nvidia_gpus() else min(joblib.cpu_count(), _MOST_PROCESSES))
     ended = pool.on_dask(work, jobs, scheduler) if scheduler else pool.on_this_machine(work, jobs, processes)
     failures, start = {}, time.monotonic()
     with progress_bar() as bar, closing(ended):
         for done, (job, failure) in enumerate(bar.track(ended, len(jobs), description="Runs"), start=1):
             minutes = (time.monotonic() - start) / done * (len(jobs) - done) / 60
             left = f" About {max(minutes, 1):.0f} min left." if done < len(jobs) else ""
-            remark(
-                f"[{done}/{len(jobs)}] {job.title}, {f'FAILED: {failure}' if failure else 'is done.'}{left}"
-            )
+            outcome = f"FAILED: {failure}" if failure else "is done."
+            remark(f"[{done}/{len(jobs)}] {job.run.title}, {outcome}{left}")
             if failure:
                 failures[job.run.name] = failure
     return failures
@@ -229,14 +246,16 @@ def work(job: Job) -> None:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
             os.dup2(log.fileno(), stream.fileno())
-        if run.has(job.requests):
+        if run.is_finished:
             return
         try:
-            saved, records, model = train_and_keep(run.settings, job.table, run.folder, job.options)
+            saved, records, model = train_and_keep(
+                run.settings, job.table, run.folder, job.options, extras=Extras(fold=run.fold)
+            )
 
             from retinacast.experiments.sweeps.protocols import tables_for  # This imports TensorFlow.
 
-            requests = [request for request in job.requests if not run.has([request])]
+            requests = [request for request in run.requests if not run.file(request).is_file()]
             for request, table in zip(requests, tables_for(requests, saved, records, model), strict=True):
                 save_predictions(table, run.file(request))
             remark("Finished.")
@@ -248,19 +267,26 @@ def work(job: Job) -> None:
                 keras.utils.clear_session()  # Otherwise a layer's name would depend on the runs before.
 
 
-def _write(results: tables.Results, outputs: Outputs) -> None:
+def _write(results: tables.Results, predictions: pd.DataFrame, outputs: Outputs) -> None:
     from retinacast.experiments.sweeps.figures import draw  # Matplotlib is slow to import.
 
     with outputs.writing(last=_RESULTS) as staging:
-        picture = _PICTURE if draw(results, staging / _PICTURE) else None
+        captions, rows = draw(results, staging), tables.csv_rows(results)
         write_json(staging / _RESULTS, results)
-        rows = tables.csv_rows(results)
-        write_csv(staging / "table.csv", list(rows[0]), rows)
+        write_csv(staging / "table.csv", list(dict.fromkeys(name for row in rows for name in row)), rows)
         write_text(staging / "table.tex", tables.latex(results))
-        write_text(staging / "table.md", tables.markdown(results, picture))
-    for part in tables.parts(results):
-        print_table(part["title"], *tables.stacked(part))
+        write_text(staging / "table.md", tables.markdown(results, captions))
+        notes = [*(f"{name}.pdf: {caption}" for name, caption in captions.items()), *results["notes"]]
+        write_text(staging / "notes.txt", "\n".join([results["title"], "", *notes, ""]))
+        if results["differences"]:
+            write_csv(staging / "differences.csv", tables.DIFFERENCE_COLUMNS, results["differences"])
+        columns = [name for name in _FIRST_COLUMNS if name in predictions or name in ("row", "seed", "fold")]
+        columns += [name for name in predictions if name not in columns and name != "path"]
+        cells = predictions.astype(object).where(predictions.notna(), None)
+        write_csv(staging / "predictions.csv", columns, cells.to_dict("records"))
+    for table in tables.tables(results):
+        print_table(table.title, *tables.stacked(table))
     say("\n" + "\n".join(results["notes"]))
     for failure in results["failures"]:
-        say(f"The log of {failure['row']}, seed {failure['seed']}: {failure['log']}")
+        say(f"The log of {failure['title']}: {failure['log']}")
     say(f"\n{outputs.folder} has {', '.join(sorted(outputs.digests))}.")

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from retinacast.experiments.sweeps.experiment import TASKS
 from retinacast.files import make_private, replacing
 from retinacast.forecasting import evaluate as forecasts
 from retinacast.forecasting.controls import HORIZON_TITLES, NEXT_VISIT_TITLES
 from retinacast.reporting.bootstrap import Estimate, Resampling, summarise
+
+_SMALLEST_CHANCE = 1e-7  # Keras's cross-entropy has the same limit.
 
 
 def save_predictions(table: pd.DataFrame, path: Path) -> None:
@@ -28,46 +31,61 @@ def load_predictions(path: Path) -> pd.DataFrame:
 
 
 class Score(NamedTuple):
-    """`draws` has the score on the data, and then on each resample of its patients."""
+    """`draws` has the score on the data, and then on each resample of the patients."""
 
     estimate: Estimate
     draws: np.ndarray
 
 
+def _undefined(reason: str) -> Score:
+    return Score(Estimate(None, note=reason), np.full(1, np.nan))
+
+
 class Scorer(NamedTuple):
     """How one task's predictions are scored.
 
-    `column` has the model's answers, and the `keys` say what a prediction is for. `rows` selects those of
-    a `Metric.rows`, and `score` takes them with the column, that name, the scores wanted and the resamples.
-    It gives `evaluate`'s scores, or the reason why there are none.
+    `column` has the model's answers. The `keys` say what a prediction is for, and `outcomes` what it is held
+    to. `rows` selects those of a `Metric.rows`, and `score` gives the scores named for a column of them.
     """
 
     column: str
-    keys: Sequence[str]
+    keys: list[str]
+    outcomes: list[str]
     unit: str
     control_titles: Callable[[], Mapping[str, str]]
     patients: Callable[[pd.DataFrame], pd.Series]
     rows: Callable[[pd.DataFrame, str], pd.DataFrame]
-    score: Callable[[pd.DataFrame, str, str, Collection[str], Resampling], Any]
+    score: Callable[[pd.DataFrame, str, str, Collection[str], Resampling], dict[str, Score]]
 
 
 def _forecast_rows(table: pd.DataFrame, rows: str) -> pd.DataFrame:
+    if rows == "labels_withheld":
+        withheld = forecasts.next_visits(table if "risk_labels_withheld" in table else table[:0])
+        return withheld.assign(risk=withheld.get("risk_labels_withheld"))
     return forecasts.at_horizon(table, int(rows)) if rows.isdigit() else forecasts.SECTIONS[rows][0](table)
 
 
 def _score_forecasts(
     table: pd.DataFrame, column: str, rows: str, wanted: Collection[str], resampling: Resampling
-) -> Any:
+) -> dict[str, Score]:
     threshold = forecasts.SECTIONS.get(rows, forecasts.SECTIONS["all"])[1]
-    return forecasts.score(table, column, resampling, threshold) or forecasts.why_unscored(table)
+    if (found := forecasts.score(table, column, resampling, threshold)) is None:
+        return dict.fromkeys(wanted, _undefined(forecasts.why_unscored(table)))
+    scores = {name: Score(found[name], draws) for name, draws in found.draws.items()}
+    if "loss" in wanted:
+        chances = np.where(table.label == 1, table[column], 1 - table[column])
+        draws = resampling.means(-np.log(np.maximum(chances, _SMALLEST_CHANCE)))
+        scores["loss"] = Score(summarise(draws), draws)
+    return scores
 
 
 def _score_captions(
     table: pd.DataFrame, column: str, rows: str, wanted: Collection[str], resampling: Resampling
-) -> Any:
+) -> dict[str, Score]:
     from retinacast.captioning.evaluate import score  # NLTK is slow to import.
 
-    return score(table, column, meteor="meteor" in wanted, resampling=resampling)
+    found = score(table, column, meteor="meteor" in wanted, resampling=resampling)
+    return {name: Score(found.estimates[name], found.draws[name]) for name in wanted}
 
 
 def _caption_control_titles() -> Mapping[str, str]:
@@ -79,7 +97,8 @@ def _caption_control_titles() -> Mapping[str, str]:
 SCORERS = {
     "forecasting": Scorer(
         "risk",
-        ("patient_id", "eye", "visit", "horizon"),
+        ["patient_id", "eye", "visit", "months_ahead"],
+        ["label", "at_risk", "negative_until", "positive_by"],
         "forecasts",
         lambda: HORIZON_TITLES | NEXT_VISIT_TITLES,
         lambda table: table.patient_id,
@@ -88,7 +107,8 @@ SCORERS = {
     ),
     "captioning": Scorer(
         "caption",
-        ("path", "keywords", "reference"),
+        ["path", "keywords"],
+        ["reference", "letters_only"],
         "captions",
         _caption_control_titles,
         lambda table: table.patient_id.astype(object).fillna(table.path),
@@ -98,29 +118,97 @@ SCORERS = {
 }
 
 
-def scores_of(table: pd.DataFrame, column: str, task: str, metrics: Sequence[str]) -> dict[str, Score]:
-    """The scores of the model's column or a control's. A metric that has no predictions is left out."""
-    scorer = SCORERS[task]
-    scores: dict[str, Score] = {}
-    for rows in dict.fromkeys(TASKS[task].metrics[name].rows for name in metrics):
-        wanted = {name: m.score for name in metrics if (m := TASKS[task].metrics[name]).rows == rows}
-        some = scorer.rows(table, rows)
-        if some.empty or column not in some or (column != scorer.column and some[column].isna().any()):
-            continue
-        found = scorer.score(some, column, rows, wanted.values(), Resampling(scorer.patients(some)))
-        if isinstance(found, str):
-            scores |= dict.fromkeys(wanted, Score(Estimate(None, note=found), np.full(1, np.nan)))
-        else:
-            known = {name: own for name, own in wanted.items() if own in found.draws}
-            scores |= {name: Score(found.estimates[own], found.draws[own]) for name, own in known.items()}
-    return scores
+class Predictions:
+    """The model's or a control's `column` in each seed's table, to be scored by some `metrics`."""
+
+    def __init__(
+        self, tables: Mapping[int, pd.DataFrame], column: str, task: str, metrics: Sequence[str]
+    ) -> None:
+        self.tables, self.column, self.scorer = tables, column, SCORERS[task]
+        self._metrics = {name: TASKS[task].metrics[name] for name in metrics}
+        self._known: dict[tuple, dict[str, Score]] = {}
+
+    def rows(self, seed: int, metric: str) -> pd.DataFrame:
+        """Those that the metric scores. A control is scored only where it answered them all."""
+        kind = self._metrics[metric].rows
+        rows = self.scorer.rows(self.tables[seed], kind)
+        if self.column == self.scorer.column:
+            return rows
+        answered = self.column in rows and rows[self.column].notna().all() and kind != "labels_withheld"
+        return rows if answered else rows[:0]
+
+    def estimates(self, metric: str) -> list[Estimate]:
+        """The score of each seed that has predictions for it."""
+        rows = {seed: self.rows(seed, metric) for seed in self.tables}
+        return [
+            self._score(seed, metric, own, self._patients([own])).estimate
+            for seed, own in rows.items()
+            if len(own)
+        ]
+
+    def minus(self, other: "Predictions", metric: str) -> tuple[Estimate, list[float], int] | None:
+        """The difference on the predictions that both made, each seed's, and the fewest that a seed has."""
+        seeds = [seed for seed in self.tables if seed in other.tables]
+        pairs = {seed: self._shared(self.rows(seed, metric), other.rows(seed, metric)) for seed in seeds}
+        if not (count := min((len(ours) for ours, _ in pairs.values()), default=0)):
+            return None
+        outcomes = self.scorer.outcomes
+        for pair in pairs.values():
+            ours, theirs = (
+                each.filter(outcomes).dropna(axis=1, how="all").reset_index(drop=True) for each in pair
+            )
+            if not ours[both := ours.columns.intersection(theirs.columns)].equals(theirs[both]):
+                return Estimate(None, note="the two rows are held to different outcomes"), [], count
+        # One resample of patients serves all seeds, since a patient's luck is the same in each.
+        patients = self._patients([ours for ours, _ in pairs.values()])
+        scores = [
+            (self._score(seed, metric, ours, patients), other._score(seed, metric, theirs, patients))
+            for seed, (ours, theirs) in pairs.items()
+        ]
+        if undefined := [score for pair in scores for score in pair if score.estimate.value is None]:
+            return undefined[0].estimate, [], count
+        draws = np.array([ours.draws - theirs.draws for ours, theirs in scores])
+        return mean_difference(draws), draws[:, 0].tolist(), count
+
+    def _shared(self, ours: pd.DataFrame, theirs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Overlapping clips forecast a visit several times, so its forecasts are matched in their order."""
+
+        def keyed(table: pd.DataFrame) -> pd.DataFrame:
+            keys = table[self.scorer.keys].astype(str).fillna("")
+            return keys.assign(repeat=keys.groupby(self.scorer.keys).cumcount(), place=table.index)
+
+        both = keyed(ours).merge(keyed(theirs), on=[*self.scorer.keys, "repeat"])
+        return ours.loc[both.place_x], theirs.loc[both.place_y]
+
+    def _patients(self, tables: Sequence[pd.DataFrame]) -> tuple[str, ...]:
+        return tuple(sorted({patient for table in tables for patient in self.scorer.patients(table)}))
+
+    def _score(self, seed: int, metric: str, rows: pd.DataFrame, patients: tuple[str, ...]) -> Score:
+        """`patients` are those resampled, of whom the rows may have only some."""
+        kind = self._metrics[metric].rows
+        if (key := (seed, kind, tuple(rows.index), patients)) not in self._known:
+            resampling = Resampling(patients)
+            resampling.patient_of_row = pd.Index(patients).get_indexer(self.scorer.patients(rows))
+            wanted = {each.score for each in self._metrics.values() if each.rows == kind}
+            self._known[key] = self.scorer.score(rows, self.column, kind, wanted, resampling)
+        return self._known[key][self._metrics[metric].score]
 
 
-def paired_difference(
-    first: tuple[pd.DataFrame, Score | None], other: tuple[pd.DataFrame, Score | None], task: str
-) -> Estimate | None:
-    """It exists only where both tables have the same predictions."""
-    keys = list(SCORERS[task].keys)
-    if first[1] and other[1] and first[0][keys].equals(other[0][keys]):
-        return summarise(first[1].draws - other[1].draws)
-    return None
+def mean_difference(draws: np.ndarray) -> Estimate:
+    """The mean over seeds of paired differences (seeds, 1 + resamples), with its 95% interval.
+
+    Resampling patients misses the part of a seed's luck that all patients share. That part is the seeds'
+    variance, less what the resamples explain of it. The interval is Student's, with Satterthwaite's degrees
+    of freedom. One seed can't show that part.
+    """
+    over_patients, seeds = summarise(mean := draws.mean(axis=0)), len(draws)
+    if seeds == 1 or over_patients.low is None:
+        return over_patients
+    between_seeds = draws[:, 0].var(ddof=1) / seeds
+    explained = np.nanvar((draws - mean)[:, 1:], axis=1).mean() / (seeds - 1)
+    if between_seeds <= explained + 1e-18:
+        return over_patients
+    variance = np.nanvar(mean[1:]) + between_seeds - explained
+    freedom = (seeds - 1) * max(variance / between_seeds, 1) ** 2
+    half = stats.t.ppf(0.975, freedom) * np.sqrt(variance)
+    return Estimate(float(mean[0]), float(mean[0] - half), float(mean[0] + half))

@@ -92,7 +92,7 @@ def test_a_runs_name_follows_the_content_of_local_weights(setting, value, file, 
     for content in ("one", "two", "one"):
         (tmp_path / file).write_text(content)
         (row,) = planned("caption-fig3", "paper", **{setting: tmp_path / value}).values()
-        names.append(with_runs(row, "data", tmp_path).runs[0].name)
+        names.append(with_runs(row, load(find("caption-fig3")), "data", (), tmp_path).runs[0].name)
     assert names[0] == names[2] != names[1]
 
 
@@ -103,17 +103,19 @@ def test_finding_gloves_file_renames_no_run_of_another_row(tmp_path):
     assert before["GPT-2, 1 beam"].settings == after["GPT-2, 1 beam"].settings
 
 
-def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
-    small_cohort, tmp_path, program
-):
-    text = re.search("```toml\n(.*?)```", (ROOT / "docs" / "experiments.md").read_text(), re.DOTALL)[1]
-    assert len(text.splitlines()) <= 10
+def test_the_manuals_ablation_is_short_and_sound(tmp_path):
+    text = re.search("```toml\n(.*?)```", (ROOT / "docs" / "experiments.md").read_text("utf-8"), re.DOTALL)[1]
     (tmp_path / "mine.toml").write_text(text)
-    status, printed = program(
-        "sweep", tmp_path / "mine.toml", "--data", small_cohort, "--out", tmp_path / "out", "--dry-run"
-    )
-    assert (status, "18 runs to train" in printed) == (0, True)
-    assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
+    assert (len(text.splitlines()) <= 12, len(planned(tmp_path / "mine.toml"))) == (True, 6)
+
+
+@pytest.mark.parametrize("target", ["grape", "rotterdam", "covariates", "time-mechanisms"])
+def test_make_gives_a_study_the_visit_table(target, tmp_path):
+    (tmp_path / "visits.csv").touch()
+    command = ["make", "--dry-run", target, f"DATA={tmp_path}"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert re.search(f'sweep {target} .*--data "{tmp_path}/visits.csv"', printed), printed
+    assert load(find(target)).folds == 5
 
 
 @pytest.mark.parametrize(
@@ -137,6 +139,12 @@ def test_the_manuals_ablation_has_ten_lines_and_a_dry_run_of_it_changes_nothing(
         ("[rows]\na = { beams = 2 }", "beams does not apply to glim"),
         ("[settings]\npresets.papers.epochs = 1", "Did you mean 'paper'"),
         ("figure = 'horizons'", "Only c-glim"),
+        ("select = 'val_loss'", "select chooses among the points"),
+        ("select = 'auc'\n[grid]\ndropout = [0, 0.1]", "Did you mean 'val_auc'"),
+        ("select = 'val_auc'\n[grid]\ntest_share = [0.1, 0.2]", "same patients at every point"),
+        ("folds = 1", "folds: input should be greater"),
+        ("folds = 2\n[settings]\ntest_share = 0.1", "remove test_share"),
+        ("differences = ['auc_within_folds']", "needs folds"),
         ("metrics = ['acc']", "Unknown metric 'acc'"),
         ("[paper]\nsource = 'x'\nrows.ours.auc = [90]", "Unknown row 'ours'"),
         ("data = 'absent'\ntumor_cifar = {}", "absent could not be read"),

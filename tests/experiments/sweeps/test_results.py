@@ -1,9 +1,10 @@
 """From predictions to a sweep's files. Made-up predictions stand in for training."""
 
+import shutil
 import statistics
+import subprocess
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
@@ -11,39 +12,39 @@ from sklearn.metrics import roc_auc_score
 import retinacast
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps import pool
-from retinacast.experiments.sweeps.scores import load_predictions, save_predictions
+from retinacast.experiments.sweeps.scores import save_predictions
 from retinacast.files import write_csv, write_json
 from tests.cohorts import read_rows, rows_from
+from tests.experiments.sweeps.test_scores import made_up_predictions
 
 NAME = "=1+1 & <b>50%_| [δ]"
 GRID = '[settings]\npreset = "small"\n[grid]\ndropout = [0.1, 0.3]'
 LABELS = np.arange(120) % 3 == 0
 
 
-def risks(settings):
-    """More dropout gives worse risks."""
-    noise = np.random.default_rng(settings.seed).normal(0, 0.5 + 4 * settings.dropout, len(LABELS))
-    return 1 / (1 + np.exp(-(2 * LABELS - 1 + noise)))
+def risks(settings, split="test"):
+    """More dropout gives worse risks for test patients, and better ones for validation patients."""
+    spread = 0.5 + 4 * (settings.dropout if split == "test" else 0.5 - settings.dropout)
+    patients, seed = (np.random.default_rng(n).normal(size=len(LABELS)) for n in (9, settings.seed))
+    return 1 / (1 + np.exp(-(2 * LABELS - 1 + spread * (patients + 0.2 * seed))))
 
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The jobs that were done. A run of 13 epochs fails."""
+    """The jobs that were done. A run of 13 epochs fails, unless it has a fold other than the second."""
     done = []
 
     def pretend(work, jobs, processes):
         for job in jobs:
             done.append(job)
-            if (settings := job.run.settings).epochs == 13:
+            run, fold = job.run, job.run.fold.number if job.run.fold else 2
+            if run.settings.epochs == 13 and fold == 2:
                 yield job, "It was unlucky."
                 continue
-            write_json(job.run.folder / "run.json", {"training": len(done)})
-            table = pd.DataFrame(
-                {"patient_id": [f"{n // 2:04d}" for n in range(len(LABELS))], "eye": ["OD", "OS"] * 60}
-            ).assign(visit=0, horizon=np.nan, at_risk=True, label=LABELS * 1.0, risk=risks(settings))
-            table = table.assign(threshold=0.5, threshold_negative_now=0.5, control_always_negative=0.0)
-            for request in job.requests:
-                save_predictions(table, job.run.file(request))
+            write_json(run.folder / "run.json", {})
+            for request in run.requests:
+                table = made_up_predictions(LABELS, risks(run.settings, request.split), f"{fold}-")
+                save_predictions(table.assign(control_always_negative=0.0), run.file(request))
             yield job, ""
 
     monkeypatch.setattr(pool, "on_this_machine", pretend)
@@ -57,12 +58,6 @@ def sweep(small_cohort, tmp_path, trained):
         return retinacast.sweep(tmp_path / "mine.toml", tmp_path, **{"data": small_cohort, **options})
 
     return run
-
-
-def test_predictions_come_back_exactly(tmp_path):
-    table = pd.DataFrame({"id": ["0041", "NA", "=1"], "risk": [1e-300, np.nan, 1 / 3], "none": np.nan})
-    save_predictions(table, tmp_path / "table.json")
-    pd.testing.assert_frame_equal(load_predictions(tmp_path / "table.json"), table, check_exact=True)
 
 
 def test_a_table_has_the_mean_over_seeds_beside_the_papers_figure_and_the_controls(sweep, trained, tmp_path):
@@ -103,9 +98,10 @@ def test_chosen_rows_fill_the_table_in_parts_and_a_failure_leaves_a_marked_gap(s
 
 def test_the_predictions_of_a_deleted_run_do_not_pass_for_its_successors(sweep, trained):
     sweep("seeds = [0]")
-    run, (request,) = trained[0].run, trained[0].requests
+    run = trained[0].run
+    assert run.is_finished
     write_json(run.folder / "run.json", {"training": "another"})
-    assert run.is_trained and not run.has([request])
+    assert run.is_trained and not run.is_finished
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
@@ -135,10 +131,125 @@ def test_a_dataframe_names_the_runs_as_its_file_does(library, sweep, trained, sm
     monkeypatch.chdir(small_cohort.parent)
     assert (
         sweep("seeds = [0]", data=pytest.importorskip(library).read_csv(small_cohort))["data"]
-        == "a DataFrame"
+        == "a DataFrame (simulated)"
     )
     sweep("seeds = [0]")
     assert len(trained) == 1
+
+
+def test_every_row_and_seed_has_the_same_folds_and_each_patient_is_tested_once(sweep, trained, tmp_path):
+    results = sweep("""
+        seeds = [0, 1]
+        folds = 3
+        [rows]
+        photographs = {}
+        pressure = { image_encoder = "none", covariates = ["iop"], validation_share = 0.3 }
+        unlucky = { epochs = 13 }
+        """)
+    tested = {
+        (job.run.fold.number, frozenset(key for key, split in job.run.fold.splits.items() if split == "test"))
+        for job in trained
+    }
+    assert (len(trained), len(tested)) == (18, 3)
+    assert sorted(key for _, keys in tested for key in keys) == sorted(trained[0].run.fold.splits)
+    assert [row["seeds"] for row in results["rows"]] == [[0, 1], [0, 1], []]
+
+    rows = read_rows(tmp_path / "mine" / "predictions.csv")
+    assert list(rows[0])[:9] == [
+        "row",
+        "seed",
+        "fold",
+        "patient_id",
+        "eye",
+        "months",
+        "current_label",
+        "label",
+        "risk",
+    ]
+    own = [row for row in rows if (row["row"], row["seed"]) == ("pressure", "1")]
+    auc = roc_auc_score(*([float(row[name]) for row in own] for name in ("label", "risk")))
+    assert (len(own), results["rows"][1]["scores"]["auc"]["values"][1]) == (360, pytest.approx(100 * auc))
+
+
+@pytest.mark.parametrize("select", ["val_loss", "val_auc"])
+def test_select_goes_by_validation_and_no_other_point_meets_a_test_patient(select, sweep, trained, tmp_path):
+    results = sweep(f'select = "{select}"\nfolds = 2\n{GRID}')
+    (row,) = results["rows"]
+    tested = [job.run for job in trained if any(request.split == "test" for request in job.run.requests)]
+    assert (row["chosen"], [run.settings.dropout for run in tested]) == ("dropout = 0.3", [0.3, 0.3])
+    assert row["scores"]["auc"]["mean"] == pytest.approx(
+        100 * roc_auc_score(LABELS, risks(tested[0].settings))
+    )
+    assert [each["name"] for each in results["validation"]] == ["dropout = 0.1", "dropout = 0.3"]
+    assert "Scores on validation patients" in (tmp_path / "mine" / "notes.txt").read_text("utf-8")
+
+
+def test_a_fold_chooses_by_its_own_validation_patients_and_passes_over_a_failed_point(sweep):
+    (row,) = sweep('select = "val_auc"\nfolds = 2\n[grid]\nepochs = [13, 2]')["rows"]
+    assert [(run["fold"], run["point"]) for run in row["runs"]] == [(1, {"epochs": 13}), (2, {"epochs": 2})]
+
+
+def test_a_grid_without_select_shows_validation_scores_too(sweep, tmp_path):
+    sweep(GRID)
+    little, much = read_rows(tmp_path / "mine" / "table.csv")
+    assert float(little["auc_mean"]) > float(much["auc_mean"])
+    assert float(little["val_auc_mean"]) < float(much["val_auc_mean"])
+    assert "## The grid, on validation patients" in (tmp_path / "mine" / "table.md").read_text("utf-8")
+
+
+DIFFERENCES = f"""
+    title = "100% of α & β?"
+    seeds = [0, 1, 2]
+    differences = ["auc", "brier"]
+    [rows]
+    ours = {{ dropout = 0.2 }}
+    "{NAME}" = {{ dropout = 0.5 }}
+    better = {{ dropout = 0.0 }}
+    level = {{ dropout = 0.2, epochs = 2 }}
+    """
+
+
+def test_differences_have_their_verdicts_a_file_and_a_forest_plot(sweep, tmp_path):
+    results, folder = sweep(DIFFERENCES), tmp_path / "mine"
+    worse, *_ = rows = read_rows(folder / "differences.csv")
+    assert (list(worse)[:5], len(rows)) == (["row", "metric", "difference", "low", "high"], 6)
+    ours, theirs = (row["scores"]["auc"]["mean"] for row in results["rows"][:2])
+    assert float(worse["difference"]) == pytest.approx(ours - theirs)
+    assert [note for note in results["notes"] if note.startswith("By AUC")] == [
+        f"By AUC, the first row is ahead of: {NAME}.",
+        "By AUC, the first row is behind: better.",
+        "By AUC, the first row is not clearly different from: level.",
+    ]
+    assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF") and (folder / "figure.png").is_file()
+    notes, latex = ((folder / name).read_text("utf-8") for name in ("notes.txt", "table.tex"))
+    assert "Between seeds, the split, the first weights" in notes
+    assert ("medical device" in notes, "medical device" in latex, "(simulated)" in latex) == (
+        True,
+        False,
+        True,
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on the PATH")
+def test_the_latex_tables_and_the_figure_compile(sweep, tmp_path):
+    sweep(DIFFERENCES)
+    (tmp_path / "mine" / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}"
+        r"\begin{document}\input{table}\noindent\includegraphics[width=\linewidth]{figure.pdf}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    finished = subprocess.run(command, cwd=tmp_path / "mine", capture_output=True, errors="replace")
+    assert (finished.returncode, "Overfull" in finished.stdout) == (0, False), finished.stdout
+
+
+def test_the_history_cohort_can_have_measured_cups_in_place_of_photographs(sweep, trained):
+    settings = '[settings]\nimage_encoder = "none"\ncovariates = ["cup"]'
+    results = sweep(
+        f'simulated = {{ scenario = "history", eyes = 20, photographs = false }}\n{settings}', data=None
+    )
+    rows = read_rows(trained[0].table)
+    assert (len(rows), results["simulated"]) == (120, True)
+    assert all(0 < float(row["cup"]) < 1 and "image" not in row for row in rows)
 
 
 def test_each_simulated_cohort_is_made_once_with_one_split(sweep, trained):

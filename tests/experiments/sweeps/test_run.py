@@ -11,8 +11,9 @@ import pytest
 import retinacast
 from retinacast.captioning.controls import CONTROLS
 from retinacast.data.sources import read_visits
+from retinacast.experiments.sweeps.experiment import find
 from tests.caption_tables import TINY, write_caption_table
-from tests.cohorts import QUICK, RETINACAST, flags, rows_from
+from tests.cohorts import QUICK, RETINACAST, flags, read_rows, rows_from
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +37,26 @@ def test_a_sweeps_scores_are_evaluates_and_a_failed_run_stops_no_other(small_coh
         assert [row["scores"][name][end] for end in ("mean", "low", "high")] == pytest.approx(expected)
 
 
+def test_folds_of_a_study_are_ordinary_runs_whose_time_and_disk_a_dry_run_estimates(small_cohort, tmp_path):
+    (mine := tmp_path / "mine.toml").write_text(
+        find("time-mechanisms").read_text().replace("folds = 5", "folds = 2")
+    )
+    options = {"data": small_cohort, "rows": "GLIM-Net", "processes": 1, "epochs": 2, **QUICK}
+    dry = retinacast.sweep(mine, out := tmp_path / "out", dry_run=True, **options)
+    assert [run["fold"] for run in dry["runs"] if run["state"] == "to train"] == [1, 2]
+    assert dry["estimate"]["minutes"] > 0 and not out.exists()
+
+    first, *_ = retinacast.sweep(mine, out, **options)["rows"]
+    size = sum(path.stat().st_size for path in out.glob("[rj]*/**/*") if path.is_file())
+    assert 0.5 < dry["estimate"]["megabytes"] * 1e6 / size < 2
+    runs = [retinacast.Run.open(out / "runs" / run["run"]) for run in first["runs"]]
+    tested = [sorted(patient for patient, split in run.patients.items() if split == "test") for run in runs]
+    assert sorted(tested[0] + tested[1]) == sorted(runs[0].patients)
+    rows = read_rows(out / "mine" / "predictions.csv")
+    assert [sorted({row["patient_id"] for row in rows if row["fold"] == fold}) for fold in "12"] == tested
+    assert len(first["runs"][0]["time_matrix"]["layers"]) == 3 and (out / "mine" / "figure.pdf").is_file()
+
+
 def test_a_killed_sweep_resumes_on_dask_and_gives_the_run_of_a_process_that_did_another_first(
     small_cohort, tmp_path
 ):
@@ -44,7 +65,7 @@ def test_a_killed_sweep_resumes_on_dask_and_gives_the_run_of_a_process_that_did_
     killed, whole = tmp_path / "killed", tmp_path / "whole"
     command = [*RETINACAST, "sweep", mine, "--data", small_cohort, "--out", killed, *flags(QUICK)]
     with subprocess.Popen(command) as sweep:
-        while not any("2/30" in log.read_text() for log in killed.glob("jobs/*/log.txt")):
+        while not any(" 3/30" in log.read_text() for log in killed.glob("jobs/*/log.txt")):
             assert sweep.poll() is None
             time.sleep(0.02)
         sweep.kill()
@@ -54,7 +75,7 @@ def test_a_killed_sweep_resumes_on_dask_and_gives_the_run_of_a_process_that_did_
             mine, killed, data=small_cohort, scheduler=cluster.scheduler_address, **QUICK
         )
     (log,) = killed.glob("jobs/*/log.txt")
-    assert (trainings(killed), log.read_text().count(" 1/30")) == (2, 1)
+    assert (trainings(killed), log.read_text().count(" 3/30")) == (2, 1)
 
     second = retinacast.sweep(mine, whole, data=small_cohort, seeds=[1, 0], processes=1, **QUICK)
     runs = [retinacast.Run.open(out / "runs" / log.parent.name) for out in (killed, whole)]
@@ -138,7 +159,8 @@ def test_a_captioner_beside_its_controls_with_paired_differences(tmp_path, capsy
     assert [row["name"].lower() for row in controls] == [
         f"control: {title.lower()}" for title in CONTROLS.values()
     ]
+    differences = {(each["row"], each["metric"]): each["difference"] for each in results["differences"]}
     for other in (one_beam, *controls):
         lead = ours["scores"]["cider"]["mean"] - other["scores"]["cider"]["mean"]
-        assert other["scores"]["cider_difference"]["mean"] == pytest.approx(lead)
+        assert differences[other["name"], "cider"] == pytest.approx(lead)
     assert json.loads((tmp_path / "out" / "caption-odir" / "results.json").read_text()) == results

@@ -1,1 +1,0 @@
-"""Table IV on any cohort: GLIM-Net with and without TPE and TMSA."""
