@@ -41,6 +41,7 @@ _BATCH_METHODS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_
 # The parts that hold nearly all the arithmetic. Times and attention masks need float32.
 _BFLOAT16_PARTS = ("image_encoder", "gpt2")
 _PAPERS_EPSILON = 1e-8
+_MANY_WEIGHTS = 64
 
 
 def fit_new_model(data: Datasets, checkpoint: Path | None = None, **arguments: Any) -> tuple[Any, History]:
@@ -100,7 +101,12 @@ def fit(
     train.epoch = len(best.history)
 
     on_whole_model = [*_schedule(settings), *callbacks, *_logs(settings, log_folder, train.epoch)]
-    with progress_bar() as bar, _with_plain_errors(settings, train, validation), warnings.catch_warnings():
+    with (
+        progress_bar() as bar,
+        _with_plain_errors(settings, train, validation),
+        _without_rewriting_large_graphs(fitted),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "The model does not have any trainable weights")  # A fixed rule.
         if not best.out_of_patience():
             fitted.fit(
@@ -207,6 +213,18 @@ def _with_plain_errors(settings: Settings, *datasets: Batches) -> Iterator[None]
                 f"setting xla. TensorFlow says: {error.message.strip().splitlines()[0][:120]}"
             ) from None
         raise
+
+
+@contextmanager
+def _without_rewriting_large_graphs(model: keras.Model) -> Iterator[None]:
+    """On a CPU, TensorFlow's graph optimiser takes many seconds over a large step, and gains nothing."""
+    before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+    large = len(model.trainable_weights) > _MANY_WEIGHTS and not tf.config.list_logical_devices("GPU")
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before or large})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
 class _CheckLogs(Callback):
