@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import retinacast
 from retinacast.captioning import Captioner
@@ -77,6 +78,20 @@ def test_the_command_requires_keywords(run, examples, program):
         "caption", run.folder, photograph, "--keywords", "no lesions", "--require-keywords"
     )
     assert status == 0 and "optic cup" in printed and ". no lesions." in printed and "left out" not in printed
+
+
+def test_an_unusable_photograph_gets_a_draft_only_if_trusted_or_of_a_kind_that_training_had(
+    run, examples, tmp_path
+):
+    Image.open(examples[0].photograph.path).convert("L").save(grey := tmp_path / "grey.png")
+    Image.new("RGB", (64, 64)).save(black := tmp_path / "black.png")
+    table = write_rows(
+        tmp_path / "table.csv", [{"image": path, "keywords": "drusen"} for path in (grey, black)]
+    )
+    assert [bool(draft.text) for draft in retinacast.caption(run, table)] == [True, False]
+    trusting = retinacast.TableOptions(trust_photographs=True)
+    (draft,) = retinacast.caption(run, black, keywords="drusen", options=trusting)
+    assert "drusen" in draft.text and "a black frame" in draft.flags
 
 
 def test_each_word_has_a_map_that_adds_up_to_one(examples, captioner):
