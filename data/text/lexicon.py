@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -61,7 +61,8 @@ class KeywordTokenizer:
 
     @property
     def start(self) -> int:
-        return START if isinstance(self.pieces, Vocabulary) else self.pieces.token_to_id(_GPT2_START)
+        pieces: Any = self.pieces
+        return START if isinstance(pieces, Vocabulary) else pieces.token_to_id(_GPT2_START)
 
     def tokens(self, keywords: str) -> list[int]:
         """All the tokens of a string, before any cut."""

@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 from retinacast.captioning.captioner import Captioner
 from retinacast.console import remark
 from retinacast.data.caption_examples import CaptionExamples
-from retinacast.data.photographs.inspection import BLACK_FRAME, BLANK_FRAME
+from retinacast.data.photographs.inspection import OTHER_MODALITY
 from retinacast.data.records import CaptionExample, Split
 from retinacast.data.tables.table import counted, some
 from retinacast.data.text.glove import WHERE_TO_GET, read_glove
@@ -116,6 +116,13 @@ class CaptionDatasets(Datasets):
             word_tokens=[KeywordLine.of([(word,)], (), lexicon.tokenizer).token_ids for word in words],
         )
 
+    @property
+    def usual_flags(self) -> list[str]:
+        """The flags that many training photographs have. A black or blank frame is never usual."""
+        views = self._captioner.prepared(self.part("train")) if self.settings.reads_photographs else []
+        flags = Counter(flag for view in views for flag in view.flags if flag in OTHER_MODALITY)
+        return sorted(flag for flag, count in flags.items() if count >= _USUAL_SHARE * len(views))
+
     def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
         return from_frozen_features(model)
 
@@ -145,12 +152,8 @@ def finish(
     model: keras.Model, data: CaptionDatasets, history: list[dict[str, Any]], settings: Any = None
 ) -> Trained:
     """All that a run holds of a trained model."""
-    views = data.statistics.views
-    flags = Counter(flag for view in views for flag in view.flags if flag not in (BLACK_FRAME, BLANK_FRAME))
     facts = CaptionerFacts(
-        keyword_encoder=data.keyword_encoder,
-        usage=data.lexicon.usage,
-        usual_flags=sorted(flag for flag, count in flags.items() if count >= _USUAL_SHARE * len(views)),
+        keyword_encoder=data.keyword_encoder, usage=data.lexicon.usage, usual_flags=data.usual_flags
     )
     return Trained(model, history, facts, data.lexicon.to_files())
 

@@ -250,7 +250,8 @@ def _with_brackets_paired(sentence: Sentence) -> Sentence:
 def _followed_by(sentences: Sequence[Sentence], keywords: Sequence[Keyword]) -> list[Sentence]:
     """Each keyword that the sentences do not hold as typed becomes a sentence of its own."""
     placed = {word for sentence in sentences for word in sentence}
-    return [*sentences, *([keyword] for keyword in dict.fromkeys(keywords) if keyword not in placed)]
+    alone: list[Sentence] = [[keyword] for keyword in dict.fromkeys(keywords) if keyword not in placed]
+    return [*sentences, *alone]
 
 
 def _text(sentences: Sequence[Sentence]) -> str:
