@@ -67,10 +67,16 @@ def shares_on_lesions(
         raise InputError("This model attends to no regions. It needs decoder=attention and an image encoder.")
     shares = []
     for (words, maps), view, mask in zip(attention, captioner.prepared(examples), masks, strict=True):
+        if not words:  # The draft is the keywords alone.
+            continue
         heat = maps[finding_places(words, _KEYWORDS)[0]].mean(axis=0)
         near = cv2.distanceTransform((~mask).astype("uint8"), cv2.DIST_L2, 3) <= _NEAR_PIXELS
         both = [to_original(each, view, mask.shape) for each in (heat, np.ones_like(heat))]
         shares.append([each[where].sum() / each.sum() for where in (mask, near) for each in both])
+    if not shares:
+        raise InputError(
+            f"The model wrote nothing for “{examples[0].keywords}”, so it has no map to measure."
+        )
     return np.mean(shares, axis=0)
 
 

@@ -8,7 +8,7 @@ from tests.caption_tables import TINY_ATTENTION
 
 @pytest.mark.slow
 def test_the_study_measures_attention_and_names_a_finding_that_training_never_showed(tmp_path, monkeypatch):
-    monkeypatch.setattr(caption_checks, "_EYES", 60)
+    monkeypatch.setattr(caption_checks, "_EYES", 100)
     monkeypatch.setattr(caption_checks, "_NEW_EYES_OF_A_KIND", 2)
     settings = TINY_ATTENTION | {"epochs": 3, "min_epoch_examples": 512, "learning_rate": 0.02}
     attention, named = caption_checks.report(tmp_path, {"preset": "small", **settings})
