@@ -21,7 +21,7 @@ from retinacast.data.photographs.preparation import NO_CLEAR_DISC, STEREO_PAIR, 
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.sources import Source, path_of, source_path
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.skipped import announce
+from retinacast.data.tables.reading import announce
 from retinacast.errors import InputError
 from retinacast.files import write_csv, write_text
 from retinacast.outputs import Outputs

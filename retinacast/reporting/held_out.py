@@ -8,8 +8,7 @@ from typing import Any, Literal
 from retinacast.console import remark, say
 from retinacast.data.sources import Source, path_of, source_name
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import Reading
-from retinacast.data.tables.skipped import announce, photograph_paths
+from retinacast.data.tables.reading import Reading, announce, photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.files import write_csv, write_json, write_text

@@ -1,2 +1,0 @@
-# MOVED
-from retinacast.data.tables.opening import dataframe_rows as dataframe_rows
