@@ -9,6 +9,13 @@ from retinacast.layers.base import is_present, register
 from retinacast.layers.time_attention import TimeSensitiveAttention
 
 
+def _attention(layer: dict[str, str] | None = None, **arguments: Any) -> TimeSensitiveAttention:
+    kind = keras.saving.get_registered_object(layer["registered_name"]) if layer else TimeSensitiveAttention
+    if not (isinstance(kind, type) and issubclass(kind, TimeSensitiveAttention)):
+        raise ValueError(f"Expected a registered subclass of TimeSensitiveAttention, but got {layer}.")
+    return kind(**arguments)
+
+
 class _AddAndNorm(keras.layers.Layer):
     """LayerNorm(states + dropout(update))."""
 
@@ -47,7 +54,7 @@ class _Block(keras.layers.Layer):
         self.after_feed_forward = _AddAndNorm(dropout, dtype=dtype, name="after_feed_forward")
 
     def _add_attention(self, attention: dict[str, Any], dropout: float) -> None:
-        self.self_attention = TimeSensitiveAttention(**attention, name="self_attention")
+        self.self_attention = _attention(**attention, name="self_attention")
         self.after_self_attention = _AddAndNorm(dropout, dtype=self.dtype_policy, name="after_self_attention")
 
     def build(self, states_shape: tuple) -> None:
@@ -77,7 +84,8 @@ class EncoderBlock(_Block):
         d_model, heads: as for `TimeSensitiveAttention`.
         feed_forward: the width of the feed-forward network's hidden layer.
         dropout: on each update, before it is added to the states.
-        attention: further keyword arguments of `TimeSensitiveAttention`.
+        attention: further keyword arguments of `TimeSensitiveAttention`. For a subclass in its place, add
+            `"layer": {"registered_name": "mine>AdditiveTime"}`.
 
     >>> block = EncoderBlock(d_model=8, heads=2, feed_forward=16, attention={"delta_months": 48})
     >>> tuple(block(ops.ones((1, 3, 8)), ops.array([[0.0, 7.5, 30.0]])).shape)
@@ -106,7 +114,7 @@ class DecoderBlock(_Block):
 
     def _add_attention(self, attention: dict[str, Any], dropout: float) -> None:
         super()._add_attention({**attention, "causal": True}, dropout)
-        self.cross_attention = TimeSensitiveAttention(**attention, name="cross_attention")
+        self.cross_attention = _attention(**attention, name="cross_attention")
         self.after_cross_attention = _AddAndNorm(
             dropout, dtype=self.dtype_policy, name="after_cross_attention"
         )

@@ -8,5 +8,14 @@ from retinacast.models.base import SequenceModel
 from retinacast.models.gpt2 import load_gpt2
 from retinacast.models.inspection import time_parameters, visit_embeddings
 from retinacast.models.registry import build
+from retinacast.models.visits import visit_inputs, visit_tokens
 
-__all__ = ["SequenceModel", "build", "load_gpt2", "time_parameters", "visit_embeddings"]
+__all__ = [
+    "SequenceModel",
+    "build",
+    "load_gpt2",
+    "time_parameters",
+    "visit_embeddings",
+    "visit_inputs",
+    "visit_tokens",
+]

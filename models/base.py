@@ -13,6 +13,8 @@ from retinacast.layers.base import all_layers, register, restore_freezing, set_t
 from retinacast.layers.hazard import CumulativeRisk
 from retinacast.layers.time_attention import TimeSensitiveAttention
 from retinacast.losses import PerTarget, SurvivalLikelihood, WeightedSum
+from retinacast.parts import needs_import
+from retinacast.screening import parts_of, read_config
 
 
 @register
@@ -202,7 +204,15 @@ def save_model(model: keras.Model, path: Path) -> None:
 
 
 def load_model(path: Path) -> keras.Model:
-    """Load a `.keras` file in safe mode, which refuses any that carries code."""
+    """Load a `.keras` file in safe mode, which refuses any that carries code. Nothing is imported."""
+    for part in parts_of(read_config(path)):
+        name = str(part.get("registered_name"))
+        if (
+            ">" in name
+            and not name.startswith("retinacast>")
+            and not keras.saving.get_registered_object(name)
+        ):
+            raise needs_import(part.get("module"), name.partition(">")[2])
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # Keras reports a malformed file with errors of every type.

@@ -10,6 +10,7 @@ from retinacast.layers.time_encoding import TimePositionalEncoding, VisitIndex
 from retinacast.layers.transformer import DecoderBlock, EncoderBlock
 from retinacast.layers.visit_embedding import LabelEmbedding
 from retinacast.models.base import SequenceModel
+from retinacast.models.own import own_part, own_time_encoding
 from retinacast.models.visits import (
     covariate_logits,
     elapsed_months,
@@ -102,8 +103,14 @@ def _transformer(images: Any, labels: Any, months: Any, present: Any, settings: 
             "dropout": 0.0 if on_residuals else settings.dropout,
         },
     }
+    if layer := own_part(settings, "attention_layer"):
+        name = keras.saving.get_registered_name(layer)
+        block["attention"]["layer"] = {"module": layer.__module__, "registered_name": name}
     positions = months if settings.time_encoding else VisitIndex(name="visit_index")(present)
-    encoding = TimePositionalEncoding(settings.d_model, name="time_positional_encoding")(positions)
+    if "time_encoding_layer" in settings.own_parts:
+        encoding = own_time_encoding(positions, settings)
+    else:
+        encoding = TimePositionalEncoding(settings.d_model, name="time_positional_encoding")(positions)
 
     def with_positions(tokens: Any, side: str) -> Any:
         tokens = keras.layers.Add(name=f"{side}_input")([tokens, encoding])

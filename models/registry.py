@@ -14,6 +14,7 @@ from retinacast.models.baselines import controls, recurrent, single_image
 from retinacast.models.captioner import build_captioner
 from retinacast.models.ensemble import ensemble
 from retinacast.models.glim import build_conditional_glim, build_glim, build_survival_glim
+from retinacast.models.own import blamed_on, build_own
 from retinacast.models.statistics import Statistics, adapt_captioner, adapt_forecaster
 from retinacast.settings import Settings, resolve
 
@@ -53,7 +54,8 @@ def build(name: str, preset: str = "default", *, adapt_to: Any = None, **setting
     """A functional model, untrained but for its pretrained encoders.
 
     Args:
-        name: "glim", "c-glim", "glim-survival", "captioner" or a baseline.
+        name: "glim", "c-glim", "glim-survival", "captioner", a baseline, or the import path of your own
+            builder, such as "variants:build_gru".
         preset: the settings to start from.
         adapt_to: the `train` of `retinacast.datasets`. The model takes the settings that were given there,
             and its statistics from the training rows: the covariates' scales, a pretrained encoder's
@@ -73,9 +75,10 @@ def build_from(
     settings: Settings, pretrained: bool = True, statistics: Statistics | None = None
 ) -> keras.Model:
     """With `pretrained=False` nothing is downloaded, which suits only looking at the architecture."""
-    entry = REGISTRY[settings.model]
+    entry = REGISTRY.get(settings.model, Entry(build_own))
     in_effect = settings.model_copy(update=statistics.forced) if statistics else settings
-    with seeded(settings.seed):
+    own = settings.full_name if settings.own_parts else ""
+    with seeded(settings.seed), blamed_on(own, "layers that take the arguments of ours"):
         model = entry.build(in_effect, pretrained=pretrained, **(statistics.arguments if statistics else {}))
         if (members := getattr(settings, "members", 1)) > 1:
             model = ensemble(model, members)

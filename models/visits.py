@@ -1,5 +1,6 @@
 """What every forecaster is built from: its inputs, a token for each photograph, and its output."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -15,6 +16,8 @@ from retinacast.models.encoders import pretrained_encoder
 from retinacast.settings import ForecasterSettings
 
 _NEAR_ZERO = 0.002
+# False while a user's model is built only to be looked at.
+DOWNLOADS = ContextVar("downloads", default=True)
 
 
 def visit_inputs(settings: ForecasterSettings) -> dict[str, Any]:
@@ -74,6 +77,11 @@ def image_tokens(
         embedding = CovariateEmbedding(images.shape[-1], stddev, name="covariate_embedding")
         images = keras.layers.Add(name="images_and_covariates")([images, embedding(inputs["covariates"])])
     return images
+
+
+def visit_tokens(inputs: dict[str, Any], settings: ForecasterSettings) -> Any:
+    """GLIM-Net's vector for each visit's photograph and covariates: (batch, visits, d_model)."""
+    return image_tokens(inputs, settings, settings.d_model, DOWNLOADS.get())
 
 
 def covariate_logits(inputs: dict[str, Any], settings: ForecasterSettings) -> Any:
@@ -171,4 +179,5 @@ def from_features(model: keras.Model, until: str | None = None) -> keras.Model:
     if embedding:
         inputs["features"] = inputs.pop("images")
         inputs["features"].name = "features"
+        clone.get_layer("images").name = "features"
     return SequenceModel(inputs, arguments[until] if until else clone.output)

@@ -10,6 +10,8 @@ from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.prepare import prepare as prepare
 from .commands.recalibrate import recalibrate as recalibrate
+from .commands.sharing import list_runs as list_runs
+from .commands.sharing import pack as pack
 from .commands.summary import summary as summary
 from .commands.train import train as train
 from .data.simulation import simulate as simulate
@@ -22,5 +24,6 @@ from .forecasting.export import export as export
 from .forecasting.export import model_inputs as model_inputs
 from .forecasting.forecasts import forecast as forecast
 from .measuring.command import measure as measure
+from .parts import import_module as import_module
 from .runs import Run as Run
 from .version import __version__ as __version__

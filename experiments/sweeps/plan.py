@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retinacast.commands.train import Fold
+from retinacast.commands.train import Fold, sources_of
 from retinacast.console import remark
 from retinacast.data.objectives import objective_of
 from retinacast.data.text.glove import WHERE_TO_GET
 from retinacast.errors import InputError, unknown_name
 from retinacast.experiments.sweeps.experiment import TASKS, Experiment, ExperimentRow, rows_of
 from retinacast.files import digest_of, file_digest
+from retinacast.parts import import_named
 from retinacast.settings import ForecasterSettings, Settings, preset_values, validate
-from retinacast.settings.encoders import weights_digest
+from retinacast.settings.encoders import FILE_SETTINGS, weights_digest
 
 _PRESETS = ("default", "paper", "small", "tumor-cifar")
-_FILE_SETTINGS = ("encoder_weights", "gpt2_weights", "image_encoder", "glove_file")
 
 
 class Request(NamedTuple):
@@ -32,7 +32,7 @@ class Request(NamedTuple):
 class PlannedRun:
     """`name` is a digest of the settings and the data, so that equal trainings are one run in every sweep.
 
-    `requests` are the tables that its `row` needs of it.
+    `requests` are the tables that its `row` needs of it. `sources` are the digests of the user's own code.
     """
 
     out: Path
@@ -41,6 +41,7 @@ class PlannedRun:
     fold: Fold | None
     row: ExperimentRow
     requests: tuple[Request, ...]
+    sources: tuple[tuple[str, str], ...] = ()
 
     @property
     def title(self) -> str:
@@ -94,9 +95,13 @@ class PlannedRow:
 
 
 def plan_rows(
-    experiment: Experiment, preset: str | None, seeds: Sequence[int], overrides: Mapping[str, Any]
+    experiment: Experiment,
+    preset: str | None,
+    seeds: Sequence[int],
+    overrides: Mapping[str, Any],
+    folder: Path | None = None,
 ) -> list[PlannedRow]:
-    """Later wins: the preset, the file's [settings], `overrides`, and last the row."""
+    """Later wins: the preset, the file's [settings], `overrides`, and the row. `folder` is the file's."""
     if experiment.folds and "test_share" in overrides:
         raise InputError("With folds every patient is tested once, so remove --set test_share.")
     if "seed" in overrides:
@@ -106,6 +111,8 @@ def plan_rows(
         try:
             is_first = not rows or bool(experiment.select and row.group == rows[0].row.group)
             rows.append(_planned(experiment, row, preset, seeds, overrides, is_first))
+            import_named(rows[-1].settings[0].own_parts, folder)
+            sources_of(rows[-1].settings[0])  # A wrong part is refused now, and not in its run.
         except InputError as error:
             raise InputError(f"Row '{row.name}': {error}") from None
     if len({each.settings[0].task for each in rows}) > 1:
@@ -119,13 +126,19 @@ def with_runs(
     row: PlannedRow, experiment: Experiment, fingerprint: str, folds: Sequence[Fold], out: Path
 ) -> PlannedRow:
     """`fingerprint` is that of the data, as the row's model reads it."""
-    files = [weights_digest(getattr(row.settings[0], name, "")) for name in _FILE_SETTINGS]
+    files = [weights_digest(getattr(row.settings[0], name, "")) for name in FILE_SETTINGS]
     requests = () if experiment.select else row.requests  # No test patient is scored before the choice.
     requests += (row.validation,) if experiment.grid else ()
-    runs = []
+    runs, sources = [], tuple(sources_of(row.settings[0]).items())
     for settings, fold in itertools.product(row.settings, folds or [None]):
-        digest = digest_of(sorted(settings.model_dump(mode="json").items()), fingerprint, files, str(fold))
-        runs.append(PlannedRun(out, f"{settings.model}-{digest[:12]}", settings, fold, row.row, requests))
+        digest = digest_of(
+            sorted(settings.model_dump(mode="json").items()), fingerprint, files, str(fold), *sources
+        )
+        runs.append(
+            PlannedRun(
+                out, f"{settings.short_name}-{digest[:12]}", settings, fold, row.row, requests, sources
+            )
+        )
     return replace(row, runs=runs)
 
 
@@ -147,7 +160,7 @@ def only_chosen(rows: Sequence[PlannedRow], names: Sequence[str]) -> list[Planne
 
 def local_files(settings: Settings) -> list[Path]:
     """The files of weights or word vectors that the settings name."""
-    values = (getattr(settings, name, "") for name in _FILE_SETTINGS)
+    values = (getattr(settings, name, "") for name in FILE_SETTINGS)
     paths = [Path(value).expanduser() for value in values if weights_digest(value)]
     return [file for path in paths for file in (path, *path.glob("[!.]*")) if file.is_file()]
 

@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import re
 import sys
 import time
 import traceback
@@ -18,7 +19,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from retinacast.commands.train import Extras, Fold, train_and_keep
+from retinacast.commands.train import Extras, Fold, sources_of, train_and_keep
 from retinacast.console import print_table, progress_bar, remark, say, stderr
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.sources import Source, path_of, source_name, source_path
@@ -44,7 +45,9 @@ from retinacast.experiments.sweeps.scores import save_predictions
 from retinacast.files import make_private, write_csv, write_json, write_text
 from retinacast.hardware import nvidia_gpus
 from retinacast.outputs import Outputs
+from retinacast.parts import folder_of, import_module
 from retinacast.runs.provenance import Record, fingerprint, is_simulated, read_for, split_key
+from retinacast.runs.run import TENSORBOARD
 
 _OWN_FOLDERS = ("data", "jobs", "runs")
 _RESULTS = "results.json"
@@ -53,12 +56,13 @@ _MOST_PROCESSES = 4
 
 
 class Job(NamedTuple):
-    """What a worker is given. Paths may be relative to `working_folder`."""
+    """A worker's task. Paths may be relative to `working_folder`. `modules` has where the user's are."""
 
     run: PlannedRun
     table: Source
     options: TableOptions
     working_folder: Path
+    modules: Mapping[str, Path | None]
 
 
 def sweep(
@@ -89,7 +93,7 @@ def sweep(
     names = [rows] if isinstance(rows, str) else rows
     _check_arguments(path, out, seeds, processes)
     try:
-        planned = plan_rows(file, preset, seeds, overrides)
+        planned = plan_rows(file, preset, seeds, overrides, path.parent)
         chosen = only_chosen(planned, names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -115,6 +119,7 @@ def sweep(
         listing = list_runs(f"{path.stem} on {found.name}", planned, file.folds)
         return listing | estimate(planned, listing, found.table, options, processes)
 
+    _link_logs(planned, outputs.folder / TENSORBOARD)
     failures, tested = _run_jobs(_jobs(planned, found.table, options), processes, scheduler), planned
     if file.select:
         remark(f"Choosing each row's point by {file.select}, to score it on the test patients.")
@@ -201,13 +206,33 @@ def _with_runs(
     return [replace(row, runs=()) if row.skipped else row for row in named], records
 
 
+def _link_logs(rows: Sequence[PlannedRow], folder: Path) -> None:
+    """TensorBoard calls a run by its folder's name, so each run's logs get a link with the run's title."""
+    runs = [run for row in rows for run in row.runs if run.settings.tensorboard]
+    try:
+        for link in filter(Path.is_symlink, list(folder.glob("*, seed *"))):
+            link.unlink()
+        for run in runs:
+            folder.mkdir(parents=True, exist_ok=True)
+            link = folder / re.sub(r'[/\\:*?"<>|]', "-", run.title)
+            link.symlink_to(os.path.relpath(run.folder / TENSORBOARD, folder), target_is_directory=True)
+    except OSError as error:
+        remark(f"TensorBoard's logs are in each run, but {folder} can't link to them: {error.strerror}.")
+    else:
+        if runs:
+            remark(f"To watch the runs: tensorboard --logdir {folder}")
+
+
 def _jobs(rows: Sequence[PlannedRow], table: Source, options: TableOptions) -> list[Job]:
     """A job for each run that lacks some of its predictions. Several rows may share a run."""
     runs: dict[str, PlannedRun] = {}
     for run in (run for row in rows for run in row.runs):
         first = runs.get(run.name, run)
         runs[run.name] = replace(first, requests=tuple(dict.fromkeys(first.requests + run.requests)))
-    jobs = [Job(run, table, options, Path.cwd()) for run in runs.values() if not run.is_finished]
+    jobs = []
+    for run in (run for run in runs.values() if not run.is_finished):
+        modules = (path.partition(":")[0] for path in run.settings.own_parts.values())
+        jobs.append(Job(run, table, options, Path.cwd(), {name: folder_of(name) for name in modules}))
     remark(f"{counted(len(runs), 'run')}: {len(runs) - len(jobs)} finished, {len(jobs)} to do.")
     return jobs
 
@@ -249,6 +274,12 @@ def work(job: Job) -> None:
         if run.is_finished:
             return
         try:
+            for module, folder in job.modules.items():
+                import_module(module, folder)
+            if sources_of(run.settings) != dict(run.sources):
+                raise InputError(
+                    f"{' or '.join(job.modules)} changed during the sweep. Start the sweep again."
+                )
             saved, records, model = train_and_keep(
                 run.settings, job.table, run.folder, job.options, extras=Extras(fold=run.fold)
             )

@@ -9,7 +9,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from retinacast.console import remark
 from retinacast.errors import InputError
 from retinacast.screening import full_name, is_unsafe, parts_of, read_config
 
@@ -21,14 +20,7 @@ def build_from_model(model: keras.Model, size: int) -> keras.Model:
     what = f"The image encoder '{model.name}'"
     if not model.built:
         raise InputError(f"{what} has no weights yet. Start it with keras.Input, or call it on a batch.")
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The object being serialized includes a `lambda`")
-        path = Path(folder) / "encoder.keras"
-        try:
-            model.save(path)
-        except (NotImplementedError, TypeError, ValueError) as error:
-            raise InputError(f"{what} can't be saved in a run: {_cause(error)}") from error
-        copy = _opened(path, what)
+    copy = saved_and_opened(model, what)
     encoder = _as_encoder(copy, size, what)
     images = np.random.default_rng(0).uniform(0, 255, (2, size, size, 3)).astype("float32")
     before, after = (
@@ -44,6 +36,18 @@ def build_from_model(model: keras.Model, size: int) -> keras.Model:
     return encoder
 
 
+def saved_and_opened(model: keras.Model, what: str) -> keras.Model:
+    """A copy. Raises InputError, which calls the model `what`, unless a run can hold it."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The object being serialized includes a `lambda`")
+        path = Path(folder) / "model.keras"
+        try:
+            model.save(path)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise InputError(f"{what} can't be saved in a run: {_cause(error)}") from error
+        return _opened(path, what)
+
+
 def build_from_file(path: Path, size: int) -> keras.Model:
     if not path.is_file():
         raise InputError(f"The image encoder {path} is not a file.")
@@ -53,7 +57,7 @@ def build_from_file(path: Path, size: int) -> keras.Model:
 
 def _opened(path: Path, what: str) -> keras.Model:
     """The model in a `.keras` file, without its optimizer and loss, if a run may hold it."""
-    config, registered = read_config(path), set()
+    config = read_config(path)
     for part in parts_of(config):
         part.pop("compile_config", None)
         name = part.get("config") if part.get("class_name") == "function" else part.get("registered_name")
@@ -69,17 +73,11 @@ def _opened(path: Path, what: str) -> keras.Model:
                 f"{what} has {_described(part)}, which is not registered, so the run could not be opened "
                 "again. Decorate it with @keras.saving.register_keras_serializable(), and import it first."
             )
-        if not str(name).startswith("retinacast>"):
-            registered.add(str(name).partition(">")[2])
     try:
         model = keras.saving.deserialize_keras_object(config, safe_mode=True)
         model.load_weights(path)
     except Exception as error:  # Keras reports a malformed model with errors of every type.
         raise InputError(f"{what} can't be opened from a saved file: {_cause(error)}") from error
-    if registered:
-        remark(
-            f"Note: the run will open only in Python, after importing your {', '.join(sorted(registered))}."
-        )
     return model
 
 

@@ -1,18 +1,55 @@
 """The `retinacast` program."""
 
 import atexit
+import functools
 import gc
+import inspect
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from retinacast.cli.inputs import check, prepare, tumor_cifar
 from retinacast.cli.measure import measure
-from retinacast.cli.runs import caption, demo, evaluate, export, forecast, recalibrate, summary, train
+from retinacast.cli.runs import (
+    caption,
+    demo,
+    evaluate,
+    export,
+    forecast,
+    pack,
+    recalibrate,
+    runs,
+    summary,
+    train,
+)
 from retinacast.cli.sweep import sweep
 from retinacast.console import exit_on_mistake, say
+from retinacast.parts import import_module
 from retinacast.version import __version__
+
+Imports = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="Your own code that a run needs. Repeatable."),
+]
+
+
+def _with_imports(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with the flag --import."""
+
+    @functools.wraps(command)
+    def with_flag(imports: Imports = None, **arguments: Any) -> None:
+        for module in imports or ():
+            import_module(module)
+        command(**arguments)
+
+    signature = inspect.signature(command)
+    flag = inspect.Parameter("imports", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Imports)
+    with_flag.__signature__ = signature.replace(parameters=[*signature.parameters.values(), flag])  # type: ignore[attr-defined]
+    with_flag.__annotations__ = {**command.__annotations__, "imports": Imports}
+    return with_flag
+
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (
@@ -27,10 +64,12 @@ for _command in (
     recalibrate,
     summary,
     sweep,
+    runs,
+    pack,
     export,
     tumor_cifar,
 ):
-    app.command()(_command)
+    app.command()(_with_imports(_command))
 
 
 def _show_version(asked: bool) -> None:

@@ -19,7 +19,10 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/TABLE-MODEL")] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="glim, c-glim, glim-survival, captioner or a baseline.", show_default="glim"),
+        typer.Option(
+            help="glim, c-glim, glim-survival, captioner, a baseline, or MODULE:FUNCTION.",
+            show_default="glim",
+        ),
     ] = None,
     preset: Preset = None,
     config: Config = None,
@@ -285,18 +288,40 @@ def export(
 
 
 def summary(
-    model: Annotated[
-        str, typer.Argument(help="glim, c-glim, glim-survival, captioner or a baseline, such as deepgf.")
-    ],
+    model: Annotated[str, typer.Argument(help="A run, or a model such as glim, captioner or deepgf.")],
     preset: Preset = None,
     config: Config = None,
     assignments: Assignments = None,
+    expand_nested: Annotated[
+        bool, typer.Option("--expand-nested", help="Also list the layers of the models within it.")
+    ] = False,
 ) -> None:
     """Print a model's layers and parameter counts. Nothing is downloaded."""
     from retinacast.commands.summary import print_summary
-    from retinacast.settings import combine, parse_assignments
+    from retinacast.settings import parse_assignments
 
-    print_summary(combine(model, preset, config, parse_assignments(assignments or ())))
+    print_summary(model, preset, config, parse_assignments(assignments or ()), expand_nested)
+
+
+def runs(
+    folder: Annotated[Path, typer.Argument(help="A folder with runs, at any depth.")] = Path("runs"),
+) -> None:
+    """List runs, with the settings that differ and their validation scores."""
+    from retinacast.commands.sharing import list_runs
+
+    list_runs(folder)
+
+
+def pack(
+    run: Annotated[Path, typer.Argument(help="A run folder from `train`.")],
+    out: Annotated[Path, typer.Option(help="The .zip file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a run as one file to share, without patient ids or paths."""
+    from retinacast.commands import sharing
+
+    sharing.pack(run, out, overwrite=overwrite)
+    say(f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB). Any command takes it as a run.")
 
 
 def demo(

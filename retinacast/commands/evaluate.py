@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from retinacast.commands.train import sources_of
 from retinacast.console import remark
 from retinacast.data.objectives import Months, checked_months
 from retinacast.data.sources import Source, source_name
@@ -83,10 +84,11 @@ def evaluate(
 
     horizons = checked_months(months, settings, run.folder)
     if folds is not None:
-        if recipe := run.manifest.recipe:
+        if recipe := dict(run.manifest.recipe.items() - sources_of(settings).items()):
             raise InputError(
                 f"--folds trains again from a run's settings, and those don't repeat {run.folder}, which "
                 f"also has: {'; '.join(f'{name} {value}' for name, value in recipe.items())}."
+                + (" That source has changed since." if any("source of" in name for name in recipe) else "")
             )
         held_out = (
             for_folds(run.training_records(), ResultSource.of_run(run), folds)

@@ -1,27 +1,47 @@
-"""Keras's summary of a model."""
+"""Keras's summary of a model, or of a run's model."""
 
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 from retinacast.console import stdout
-from retinacast.settings import Settings, resolve
+from retinacast.errors import InputError
+from retinacast.runs import Run
+from retinacast.settings import MODELS, combine
 
 _WIDEST = 140
 
 
-def summary(model: str, preset: str = "default", **settings: Any) -> None:
-    """Print `model.summary()` without downloading any weights. Keyword arguments override settings."""
-    print_summary(resolve(model, preset, **settings))
+def summary(
+    model: str | Path | Run, preset: str | None = None, *, expand_nested: bool = False, **settings: Any
+) -> None:
+    """Print `model.summary()` for a model's name or a run. No weights are downloaded.
+
+    `expand_nested` also lists the layers of the models within it. Other keywords override settings.
+    """
+    print_summary(model, preset, None, settings, expand_nested)
 
 
-def print_summary(settings: Settings) -> None:
-    from retinacast.models.registry import build_from  # A wrong setting should not wait for TensorFlow.
+def print_summary(
+    name: str | Path | Run, preset: str | None, config: Path | None, settings: dict[str, Any], expand: bool
+) -> None:
+    if isinstance(name, str) and (
+        name in MODELS or not (Path(name).exists() or re.search(r"[/\\]|zip$", name))
+    ):
+        chosen = combine(name, preset, config, settings)
 
-    model, columns = build_from(settings, pretrained=False), os.environ.get("COLUMNS")
-    width = min(stdout.width, _WIDEST) if stdout.is_terminal else _WIDEST
+        from retinacast.models.registry import build_from  # A wrong setting should not wait for TensorFlow.
+
+        model = build_from(chosen, pretrained=False)
+    elif preset or config or settings:
+        raise InputError("A run's model is built already, so it takes no preset or settings.")
+    else:
+        model = Run.open(name).model
+    columns, width = os.environ.get("COLUMNS"), min(stdout.width, _WIDEST) if stdout.is_terminal else _WIDEST
     os.environ["COLUMNS"] = str(width)  # Keras cuts its table off at the console's width, even in a pipe.
     try:
-        model.summary(line_length=width, positions=(0.34, 0.6, 0.71, 1.0))
+        model.summary(line_length=width, positions=(0.34, 0.6, 0.71, 1.0), expand_nested=expand)
     finally:
         del os.environ["COLUMNS"]
         if columns is not None:

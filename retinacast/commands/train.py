@@ -160,10 +160,15 @@ def train(
         overwrite: replace a different run in `out`.
         callbacks: further Keras callbacks.
         loss: any Keras loss, which is applied to each forecast or word, in place of the model's own.
+            An import path, such as "variants:BalancedSoftmax", is kept among the settings.
         start_from: a run whose weights and settings to start from.
         more_epochs: train the finished run in `out` for this many more epochs.
         settings: single settings to override. `image_encoder` may be a Keras model.
     """
+    if isinstance(loss, str) and ":" in loss:
+        settings["loss"], loss = loss, None
+    elif loss is not None:
+        settings["loss"] = ""
     chosen = model, preset, config, settings
     return train_from(table, out, chosen, options, overwrite, start_from, more_epochs, callbacks or (), loss)
 
@@ -196,7 +201,7 @@ def train_from(
     chosen = combine(model, preset, config, settings, earlier.settings if earlier else None)
     if out is None:
         path = path_of(table)
-        out = Path("runs", f"{path.absolute().stem if path else 'dataframe'}-{chosen.model}")
+        out = Path("runs", f"{path.absolute().stem if path else 'dataframe'}-{chosen.short_name}")
     extras = Extras(callbacks, loss, earlier, more_epochs)
     return train_and_keep(chosen, table, Path(out), options, overwrite, extras)[0]
 
@@ -272,7 +277,19 @@ def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:
         config = json.dumps(loss.get_config(), default=str) if hasattr(loss, "get_config") else ""
         name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
         recipe["loss"] = f"{name} {config}".strip()
-    return recipe
+    if run and run.built_by_script:
+        recipe["built by"] = "a script"
+    return recipe | sources_of(settings)
+
+
+def sources_of(settings: Settings) -> dict[str, str]:
+    """The recipe's digests of the user's own code. Raises InputError for a part that can't be used."""
+    if not settings.own_parts:
+        return {}
+
+    from retinacast.models.own import own_sources
+
+    return own_sources(settings)
 
 
 def _follow(records: Sequence[Record], workspace: Workspace, extras: Extras) -> Run:
@@ -295,8 +312,8 @@ def _require_agreement(agrees: bool, folder: Path) -> None:
 def _announcement(settings: Settings, records: Sequence[Record]) -> str:
     counts = [sum(record.split == split for record in records) for split in SPLITS]
     return (
-        f"Training {settings.model} ({settings.preset} preset) on {counts[0]} {TASKS[settings.task].unit}, "
-        f"with {counts[1]} for validation and {counts[2]} held out for testing."
+        f"Training {settings.full_name} ({settings.preset} preset) on {counts[0]} "
+        f"{TASKS[settings.task].unit}, with {counts[1]} for validation and {counts[2]} held out for testing."
     )
 
 
@@ -354,7 +371,10 @@ def save_run(
         for n, epoch in enumerate(history.epoch if history else ())
     ]
     provenance = data.table.provenance(folder, settings)
-    with claim(folder, settings, provenance, {"trained by": "a script"}) as workspace:
+    recipe = {"trained by": "a script", **(sources_of(settings) if model in SETTINGS_OF else {})}
+    if model not in SETTINGS_OF or (data.start_from and data.start_from.built_by_script):
+        recipe["built by"] = "a script"
+    with claim(folder, settings, provenance, recipe) as workspace:
         workspace.refuse_to_replace(TASKS[settings.task].further_files, data.table.files(), overwrite)
         if workspace.holds_a_run() and not overwrite:
             raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")

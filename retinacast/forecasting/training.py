@@ -31,8 +31,10 @@ from retinacast.forecasting.visuals import visuals_of
 from retinacast.layers.covariates import CovariateShortcut
 from retinacast.layers.hazard import USUAL_HAZARD_PER_MONTH
 from retinacast.measuring.covariate import with_measured_ratio
+from retinacast.models.checks import require_sound
 from retinacast.models.ensemble import layers_named
 from retinacast.models.features import encoder_digest
+from retinacast.models.registry import SETTINGS_OF
 from retinacast.models.statistics import Shortcut, Statistics
 from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.runs import Run, Trained
@@ -103,11 +105,7 @@ class ForecastDatasets(Datasets):
 
     def require_fitting(self, model: keras.Model) -> None:
         super().require_fitting(model)
-        if "images" in model.input and not any(layer.name == "image_embedding" for layer in model.layers):
-            raise InputError(
-                "A forecaster must embed its photographs in a layer named image_embedding: "
-                "retinacast.layers.EachPhotograph(encoder, name='image_embedding')(images, mask)."
-            )
+        require_sound(model, SETTINGS_OF.get(model, self.settings))
 
     def _draws(self) -> dict[str, np.ndarray]:
         return resampled_patients(self.part("train"), self.settings.members, self.settings.seed)

@@ -67,19 +67,20 @@ class ResultSource:
     def of(cls, settings: Settings, data: str, simulated: bool, **more: Any) -> "ResultSource":
         encoder = str(getattr(settings, "image_encoder", "none"))
         sees_future = bool(getattr(settings, "sees_future", False))
-        return cls(data, settings.model, settings.preset, encoder, simulated, sees_future, **more)
+        return cls(data, settings.full_name, settings.preset, encoder, simulated, sees_future, **more)
 
     @classmethod
     def of_run(cls, run: "Run", data: str | None = None, simulated: bool = False) -> "ResultSource":
         """For a run on its own table, or else on the table named `data`, which may be `simulated`."""
+        settings = run.settings
+        if run.built_by_script:
+            settings = settings.model_copy(update={"model": "a script's own model"})
         if data is None and not run.recalibrated:
-            return cls.of(run.settings, run.data_name, run.simulated)
+            return cls.of(settings, run.data_name, run.simulated)
         if data is None:
             data, simulated = run.data_name, run.manifest.data.simulated
         trained_on = run.trained_on + f", and recalibrated on {run.data_name}" * run.recalibrated
-        return cls.of(
-            run.settings, data, simulated, trained_on=trained_on, trained_on_simulated=run.simulated
-        )
+        return cls.of(settings, data, simulated, trained_on=trained_on, trained_on_simulated=run.simulated)
 
 
 def render(template: str, **values: Any) -> str:

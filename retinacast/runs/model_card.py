@@ -9,7 +9,7 @@ from retinacast.data.records import SPLITS, EyeHistory
 from retinacast.runs.facts import FACTS, BeforeAndAfter, ForecasterFacts, SplitScore
 from retinacast.runs.provenance import Record
 from retinacast.runs.run import Manifest
-from retinacast.settings import MODELS
+from retinacast.settings import model_settings, validate
 
 
 def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: Sequence[Record]) -> str:
@@ -17,10 +17,10 @@ def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: S
     simulated = " **The data is simulated.**" if manifest.data.simulated else ""
     sections = [
         "# Model card",
-        f"{MODELS[settings['model']].purpose} Research software, not a medical device.",
+        f"{_purpose(manifest)} Research software, not a medical device.",
         "## Data",
         f"{code_span(manifest.data.name)}.{simulated}",
-        _data_table(records),
+        *([_data_table(records)] if records else []),
         "## Scores",
         *_scores(manifest, history),
         "## Limits",
@@ -33,6 +33,20 @@ def model_card(manifest: Manifest, history: Sequence[dict[str, Any]], records: S
         + f"; run format {manifest.format_version}.",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _purpose(manifest: Manifest) -> str:
+    settings = validate(manifest.settings)
+    name, _, use = model_settings(settings.model).purpose.partition(". ")
+    if "built by" in manifest.recipe:
+        name = "A model that its owner's script built"
+    elif own := [f"{key} `{path}`" for key, path in settings.own_parts.items() if key != "model"]:
+        name = f"A variant of `{settings.model}`, with the {' and the '.join(own)}"
+    return f"{name}. {use}"
+
+
+def holds_training_text(settings: dict[str, Any]) -> bool:
+    return not settings.get("slots", True) or settings.get("min_word_patients") == 1
 
 
 def score_table(scores: Sequence[SplitScore]) -> tuple[Sequence[str], list[list[object]]]:
@@ -85,7 +99,7 @@ def _data_table(records: Sequence[Record]) -> str:
 
 
 def _facts(manifest: Manifest) -> Any:
-    return FACTS[MODELS[manifest.settings["model"]].kind.task].model_validate(manifest.facts)
+    return FACTS[model_settings(manifest.settings["model"]).kind.task].model_validate(manifest.facts)
 
 
 def _scores(manifest: Manifest, history: Sequence[dict[str, Any]]) -> list[str]:
@@ -120,7 +134,7 @@ def limits_of(manifest: Manifest) -> list[str]:
     if "trained by" in manifest.recipe:
         limits.append("Its owner's script trained it, so the settings of training need not have applied.")
     if not isinstance(facts, ForecasterFacts):
-        if not settings["slots"] or settings["min_word_patients"] == 1:
+        if holds_training_text(settings):
             limits.append(
                 "**It holds training text**, with any names and numbers in it, and its drafts can repeat "
                 "them. Share it only as you would share its table."

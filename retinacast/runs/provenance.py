@@ -21,14 +21,15 @@ from retinacast.files import digest_of, file_digest
 from retinacast.settings import ForecasterSettings, Settings
 
 Record = Any  # An EyeHistory for a forecaster, a CaptionExample for a captioner.
-_DATAFRAME = "a DataFrame"
+_DATAFRAME, PACKED = "a DataFrame", "an unnamed table"
 
 
 class Provenance(BaseModel):
     """`paths` has the table's place relative to the run and in full, since either may move.
 
-    A DataFrame has none. A recalibrated run's table is the one that it was recalibrated on, and `trained_on`
-    names the one that gave its weights. `codings` say how each covariate was written in training.
+    A DataFrame has none, nor has a packed run. A recalibrated run's table is the one that it was
+    recalibrated on, and `trained_on` names the one that gave its weights. `codings` say how each covariate
+    was written in training.
     `all_photographs` says that the fingerprint covers photographs even if the model reads none.
     """
 
@@ -56,7 +57,7 @@ class Provenance(BaseModel):
 
     @model_validator(mode="after")
     def _can_be_found(self) -> Self:
-        if not self.paths and self.name != _DATAFRAME:
+        if not self.paths and self.name not in (_DATAFRAME, PACKED):
             raise ValueError("a table needs a path")
         return self
 

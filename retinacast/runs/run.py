@@ -1,8 +1,11 @@
-"""Opening a run folder."""
+"""Opening a run: its folder, or the archive that `pack` wrote."""
 
 import csv
 import json
 import os
+import shutil
+import tempfile
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,17 +20,17 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.errors import InputError
 from retinacast.files import file_digest, unguard_formula
+from retinacast.runs.archive import FILE_NAME, unpack
 from retinacast.runs.facts import FACTS
 from retinacast.runs.migrate import FORMAT_VERSION, migrate, migrate_model
-from retinacast.runs.provenance import Provenance, Record, read_again, read_for
+from retinacast.runs.provenance import PACKED, Provenance, Record, read_again, read_for
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 
 MANIFEST, MODEL, HISTORY, SPLIT = "run.json", "model.keras", "history.json", "split.csv"
 UNFINISHED, CSV_LOG, TENSORBOARD = "unfinished", "training-log.csv", "tensorboard"
 CARD, SKIPPED = "model-card.md", "skipped-rows.csv"
-# A bare name, so that no run.json can have a file outside its folder read or deleted.
-_FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
+_FileName = Annotated[str, StringConstraints(pattern=FILE_NAME)]
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Manifest(BaseModel):
 
     `files` and `notes` map names to SHA-256. A file must stay as it is, and a note is its owner's to change.
     `recipe` names what shaped the run besides its settings and data: a loss, an encoder, a run, a script.
+    `made_up_risks` are what the user's own layers, if there are any, gave when the run was saved.
     """
 
     format_version: int
@@ -55,13 +59,15 @@ class Manifest(BaseModel):
     files: dict[_FileName, str]
     notes: dict[_FileName, str] = {}
     recipe: dict[str, str] = {}
+    made_up_risks: list[float] = []
 
 
 class Run:
     """A finished run. `Run.open(folder)` reads its settings; `model` loads the Keras model on first use."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+    def __init__(self, folder: Path, manifest: Manifest, unpacked: Path | None = None) -> None:
+        self.folder, self.manifest, self._files = folder, manifest, unpacked or folder
+        self.built_by_script = "built by" in manifest.recipe
         self.settings: Settings = validate(manifest.settings)
         self.facts: Any = FACTS[self.settings.task].model_validate(manifest.facts)
         data = manifest.data
@@ -75,9 +81,24 @@ class Run:
     def open(cls, folder: "Path | str | Run") -> Self:
         """Raises InputError for a folder that is unfinished, damaged or of a newer format."""
         folder = folder.folder if isinstance(folder, Run) else Path(folder)
-        manifest = read_manifest(folder)
+        if not (folder.is_file() and folder.suffix == ".zip"):
+            return cls._checked(folder, read_manifest(folder))
+        unpacked = Path(tempfile.mkdtemp(prefix="retinacast-"))
         try:
-            return cls(folder, manifest)
+            unpack(folder, unpacked)
+            run = cls._checked(folder, read_manifest(unpacked), unpacked)
+        except BaseException as error:
+            shutil.rmtree(unpacked)
+            if isinstance(error, InputError):
+                error.args = (str(error).replace(str(unpacked), str(folder)),)
+            raise
+        weakref.finalize(run, shutil.rmtree, unpacked, ignore_errors=True)
+        return run
+
+    @classmethod
+    def _checked(cls, folder: Path, manifest: Manifest, unpacked: Path | None = None) -> Self:
+        try:
+            return cls(folder, manifest, unpacked)
         except ValidationError as error:
             names = " and ".join(sorted({str(problem["loc"][0]) for problem in error.errors()}))
             raise InputError(f"The run {folder} is damaged: {MANIFEST} lacks a sound {names}.") from None
@@ -89,10 +110,12 @@ class Run:
 
     def has(self, name: str) -> bool:
         """Whether the run came with this file, and this user may read it. Those with ids may be withheld."""
-        return name in self.manifest.files and os.access(self.folder / name, os.R_OK)
+        return name in self.manifest.files and os.access(self._files / name, os.R_OK)
 
     def inputs(self) -> list[Path]:
         """What no command may replace while it uses the run: its files, and its training table."""
+        if self._files != self.folder:
+            return [self.folder]
         own = [self.folder / name for name in (MANIFEST, *self.manifest.files, CARD, SKIPPED)]
         return own + [
             Path(os.path.normpath(self.folder.absolute() / path)) for path in self.manifest.data.paths
@@ -100,7 +123,7 @@ class Run:
 
     def file(self, name: str) -> Path:
         """The path of one of the run's files, once its checksum has been verified."""
-        path = self.folder / name
+        path = self._files / name
         if name not in self.manifest.files or not path.is_file():
             raise InputError(
                 f"The run {self.folder} is damaged: {name} is missing. Copy it again, or retrain."
@@ -126,10 +149,16 @@ class Run:
         with ThreadPoolExecutor(1) as pool:  # TensorFlow is slow to import, and a large file to check.
             verified = pool.submit(self.file, MODEL)
             from retinacast.models.base import load_model
+            from retinacast.models.checks import gives_risks
             from retinacast.models.registry import SETTINGS_OF, seeded
         screen_model(path := verified.result())
         with seeded(self.settings.seed):  # For dropout, should it be trained on.
             model = migrate_model(load_model(path), self.settings)
+        if (saved := self.manifest.made_up_risks) and not gives_risks(model, saved):
+            raise InputError(
+                f"The code of the layers that {self.folder} was trained with has changed: the model no "
+                "longer gives the risks that it gave. Import the module as it was then, or train again."
+            )
         SETTINGS_OF[model] = self.settings
         return model
 
@@ -149,6 +178,8 @@ class Run:
 
     def training_records(self) -> list[Record]:
         """The run's own table, read again, with the split that training used."""
+        if self.data_name == PACKED:
+            raise InputError(f"The run {self.folder} was packed without its table. Name a table after it.")
         return read_again(self.manifest.data, self.folder, self.settings, self.splits)
 
     @cached_property

@@ -122,6 +122,8 @@ class Workspace:
         return self._saved_plan() == self._plan
 
     def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
+        from retinacast.models.checks import risks_of_own_layers  # It imports TensorFlow.
+
         trained = replace(trained, files=trained.files | digest_files(records, self.settings, trained.files))
         self._stage(trained, records)
         names = sorted([MODEL, HISTORY, SPLIT, *trained.files])
@@ -132,6 +134,7 @@ class Workspace:
             data=self.data,
             facts=trained.facts.model_dump(mode="json"),
             recipe=self.recipe,
+            made_up_risks=risks_of_own_layers(trained.model),
             files={name: file_digest(self._staged / name) for name in names},
         )
         write_text(self._staged / CARD, model_card(manifest, trained.history, records))

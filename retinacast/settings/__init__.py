@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from retinacast.console import remark
 from retinacast.errors import InputError, unknown_name
+from retinacast.parts import IMPORT_PATH, import_named
 from retinacast.settings import baselines, captioner, forecaster
 from retinacast.settings.captioner import CaptionerSettings
 from retinacast.settings.common import Settings
@@ -53,10 +54,19 @@ MODELS = {
 }
 
 
-def preset_values(model: str, preset: str) -> dict[str, Any]:
+def model_settings(model: Any) -> ModelSettings:
+    """For a name of ours, or the import path of a function that builds a model."""
+    if isinstance(model, str) and IMPORT_PATH.fullmatch(model):
+        return ModelSettings(ForecasterSettings, forecaster.PRESETS, f"The model `{model}`. {_NEXT_VISIT}")
     if not isinstance(model, str) or model not in MODELS:
-        raise unknown_name("model", str(model), MODELS)
-    presets = MODELS[model].presets
+        raise InputError(
+            f"{unknown_name('model', str(model), MODELS)} Your own is an import path, such as variants:build."
+        )
+    return MODELS[model]
+
+
+def preset_values(model: str, preset: str) -> dict[str, Any]:
+    presets = model_settings(model).presets
     if not isinstance(preset, str) or preset not in presets:
         raise unknown_name("preset", str(preset), presets)
     return presets[preset]
@@ -64,6 +74,7 @@ def preset_values(model: str, preset: str) -> dict[str, Any]:
 
 def resolve(model: str = "glim", preset: str = "default", /, **overrides: Any) -> Settings:
     """A model's preset with some settings overridden. Raises InputError, naming the setting."""
+    import_named({**overrides, "model": model})
     return _resolved(model, preset, preset_values(model, preset), overrides)
 
 
@@ -83,9 +94,7 @@ def _resolved(model: str, preset: str, values: Mapping[str, Any], overrides: Map
 
 def validate(values: Mapping[str, Any]) -> Settings:
     """Settings from plain values, as a run folder saves them. No preset is applied."""
-    if values["model"] not in MODELS:
-        raise unknown_name("model", values["model"], MODELS)
-    kind = MODELS[values["model"]].kind
+    kind = model_settings(values["model"]).kind
     values = dict(values)
     for name, value in values.items():
         if name not in kind.model_fields:
@@ -117,6 +126,10 @@ def combine(
     named = {**base, **in_file, **overrides}
     chosen = model or named["model"], preset or named["preset"]
     given = {**_without_names(in_file), **overrides}
+    import_named(
+        {**in_file, **overrides, **({"model": model} if model else {})},
+        Path(config).parent if config else None,
+    )
     if start_from is None:
         return resolve(*chosen, **given)
     same = chosen == (start_from.model, start_from.preset)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -16,11 +17,21 @@ from pydantic import (
 
 from retinacast.errors import InputError
 from retinacast.hardware import has_fast_bfloat16, nvidia_gpus
+from retinacast.parts import IMPORT_PATH, PART_SETTINGS
 from retinacast.settings.encoders import APPLICATIONS, CUSTOM, check_image_encoder, is_pretrained
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 View = Literal["polar", "disc", "fundus", "whole"]
 Changes = Literal["layers", "training", "logs"]
+
+
+def _import_path(path: str) -> str:
+    if path and not IMPORT_PATH.fullmatch(path):
+        raise ValueError("expected an import path such as variants:Name, for Name in the file variants.py")
+    return path
+
+
+ImportPath = Annotated[str, AfterValidator(_import_path)]
 
 
 class When(NamedTuple):
@@ -78,7 +89,7 @@ class Settings(BaseModel):
     FROM_SCRATCH: ClassVar[tuple[str, ...]] = ("multiscale",)
     _own_encoder: Any = PrivateAttr(None)
 
-    model: str = setting("glim", "`glim`, `c-glim`, `glim-survival`, `captioner` or a baseline.")
+    model: str = setting("glim", "`glim`, `c-glim`, `glim-survival`, `captioner`, a baseline, or your own.")
     preset: str = setting("default", "The values to start from.")
     seed: int = setting(
         0,
@@ -147,6 +158,7 @@ class Settings(BaseModel):
     )
     weight_decay: float = setting(0.0, "Decoupled decay of matrices and kernels.", changes="training", ge=0)
     clip_norm: float = setting(0.0, "The gradient's largest norm; 0 for no limit.", changes="training", ge=0)
+    loss: ImportPath = setting("", "[Your own loss](experiments.md#your-own-idea).", changes="training")
     monitor: Literal["val_loss", "val_auc"] = setting(
         "val_loss",
         "What chooses the best epoch: `val_loss` (with `l2`), or `val_auc` if validation has both labels.",
@@ -201,6 +213,23 @@ class Settings(BaseModel):
                     f"{name} is {value!r} for the model and {of_data[name]!r} for its data. Give "
                     "retinacast.datasets the same model, preset and settings."
                 )
+
+    @property
+    def own_parts(self) -> dict[str, str]:
+        """The import path of each part of the user's that is in effect, by the name of its setting."""
+        paths = {name: path for name in PART_SETTINGS if ":" in (path := getattr(self, name, ""))}
+        return {name: path for name, path in paths.items() if name not in self.unused()}
+
+    @property
+    def short_name(self) -> str:
+        """The model's name without any module, for the name of a folder."""
+        return self.model.rpartition(":")[2]
+
+    @property
+    def full_name(self) -> str:
+        """Such as "glim", or "glim with variants:AdditiveTime"."""
+        further = " and ".join(path for name, path in self.own_parts.items() if name != "model")
+        return f"{self.model} with {further}" if further else self.model
 
     @property
     def own_encoder(self) -> Any:

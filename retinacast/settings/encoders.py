@@ -9,6 +9,8 @@ from retinacast.errors import InputError, unknown_name
 from retinacast.files import digest_of, file_digest
 
 CUSTOM = "custom"  # What the settings record when the encoder is given as a Keras model.
+# The settings that may name a file or folder.
+FILE_SETTINGS = ("encoder_weights", "gpt2_weights", "image_encoder", "glove_file")
 BUILT_IN = ("dinov2-small", "resnet18", "vgg16", "vgg19")
 
 
@@ -45,10 +47,10 @@ _MODEL_FILES = (
 
 def is_pretrained(name: str) -> bool:
     """Whether the encoder comes with weights, and so is frozen unless it is fine-tuned."""
-    return name == CUSTOM or name.lower() in (*BUILT_IN, *APPLICATIONS) or _is_location(name)
+    return name == CUSTOM or name.lower() in (*BUILT_IN, *APPLICATIONS) or is_location(name)
 
 
-def _is_location(name: str) -> bool:
+def is_location(name: str) -> bool:
     """Told by the text alone, since a saved run must open after the folder or file has gone."""
     return "/" in name or "\\" in name or name.endswith(".keras")
 
@@ -62,7 +64,7 @@ def check_image_encoder(name: str, own: Iterable[str], size: int) -> str:
     if name.lower() in known:
         _require_size(name.lower(), size)
         return name.lower()
-    if name == CUSTOM or _is_location(name):
+    if name == CUSTOM or is_location(name):
         return name
     if name and Path(name).is_dir():
         return f"./{name}"

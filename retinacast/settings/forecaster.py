@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from retinacast.settings.common import PRETRAINED, Settings, Share, When, setting
+from retinacast.settings.common import PRETRAINED, ImportPath, Settings, Share, When, setting
 
 # Hazards are constant within these periods. Saved runs hold their controls' odds for each.
 PERIOD_ENDS_MONTHS = (6, 12, 24, 36, 60, 96)
@@ -18,11 +18,13 @@ _WITH_HEAD = (*_TRANSFORMERS, *RECURRENT, "ag-cnn", "deep-cnn", "mil-vt", "cog-n
 
 
 def in_models(*names: str) -> When:
-    return When(f"the model is {' or '.join(names)}", lambda s: s.model in names)
+    """The user's own model may read any setting."""
+    return When(f"the model is {' or '.join(names)}", lambda s: s.model in names or ":" in s.model)
 
 
 _MULTISCALE = When("the image encoder is multiscale", lambda s: s.has_multiscale_network)
 _CHANGE = When("the image encoder is change", lambda s: s.embeds_change)
+_OUR_GLIM = in_models(*_GLIM)._replace(holds=lambda s: s.model in _GLIM)
 _TIME_MATRIX = When("time_attention is true", lambda s: s.time_attention)
 
 
@@ -125,6 +127,10 @@ class ForecasterSettings(Settings):
     time_attention: bool = setting(
         True, "False leaves out the time matrix (w/o TMSA).", when=in_models(*_GLIM)
     )
+    attention_layer: ImportPath = setting(
+        "", "[Your own attention](experiments.md#your-own-idea).", when=[_TIME_MATRIX, _OUR_GLIM]
+    )
+    time_encoding_layer: ImportPath = setting("", "Your own layer in place of Eq. 1.", when=_OUR_GLIM)
     initial_a: float = setting(0.9, "Where A of Eq. 6 starts.", when=[_TIME_MATRIX, in_models(*_GLIM)])
     initial_b: float = setting(2.0, "Where B starts.", when=[_TIME_MATRIX, in_models(*_GLIM)])
     delta_months: float = setting(96.0, "δ of Eq. 7.", when=[_TIME_MATRIX, in_models(*_GLIM)], gt=0)
@@ -237,7 +243,7 @@ class ForecasterSettings(Settings):
     def _consistent(self) -> Self:
         if len({name.casefold() for name in self.covariates}) < len(self.covariates):
             raise ValueError("covariates names a column twice")
-        if self.d_model % self.heads and "heads" not in self.unused():
+        if self.d_model % self.heads and "heads" not in self.unused() and ":" not in self.model:
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         if self.stem_stride not in (1, 2, 4):
             raise ValueError("stem_stride must be 1, 2 or 4")

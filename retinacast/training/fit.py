@@ -25,6 +25,7 @@ from retinacast.layers.base import all_layers
 from retinacast.models.base import SequenceModel
 from retinacast.models.encoders import unfreeze_last_blocks
 from retinacast.models.graph import in_bfloat16
+from retinacast.models.own import own_loss
 from retinacast.models.registry import build_from
 from retinacast.runs.run import CSV_LOG, TENSORBOARD
 from retinacast.settings import Settings
@@ -51,6 +52,10 @@ def fit_new_model(data: Datasets, checkpoint: Path | None = None, **arguments: A
         model = run.load_model() if run else build_from(settings, statistics=data.statistics)
     if run and (encoder := data.pretrained_encoder(model)):
         unfreeze_last_blocks(encoder, settings.fine_tune_blocks)
+    if settings.own_parts.keys() - {"loss"} or (run and "trained by" in run.manifest.recipe):
+        data.require_fitting(model)  # Our own models are held to the same by their tests.
+    if settings.loss:
+        arguments["loss"] = own_loss(settings, data.train)
     return model, fit(model, data, checkpoint, **arguments)
 
 

@@ -130,8 +130,3 @@ def test_a_model_that_a_run_could_not_use_is_refused_with_the_cause(make, messag
 
 def unchanged(x):
     return x
-
-
-def test_the_user_is_told_that_a_run_will_need_their_registered_layer(capsys):
-    build_image_encoder(chain(Forgetful()), 16)
-    assert "after importing your Forgetful" in capsys.readouterr().err
