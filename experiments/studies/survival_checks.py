@@ -62,7 +62,9 @@ def risks_and_truth(
         if forecaster.objective.covers(clip.eye.visits[: visit + 1])
         for months in CLINICS_MONTHS
     ]
-    true = [truth.best_risk(clip.eye.patient_id, clip.eye.eye, *asked) for clip, *asked in questions]
+    true = [
+        truth.best_risk(clip.eye.patient_id, clip.eye.eye, visit, ahead) for clip, visit, ahead in questions
+    ]
     shape = (-1, len(CLINICS_MONTHS))
     return forecaster.predict(questions).to_numpy().reshape(*shape, 3), np.reshape(true, shape)
 

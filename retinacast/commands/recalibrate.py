@@ -101,7 +101,7 @@ def recalibrate(
             Trained(run.model, run.history, _recalibrated(forecaster, fitting, test), digests), eyes
         )
     patients = [counted(len({eye.patient_id for eye in some}), "patient") for some in (fitting, test)]
-    name = data.name + " (simulated)" * data.simulated
+    name = f"{data.name} (simulated)" if data.simulated else data.name
     title = f"{name}: fitted on {patients[0]}, and scored on the other {patients[1]}"
     print_table(title, *recalibration_table(new.facts))
     if held_out.seen:

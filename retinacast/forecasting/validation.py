@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from retinacast.data.clips import Question
 from retinacast.data.forecast_examples import UNKNOWN
 from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory
@@ -37,7 +36,7 @@ def calibrate(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> None:
     visits = scored_visits(forecaster.as_read(eyes), settings, facts.training_ranges)
     months = forecaster.objective.bounds(visits)
     known = np.isfinite(months)
-    asked = [Question(*visits.question[row][:2], months[row, end]) for row, end in np.argwhere(known)]
+    asked = [visits.question[row]._replace(months_ahead=months[row, end]) for row, end in np.argwhere(known)]
     # Every earlier visit foresees the same conversion, which is one piece of evidence.
     conversions = np.column_stack([eye_numbers(visits), (visits.months + months[:, 1]).round(3)])[known[:, 1]]
     weights = known.any(axis=1) * len(np.unique(conversions, axis=0)) / max(len(conversions), 1)
@@ -49,7 +48,9 @@ def calibrate(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> None:
         def fit(raw: np.ndarray, labels: list[float], start: Platt | None) -> Platt | None:
             logits = np.tile([-np.inf, np.inf], (len(visits), 1))
             logits[known] = log_odds(pooled(raw) if member is None else raw[:, member])
-            return fit_to_intervals(*logits.T, weights * np.isin(current_labels, labels), start)
+            return fit_to_intervals(
+                logits[:, 0], logits[:, 1], weights * np.isin(current_labels, labels), start
+            )
 
         negative, positive, ungraded = (usual or Calibration()).by_label()
         return Calibration(
@@ -85,6 +86,7 @@ def record_test(forecaster: "Forecaster", eyes: Sequence[EyeHistory]) -> None:
     facts.scores += _split_scores("test", table, forecaster)
     facts.tested_months = _tested_months(forecaster, eyes)
     covariates = facts.controls.covariates if facts.controls else ()
+    judged: list[tuple[str, float | None, pd.DataFrame]]
     if objective.cumulative:
         judged = [
             (f"Conversion within {ahead:g} months", ahead, at_horizon(table, ahead)) for ahead in months
