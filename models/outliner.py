@@ -1,5 +1,9 @@
-"""The outliner: small heads on the first half of frozen DINOv2-small, which find and outline disc and cup."""
+"""The outliner: small heads on the first half of frozen DINOv2-small, which find and outline disc and cup.
 
+The finder is a head like the tracer, with one map. It ships fitted, and is described in the model card.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,7 +16,10 @@ VIEW_SIZE = 154
 CLOSE_REACH = 0.6
 MAP_SIZE = 44
 
-_SIDE, _BLOCKS, _WIDTH = VIEW_SIZE // 14, (3, 5), 48
+# Weights (or one number for all of them), and a bias.
+Linear = tuple[np.ndarray | float, float]
+
+_SIDE, _BLOCKS, _WIDTH, _ZONES = VIEW_SIZE // 14, (3, 5), 48, 6
 PATCHES_SHAPE = (_SIDE, _SIDE, 384 * len(_BLOCKS))
 
 
@@ -30,25 +37,17 @@ def build_patch_encoder(weights: str | None = "") -> keras.Model:
     return keras.Model(encoder.input, keras.layers.Reshape(PATCHES_SHAPE)(patches), name="patch_encoder")
 
 
-def build_finder(mean: Any = 0.0, variance: Any = 1.0) -> keras.Model:
-    """Patches -> logits: "map" (batch, MAP_SIZE, MAP_SIZE, 1) of the disc, and "present" (batch, 1).
+def build_tracer(mean: Any = 0.0, variance: Any = 1.0, name: str = "tracer") -> keras.Model:
+    """The patches of a close view -> logits (batch, MAP_SIZE, MAP_SIZE, 2) of the disc and the cup.
 
     `mean` and `variance` are those of each of the patches' channels in the training set.
     """
     patches = keras.Input(PATCHES_SHAPE, name="patches")
-    hidden = _trunk(patches, mean, variance)
-    present = keras.layers.Dense(1, name="present")(keras.layers.GlobalMaxPooling2D()(hidden))
-    return keras.Model(patches, {"map": _maps(hidden, 1), "present": present}, name="finder")
-
-
-def build_tracer(mean: Any = 0.0, variance: Any = 1.0) -> keras.Model:
-    """The patches of a close view -> logits "map" (batch, MAP_SIZE, MAP_SIZE, 2) of the disc and the cup."""
-    patches = keras.Input(PATCHES_SHAPE, name="patches")
-    return keras.Model(patches, {"map": _maps(_trunk(patches, mean, variance), 2)}, name="tracer")
+    return keras.Model(patches, _maps(_trunk(patches, mean, variance), 2), name=name)
 
 
 def zone_weights() -> np.ndarray:
-    """(patches, zones): averages over rings round the view's centre, above and below it or to its sides."""
+    """(patches, zones): averages over rings around the view's centre, above and below it or to its sides."""
     down, across = (np.indices((_SIDE, _SIDE)).reshape(2, -1) + 0.5) / _SIDE * 2 - 1
     radius = np.hypot(across, down) * 2 * CLOSE_REACH  # In disc radii.
     upright = (down**2 + 1e-6) / (across**2 + down**2 + 2e-6)
@@ -59,39 +58,25 @@ def zone_weights() -> np.ndarray:
     return (zones / zones.sum(axis=0)).astype(np.float32)
 
 
-def build_ratio_regression() -> keras.Model:
-    """The patches of a close view -> (batch, 1): the ratio, linear in the zones' mean features."""
-    patches, weights = keras.Input(PATCHES_SHAPE, name="patches"), zone_weights()
-    channels = keras.layers.Permute((2, 1))(keras.layers.Reshape((_SIDE**2, -1))(patches))
-    zones = keras.layers.Dense(weights.shape[1], use_bias=False, trainable=False, name="zones")
-    pooled = keras.layers.Flatten(name="pooled")(zones(channels))
-    zones.set_weights([weights])
-    return keras.Model(patches, keras.layers.Dense(1, name="ratio")(pooled), name="ratio_regression")
+def join_outliner(tracers: Sequence[keras.Model], linear: Mapping[str, Linear]) -> keras.Model:
+    """What is saved: the patches of a close view -> "outlines", the tracers' mean probabilities.
 
-
-def build_novelty(mean: np.ndarray, variance: np.ndarray, components: int) -> keras.Model:
-    """The patches of a close view -> (batch, 1): its squared Mahalanobis distance from the training views.
-
-    Under probabilistic PCA, that is a squared length less the part of it that the components explain.
+    Each of `linear` gives a further output (batch, 1), which is linear in the zones' mean features.
     """
     patches = keras.Input(PATCHES_SHAPE, name="patches")
-    pooled = keras.layers.GlobalAveragePooling2D()(patches)
-    scaled = keras.layers.Normalization(mean=mean.tolist(), variance=variance.tolist())(pooled)
-    explained = keras.layers.Dense(components, use_bias=False, name="explained")(scaled)
-    lengths = [keras.layers.Dot(axes=1)([each, each]) for each in (scaled, explained)]
-    return keras.Model(patches, keras.layers.Subtract()(lengths), name="novelty")
-
-
-def join_heads(
-    finder: keras.Model, tracer: keras.Model, regression: keras.Model, novelty: keras.Model
-) -> keras.Model:
-    """What is saved: patches -> probabilities "map", "present" and "outlines", then "ratio" and "novelty"."""
-    patches = keras.Input(PATCHES_SHAPE, name="patches")
     # Fresh wrappers, so that no optimiser's state is saved.
-    finder, tracer = (keras.Model(head.input, head.output, name=head.name) for head in (finder, tracer))
-    logits = finder(patches) | {"outlines": tracer(patches)["map"]}
-    outputs = {name: keras.layers.Activation("sigmoid", name=name)(each) for name, each in logits.items()}
-    outputs |= {"ratio": regression(patches), "novelty": novelty(patches)}
+    logits = [keras.Model(each.input, each.output, name=each.name)(patches) for each in tracers]
+    maps = [keras.layers.Activation("sigmoid")(each) for each in logits]
+    outputs = {"outlines": keras.layers.Average()(maps) if len(maps) > 1 else maps[0]}
+
+    channels = keras.layers.Permute((2, 1))(keras.layers.Reshape((_SIDE**2, -1))(patches))
+    zones = keras.layers.Dense(_ZONES, use_bias=False, name="zones")
+    pooled = keras.layers.Flatten()(zones(channels))
+    zones.set_weights([zone_weights()])
+    for name, (weights, bias) in linear.items():
+        layer = keras.layers.Dense(1, name=name)
+        outputs[name] = layer(pooled)
+        layer.set_weights([np.broadcast_to(weights, pooled.shape[1:])[:, None], np.array([bias])])
     return keras.Model(patches, outputs, name="outliner")
 
 

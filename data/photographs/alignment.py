@@ -95,7 +95,9 @@ def align(pixels: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, bool]:
     return lit.round().clip(0, 255).astype("uint8"), matrix is not None
 
 
-def register(pixels: np.ndarray, first: np.ndarray) -> np.ndarray | None:
+def register(
+    pixels: np.ndarray, first: np.ndarray, least_correlation: float = _LEAST_CORRELATION
+) -> np.ndarray | None:
     """The affine map (2, 3) from places in `first` to those in `pixels`, or None if none fits.
 
     It maximises the correlation of their vessels (Evangelidis and Psarakis, 2008), from coarse to fine.
@@ -104,7 +106,7 @@ def register(pixels: np.ndarray, first: np.ndarray) -> np.ndarray | None:
     across, down = cv2.phaseCorrelate(
         fixed.copy(), moving.copy(), cv2.createHanningWindow(fixed.shape, cv2.CV_32F)
     )[0]
-    best, found = _LEAST_CORRELATION, None
+    best, found = least_correlation, None
     for shift in ((0, 0), (across, down)):
         matrix = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], "float32")
         try:

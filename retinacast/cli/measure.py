@@ -33,21 +33,25 @@ def measure(
     overwrite: Overwrite = False,
 ) -> None:
     """Outline the optic disc and cup, and give their vertical ratio. It needs no training."""
+    from retinacast.data.photograph_lists import short_name
     from retinacast.data.tables.table import counted
     from retinacast.measuring import command
-    from retinacast.measuring.results import short_name
 
     results = command.measure(
         photographs, out, one_eye=one_eye, weights=weights, options=options, overwrite=overwrite
     )
     rows = [
-        (short_name(each.image), "" if each.vcdr is None else f"{each.vcdr:.2f}", "; ".join(each.flags))
+        (
+            short_name(each.image),
+            "" if each.vcdr is None else f"{each.vcdr:.2f}",
+            "{:.2f}-{:.2f}".format(*each.interval) if each.interval else "",
+            "; ".join(each.flags),
+        )
         for each in results[:_ROWS_SHOWN]
     ]
     title = "Vertical cup-to-disc ratios" + (f", the first {len(rows)}" if len(results) > len(rows) else "")
-    print_table(title, ("photograph", "ratio", "flags"), rows)
+    print_table(title, ("photograph", "ratio", "90% of readers", "flags"), rows)
     blank = sum(each.vcdr is None for each in results)
-    unsure = sum(bool(each.flags) for each in results) - blank
-    counts = f"{counted(len(results), 'photograph')}, {blank:,} without a ratio and {unsure:,} unsure"
+    counts = f"{counted(len(results), 'photograph')}, {blank:,} without a ratio"
     say(f"\nWrote {out / command.TABLE}: {counts}.")
     say(f"Check the outlines in {out / 'index.html'}. The ratio is no diagnosis.")

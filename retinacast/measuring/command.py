@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from retinacast.console import remark
-from retinacast.data.photograph_lists import is_table, list_photographs, relative_name
+from retinacast.data.photograph_lists import as_sources, is_table, list_photographs, relative_name
+from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.data.sources import Source, kind_of, path_of, read_visits, source_name, source_path
 from retinacast.data.tables.dicom import is_dicom
@@ -16,13 +17,13 @@ from retinacast.data.tables.table import some
 from retinacast.errors import InputError
 from retinacast.files import write_csv, write_text
 from retinacast.measuring.pages import declare_pages, pages
-from retinacast.measuring.photographs import measure_photographs
-from retinacast.measuring.results import SIZES, Measurement
+from retinacast.measuring.photographs import matched_to_first, measure_photographs
+from retinacast.measuring.results import SHIPPED_WEIGHTS, SIZES, Measurement
 from retinacast.outputs import Outputs
 from retinacast.runs.provenance import is_simulated
 
 TABLE = "measurements.csv"
-_COLUMNS = ("image", "vcdr", *SIZES, "flags")
+_COLUMNS = ("image", "vcdr", "vcdr_low", "vcdr_high", *SIZES, "flags")
 _VISIT_COLUMNS = ("patient_id", "eye", "date", "months")
 
 
@@ -41,13 +42,8 @@ def measure(
     from a visit table or from DICOM tags; `one_eye` says that all the photographs show one eye, in order.
     `weights` is an outliner fitted on your own outlines.
     """
-    named = (
-        list(photographs)
-        if isinstance(photographs, Sequence) and not isinstance(photographs, str)
-        else [photographs]
-    )
-    sources = [path if (path := path_of(source)) else source for source in named]
-    options, weights = options or TableOptions(), None if weights is None else source_path(weights)
+    sources = as_sources(photographs)
+    options, weights = options or TableOptions(), source_path(weights or SHIPPED_WEIGHTS)
     outputs = None
     if out is not None:
         outputs = Outputs(
@@ -57,17 +53,21 @@ def measure(
     reading = list_photographs(sources, options)
     announce(reading, outputs)
     listed = list(reading.records)
-    if outputs is None:
-        return [each.measurement for each in measure_photographs(listed, weights)]
-
     eyes = [eye for source in sources for eye in _eyes(source, listed, options) if eye.photographs]
     if one_eye and eyes:
         raise InputError("--one-eye is for plain photographs. These have a table or tags that name the eyes.")
-    in_order = EyeHistory("", "", tuple(Visit(number, each) for number, each in enumerate(listed)))
-    declare_pages(outputs, len(listed), len(eyes) + one_eye)
-    measured = dict(zip(listed, measure_photographs(listed, weights), strict=True))
-
     visits = {visit.photograph: _visit_cells(eye, visit) for eye in eyes for visit in eye.visits}
+    in_order = EyeHistory("", "", tuple(Visit(number, each) for number, each in enumerate(listed)))
+    eyes = [in_order] if one_eye else eyes
+    if outputs:
+        declare_pages(outputs, len(listed), len(eyes))
+    measured = dict(zip(listed, measure_photographs(listed, weights, options.trust_photographs), strict=True))
+    series = [[measured[each] for each in eye.photographs] for eye in eyes]
+    for eye, own in zip(eyes, map_in_parallel(matched_to_first, series, "Matching vessels"), strict=True):
+        measured.update(zip(eye.photographs, own, strict=True))
+    if outputs is None:
+        return [each.measurement for each in measured.values()]
+
     further = [name for name in _VISIT_COLUMNS if any(name in cells for cells in visits.values())]
     rows = [
         _cells(each.measurement, outputs.folder.resolve()) | visits.get(photograph, {})
@@ -76,7 +76,7 @@ def measure(
     data = some(path.resolve().name if (path := path_of(each)) else source_name(each) for each in sources)
     data = os.fsencode(data).decode(errors="replace")
     with outputs.writing(last=TABLE) as staging:
-        for name, page in pages(measured, [in_order] if one_eye else eyes, data, is_simulated([in_order])):
+        for name, page in pages(measured, eyes, data, is_simulated([in_order])):
             write_text(staging / name, page)
         write_csv(staging / TABLE, [*_COLUMNS, *further], rows)
     return [each.measurement for each in measured.values()]
@@ -103,13 +103,10 @@ def _eyes(source: Source, listed: Sequence[Photograph], options: TableOptions) -
         own = replace(photograph, path=_absolute(photograph.path))
         return own if own in known else by_path.get(own.path)
 
-    return [
-        replace(
-            eye,
-            visits=tuple(replace(v, photograph=as_listed(v.photograph)) for v in eye.visits if v.photograph),
-        )
-        for eye in eyes
-    ]
+    def one_for_each_photograph(visits: Sequence[Visit]) -> tuple[Visit, ...]:
+        return tuple(replace(v, photograph=as_listed(each)) for v in visits for each in v.all_photographs)
+
+    return [replace(eye, visits=one_for_each_photograph(eye.visits)) for eye in eyes]
 
 
 def _absolute(path: Path) -> Path:
@@ -123,4 +120,5 @@ def _visit_cells(eye: EyeHistory, visit: Visit) -> dict[str, object]:
 
 def _cells(found: Measurement, folder: Path) -> dict[str, object]:
     image = relative_name(found.image, folder)
-    return {"image": image, "vcdr": found.vcdr, **found.sizes(), "flags": "; ".join(found.flags)}
+    ratios = dict(zip(("vcdr_low", "vcdr_high"), found.interval or (), strict=False), vcdr=found.vcdr)
+    return {"image": image, **ratios, **found.sizes(), "flags": "; ".join(found.flags)}

@@ -1,8 +1,9 @@
-"""The fitted outliner, applied to a decoded picture."""
+"""The fitted outliner on a decoded picture: find the disc, then trace disc and cup in a close view."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import retinacast.backend  # noqa: F401
 
@@ -13,95 +14,222 @@ import numpy as np
 import tensorflow as tf
 
 from retinacast.data.photographs.disc import Field, find_disc, find_field
-from retinacast.data.photographs.inspection import NOT_A_FUNDUS, PREVIEW_SIDE, quality_flags
+from retinacast.data.photographs.inspection import (
+    BOTH_EYES,
+    NOT_A_FUNDUS,
+    OTHER_MODALITY,
+    PREVIEW_SIDE,
+    quality_flags,
+)
 from retinacast.data.photographs.preparation import STEREO_PAIR
 from retinacast.data.photographs.reading import Decoded
 from retinacast.data.photographs.views import Window, draw_square
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
 from retinacast.measuring import results
-from retinacast.measuring.ellipses import Ellipse
-from retinacast.measuring.results import Measurement
-from retinacast.measuring.search import search
-from retinacast.measuring.views import ellipse_of, from_view, standardised
+from retinacast.measuring.results import FINDER_WEIGHTS, Ellipse, Measurement
 from retinacast.models.base import load_model
-from retinacast.models.outliner import CLOSE_REACH, VIEW_SIZE, build_patch_encoder
+from retinacast.models.outliner import CLOSE_REACH, MAP_SIZE, VIEW_SIZE, build_patch_encoder
 
+# From RGB views to the finder's outputs, by name.
+Look = Callable[[np.ndarray], dict[str, np.ndarray]]
+
+# The finder is most exact where a window reaches this many disc diameters to each side.
+_REACH = 0.85
 _FIRST_REACH_IN_DISC_RADII = 3.0
-_CLEAR_PROBABILITY = 0.9
+_MOST_LOOKS = 4
+_WORTH_A_CLOSER_LOOK, _PRESENT, _CLEAR = 0.1, 0.5, 0.9
+# The search has converged when the window's centre and size move by less than this share of its reach.
+_TOLERANCE = 0.15
 # A training view's novelty is about 1. Blurred discs pass the first limit, and other things the second.
 _UNCLEAR_NOVELTY, _MOST_NOVELTY = 2.0, 2.5
-_MOST_DISAGREEMENT = 0.12
-_FEWEST_PIXELS = 28
+_MOST_DISAGREEMENT = 0.18
+_FEWEST_PIXELS = 22
 _LEAST_SHARE_INSIDE = 0.97
 _RATIO_RANGE = 0.05, 0.98
+# A rectangle this much wider than it is high may be two crops.
+_WIDE = 1.7
+# In log odds. A disc above or below the field's centre adds to what the vessels say of a turned photograph.
+_TURNED, _OFF_AXIS_EVIDENCE, _SWOLLEN = 2.0, 3.0, -1.0
+# In units of the vessels' contrast: how much brighter the rim is than the retina, and the cup than the rim.
+_LEAST_MARGIN, _LEAST_PALLOR = -0.25, 0.25
+# What counts for each output that a tracer need not have.
+_UNSTATED = {
+    "turned": -np.inf,
+    "swollen": -np.inf,
+    "slope": 1.0,
+    "intercept": 0.0,
+    "half_width": 0.0,
+}
+
+_CELL = VIEW_SIZE / MAP_SIZE
+_MAP_TO_VIEW = np.array([[_CELL, 0, (_CELL - 1) / 2], [0, _CELL, (_CELL - 1) / 2]])
+_BLACK_LEVEL = 8
+_MEANS, _DEVIATIONS = np.array([[160, 115, 90], [42, 46, 42]], np.float32)
+# A channel that is nearly empty, as blue often is, holds noise, which must not be stretched to full contrast.
+_LEAST_SHARE_OF_CONTRAST = 0.25
+
+
+class Sighting(NamedTuple):
+    disc: Ellipse
+    probability: float
+
+
+class _Located(NamedTuple):
+    """A disc on `pixels`, which are black around the field."""
+
+    pixels: np.ndarray
+    sighting: Sighting
+    is_off_axis: bool
+    flags: tuple[str, ...]
 
 
 class Outliner:
-    def __init__(self, encoder: keras.Model, heads: keras.Model) -> None:
-        views = tf.TensorSpec((None, VIEW_SIZE, VIEW_SIZE, 3))
-        self._outputs = tf.function(lambda batch: heads(encoder(batch))).get_concrete_function(views)
+    """`finder` and `tracer` both read the patches that `encoder` gives. See models/outliner.py."""
+
+    def __init__(self, encoder: keras.Model, finder: keras.Model, tracer: keras.Model) -> None:
+        finder = keras.Model(
+            finder.input, {name: finder.output[name] for name in ("map", "present", "novelty")}
+        )
+
+        self._encode, self._find = _compiled(encoder), _compiled(finder)
+        self._trace = _compiled(tracer)
 
     @classmethod
     def load(cls, weights: Path) -> Self:
-        heads = load_model(weights)
-        if heads.name != "outliner":
+        finder = load_model(FINDER_WEIGHTS)
+        tracer = finder if weights == FINDER_WEIGHTS else load_model(weights)
+        if tracer.name != "outliner":
             raise InputError(f"{weights} is not an outliner. Name a file that `make outliner` wrote.")
-        return cls(build_patch_encoder(), heads)
+        return cls(build_patch_encoder(), finder, tracer)
+
+    def with_tracer(self, tracer: keras.Model) -> Self:
+        other = copy.copy(self)
+        other._trace = _compiled(tracer)
+        return other
+
+    def encode(self, views: Iterable[np.ndarray]) -> Any:
+        """RGB views -> their patches."""
+        return self._encode(tf.constant(np.stack([standardised(view) for view in views]), tf.float32))
 
     def look(self, views: np.ndarray) -> dict[str, np.ndarray]:
-        outputs = self._outputs(tf.constant(np.stack([standardised(view) for view in views]), tf.float32))
-        return {name: output.numpy() for name, output in outputs.items()}
+        return {name: output.numpy() for name, output in self._find(self.encode(views)).items()}
 
-    def measure(self, picture: Decoded, photograph: Photograph) -> Measurement:
+    def _locate(self, picture: Decoded, photograph: Photograph, trusted: bool) -> _Located | str:
+        """The disc, or why there is none to measure. A `trusted` picture is not refused for its colours."""
         preview = picture.preview(PREVIEW_SIDE)
         diameter = (
             photograph.disc_diameter_px and photograph.disc_diameter_px * len(preview.pixels) / picture.height
         )
         field = find_field(preview.pixels, photograph.kind, diameter)
-        flags = quality_flags(preview.pixels, field) + (STEREO_PAIR,) * field.is_stereo
+        flags = quality_flags(preview.pixels, field)
+        # A pale or tinted crop can fail to look like a fundus, so for that flag the finder has the last word.
+        allowed = {NOT_A_FUNDUS, *(OTHER_MODALITY - {BOTH_EYES} if trusted else ())}
+        if refused := set(flags) - allowed:
+            return refused.pop()
         rows, columns = picture.pixels.shape[:2]
         enlarge = columns / preview.pixels.shape[1], rows / preview.pixels.shape[0]
-        # The outliner was fitted with black round the field, where there may be a white or grey frame.
+        # The outliner was fitted with black around the field, where there may be a white or grey frame.
         outline = np.rint((field.outline + 0.5) * enlarge - 0.5).astype(np.int32)
         lit = cv2.fillConvexPoly(np.zeros((rows, columns), np.uint8), outline, 1)
         pixels = cv2.bitwise_and(picture.pixels, picture.pixels, mask=lit)
 
+        if not (photograph.disc or field.is_stereo) and self._has_two_discs(pixels, outline):
+            return BOTH_EYES
         starts = (start.scaled(*enlarge) for start in _starts(preview, field, photograph))
         seen = search(self.look, pixels, starts)
         if seen is None:
-            return Measurement(photograph.path, None, None, (*flags, results.NO_DISC))
+            return results.NO_DISC
         if _share_inside(seen.disc, lit) < _LEAST_SHARE_INSIDE:
-            return Measurement(photograph.path, None, None, (*flags, results.DISC_CUT_OFF))
+            return results.DISC_CUT_OFF
+        across, down = np.abs(np.divide(seen.disc[:2], enlarge) - (field.x, field.y)) / field.radius
+        is_off_axis = not field.is_crop and down > max(0.3, across)
+        return _Located(pixels, seen, is_off_axis, (*flags, STEREO_PAIR) if field.is_stereo else flags)
 
-        disc, cup, disagreement, novelty = self._trace(pixels, seen.disc)
-        # The flag alone is not enough, since a pale or tinted crop of a true disc can have it.
-        if novelty > (_UNCLEAR_NOVELTY if NOT_A_FUNDUS in flags else _MOST_NOVELTY):
-            return Measurement(photograph.path, None, None, (*flags, results.NO_DISC))
-        across, down = picture.width / columns, picture.height / rows
+    def measure(self, picture: Decoded, photograph: Photograph, trusted: bool = False) -> Measurement:
+        """A doubt leaves the ratio blank. A `trusted` picture gets its ratio, with the doubt as a flag."""
+        found = self._locate(picture, photograph, trusted)
+        if isinstance(found, str):
+            return Measurement(photograph.path, None, None, (found,))
+        disc = found.sighting.disc
+        window = Window(disc.x, disc.y, CLOSE_REACH * disc.diameter)
+        view = draw_square(found.pixels, window, VIEW_SIZE)
+        patches = self.encode([view, view[:, ::-1]])
+        outputs = {name: output.numpy() for name, output in self._trace(patches).items()}
+        values = {name: float(np.mean(outputs.get(name, usual))) for name, usual in _UNSTATED.items()}
+        novelty, ratios = float(np.mean(self._find(patches)["novelty"])), _four_ratios(outputs)
+
+        maps = (outputs["outlines"][0] + outputs["outlines"][1, :, ::-1]) / 2
+        disc, cup = (ellipse_of(maps[..., part]).moved(from_view(window)) for part in (0, 1))
+        disc = Ellipse(*np.mean([disc, found.sighting.disc], axis=0).tolist())
+        ratio = values["intercept"] + values["slope"] * ratios.mean()
+        cup = _fitted_into(disc, cup, float(np.clip(ratio, *_RATIO_RANGE)))
+        across, down = np.divide((picture.width, picture.height), picture.pixels.shape[1::-1])
         to_original = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
         disc, cup = disc.moved(to_original), cup.moved(to_original)
-        doubts = {
-            results.UNCLEAR_DISC: seen.probability < _CLEAR_PROBABILITY or novelty > _UNCLEAR_NOVELTY,
-            results.UNCLEAR_CUP: disagreement > _MOST_DISAGREEMENT,
-            results.FEW_PIXELS: disc.height < _FEWEST_PIXELS,
-        }
-        return Measurement(photograph.path, disc, cup, (*flags, *filter(doubts.__getitem__, doubts)))
 
-    def _trace(self, pixels: np.ndarray, found: Ellipse) -> tuple[Ellipse, Ellipse, float, float]:
-        """From a close view and its mirror image: disc, cup, the range of four ratios, and the novelty."""
-        window = Window(found.x, found.y, CLOSE_REACH * found.diameter)
-        view = draw_square(pixels, window, VIEW_SIZE)
-        outputs = self.look(np.stack([view, view[:, ::-1]]))
-        maps = np.stack([outputs["outlines"][0], outputs["outlines"][1, :, ::-1]])
-        traced = [ellipse_of(each[..., 1]).height / ellipse_of(each[..., 0]).height for each in maps]
-        ratios = np.array([*traced, *outputs["ratio"][:, 0]])
-        disc, cup = (
-            ellipse_of(each).moved(from_view(window)) for each in np.moveaxis(maps.mean(axis=0), -1, 0)
-        )
-        disc = Ellipse(*np.mean([disc, found], axis=0).tolist())
-        cup = _fitted_into(disc, cup, float(ratios.mean().clip(*_RATIO_RANGE)))
-        return disc, cup, float(np.ptp(ratios)), float(outputs["novelty"].mean())
+        if novelty > (_UNCLEAR_NOVELTY if NOT_A_FUNDUS in found.flags else _MOST_NOVELTY):
+            return Measurement(photograph.path, None, None, (results.NO_DISC,))
+        margin, pallor = _contrasts(standardised(view))
+        doubts = {
+            results.FEW_PIXELS: disc.height < _FEWEST_PIXELS,
+            results.ON_ITS_SIDE: values["turned"] + _OFF_AXIS_EVIDENCE * found.is_off_axis > _TURNED,
+            results.UNCLEAR_DISC: found.sighting.probability < _CLEAR or novelty > _UNCLEAR_NOVELTY,
+            results.UNCLEAR_MARGIN: values["swollen"] > _SWOLLEN or margin < _LEAST_MARGIN,
+            results.NO_CUP: pallor < _LEAST_PALLOR,
+            results.UNCLEAR_CUP: np.ptp(ratios) > _MOST_DISAGREEMENT,
+        }
+        reasons = tuple(filter(doubts.get, doubts))
+        if reasons and not trusted:
+            return Measurement(photograph.path, None, None, reasons[:1])
+        flags = (*(flag for flag in found.flags if flag != NOT_A_FUNDUS), *reasons)
+        return Measurement(photograph.path, disc, cup, flags, values["half_width"] or None)
+
+    def _has_two_discs(self, pixels: np.ndarray, outline: np.ndarray) -> bool:
+        """Whether each half of a wide picture has a disc of its own."""
+        left, top, width, height = cv2.boundingRect(outline)
+        if width < _WIDE * height:
+            return False
+        halves = (Window(left + share * width, top + height / 2, width / 4) for share in (0.25, 0.75))
+        one, other = (search(self.look, pixels, [half]) for half in halves)
+        return bool(one and other and abs(one.disc.x - other.disc.x) > one.disc.diameter)
+
+
+def _compiled(model: keras.Model) -> Any:
+    return tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
+
+
+def _four_ratios(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """For a close view and its mirror image: the ratio of the traced maps, and that of the regression."""
+    traced = [
+        ellipse_of(each[..., 1]).height / ellipse_of(each[..., 0]).height for each in outputs["outlines"]
+    ]
+    return np.array([*traced, *outputs["ratio"][:, 0]])
+
+
+def search(look: Look, pixels: np.ndarray, starts: Iterable[Window]) -> Sighting | None:
+    """The disc that the first successful start leads to, or None."""
+    for window in starts:
+        for number in range(_MOST_LOOKS):
+            seen = _sighting(look, pixels, window, with_mirror=number > 0)
+            if seen.probability < _WORTH_A_CLOSER_LOOK:
+                break
+            last, window = window, Window(seen.disc.x, seen.disc.y, _REACH * seen.disc.diameter)
+            moved = max(abs(window.x - last.x), abs(window.y - last.y), abs(window.reach - last.reach))
+            if number and moved < _TOLERANCE * window.reach:
+                if seen.probability >= _PRESENT:
+                    return seen
+                break
+    return None
+
+
+def _sighting(look: Look, pixels: np.ndarray, window: Window, with_mirror: bool) -> Sighting:
+    view = draw_square(pixels, window, VIEW_SIZE)
+    outputs = look(np.stack([view, view[:, ::-1]] if with_mirror else [view]))
+    maps = outputs["map"][..., 0]
+    probabilities = (maps[0] + maps[1, :, ::-1]) / 2 if with_mirror else maps[0]
+    present = float(outputs["present"].mean()) if probabilities.max() > 0.3 else 0.0
+    return Sighting(ellipse_of(probabilities).moved(from_view(window)), present)
 
 
 def _starts(preview: Decoded, field: Field, photograph: Photograph) -> Iterator[Window]:
@@ -118,6 +246,17 @@ def _starts(preview: Decoded, field: Field, photograph: Photograph) -> Iterator[
     yield Window(field.x, field.y, whole)
 
 
+def _contrasts(view: np.ndarray) -> tuple[float, float]:
+    """In a close view's green: the step from retina to rim, and from rim to cup, over the vessels' depth."""
+    green = cv2.GaussianBlur(view[..., 1].astype(np.float32), (0, 0), 1.2)
+    tissue = cv2.morphologyEx(green, cv2.MORPH_CLOSE, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (17, 17)))
+    middle, diameter = (VIEW_SIZE - 1) / 2, VIEW_SIZE / (2 * CLOSE_REACH)
+    radius = Ellipse(middle, middle, diameter, diameter).distance(green.shape)
+    retina, rim = (np.median(tissue[(radius > a) & (radius < b)]) for a, b in ((1.1, 1.35), (0.65, 0.85)))
+    cup, vessels = np.percentile(tissue[radius < 0.6], 80), np.percentile((tissue - green)[radius < 0.9], 95)
+    return float((rim - retina) / (vessels + 1e-3)), float((cup - rim) / (vessels + 1e-3))
+
+
 def _share_inside(disc: Ellipse, lit: np.ndarray) -> float:
     """The share of the disc's area that lies in the lit field."""
     square = draw_square(np.dstack([lit * 255] * 3), window := Window(disc.x, disc.y, disc.diameter / 2), 64)
@@ -131,3 +270,31 @@ def _fitted_into(disc: Ellipse, cup: Ellipse, ratio: float) -> Ellipse:
     room = np.array([disc.width - width, disc.height - height]) / 2
     x, y = np.clip(cup[:2], disc[:2] - room, disc[:2] + room).tolist()
     return Ellipse(x, y, width, height)
+
+
+def standardised(view: np.ndarray) -> np.ndarray:
+    """An RGB view with the same mean and contrast as any other. Where it is black, it gets the mean."""
+    lit = np.maximum(np.maximum(view[..., 0], view[..., 1]), view[..., 2]) > _BLACK_LEVEL
+    if not lit.any():
+        return np.broadcast_to(_MEANS, view.shape).copy()
+    values = view[lit].T.astype(np.float32, order="C")
+    mean, deviation = values.mean(axis=1), values.std(axis=1)
+    deviation = np.maximum(deviation, max(_LEAST_SHARE_OF_CONTRAST * deviation.max(), 1))
+    return ((view - mean) * (_DEVIATIONS / deviation) * lit[..., None] + _MEANS).clip(0, 255)
+
+
+def ellipse_of(probabilities: np.ndarray) -> Ellipse:
+    """The ellipse, in the view's pixels, with the centre, area and proportions of a map's main patch."""
+    count, patches = cv2.connectedComponents(np.uint8(probabilities >= probabilities.max() / 2))
+    main = 1 + np.bincount(patches.ravel(), probabilities.ravel(), count)[1:].argmax()
+    moments = cv2.moments(probabilities * cv2.dilate(np.uint8(patches == main), np.ones((5, 5), np.uint8)))
+    area = moments["m00"] + 1e-9
+    stretch = ((moments["mu02"] + area / 12) / (moments["mu20"] + area / 12)) ** 0.25
+    diameter = 2 * np.sqrt(area / np.pi)
+    found = Ellipse(moments["m10"] / area, moments["m01"] / area, diameter / stretch, diameter * stretch)
+    return found.moved(_MAP_TO_VIEW)
+
+
+def from_view(window: Window) -> np.ndarray:
+    """The affine map (2, 3) from the window's view to the picture."""
+    return cv2.invertAffineTransform(window.to_square(VIEW_SIZE))

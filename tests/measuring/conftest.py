@@ -3,7 +3,7 @@ import pytest
 
 from retinacast.experiments.studies.outliner.augmentation import simulated
 from retinacast.measuring.outliner import Outliner
-from retinacast.measuring.photographs import SHIPPED_WEIGHTS
+from retinacast.measuring.results import SHIPPED_WEIGHTS
 
 
 @pytest.fixture(scope="session")

@@ -16,10 +16,9 @@ from retinacast.data.simulation.anatomy import Retina
 from retinacast.data.simulation.camera import photograph
 from retinacast.errors import DownloadError
 from retinacast.measuring import covariate, photographs
-from retinacast.measuring.ellipses import Ellipse
+from retinacast.measuring.pages import Section, Shown
 from retinacast.measuring.photographs import Measured
-from retinacast.measuring.results import FEW_PIXELS, NO_DISC, Measurement
-from retinacast.measuring.section import Section, Shown
+from retinacast.measuring.results import FEW_PIXELS, NO_DISC, OTHER_VESSELS, Ellipse, Measurement
 from retinacast.runs.facts import ForecasterFacts
 from tests.cohorts import QUICK
 
@@ -58,12 +57,16 @@ def test_a_visit_table_gives_ratios_and_a_page_for_the_eye(clinic, tmp_path, pro
     rows = rows_of(tmp_path / "measurements.csv")
     assert [float(row["vcdr"]) for row in rows[:3]] == pytest.approx(RATIOS, abs=0.08)
     assert (rows[3]["vcdr"], rows[3]["disc_x"], rows[3]["date"]) == ("", "", "2023-03-14")
-    assert NO_DISC in rows[3]["flags"]
+    assert rows[3]["flags"] == "a black frame"
+    assert all(
+        float(row["vcdr_low"]) < true < float(row["vcdr_high"])
+        for row, true in zip(rows, RATIOS, strict=False)
+    )
     assert (tmp_path / rows[0]["image"]).samefile(clinic / "0.png")
     page = browser.open_sound(tmp_path / "discs-0001.html", width=420)
     assert "patient <b>7" in page.text
     assert "Beyond the noise" in page.text
-    assert "could not be aligned" not in page.text
+    assert "do not match" not in page.text
 
 
 @pytest.mark.slow
@@ -72,7 +75,47 @@ def test_plain_photographs_are_compared_only_when_asked(clinic, tmp_path):
     retinacast.measure(pair, tmp_path, one_eye=True)
     assert "Within the noise" in (tmp_path / "discs-0001.html").read_text(encoding="utf-8")
     retinacast.measure(pair, tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["index.html", "measurements.csv"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["index.html", "measurements.csv"]
+
+
+@pytest.mark.slow
+def test_numbered_photographs_are_compared_in_natural_order(clinic, tmp_path):
+    for name, number in (("1", 0), ("2", 1), ("10", 2)):
+        shutil.copy(clinic / f"{number}.png", tmp_path / f"{name}.png")
+    found = retinacast.measure(tmp_path, tmp_path / "out", one_eye=True)
+    assert [each.image.stem for each in found] == ["1", "2", "10"]
+    assert "Beyond the noise" in (tmp_path / "out" / "discs-0001.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_each_photograph_of_a_day_gets_a_row(clinic, tmp_path):
+    lines = [f"7,OD,2020-03-14,{clinic / name}" for name in ("1.png", "3.png", "0.png", "1.png")]
+    (tmp_path / "visits.csv").write_text("\n".join(["patient_id,eye,date,image", *lines]))
+    retinacast.measure(tmp_path / "visits.csv", tmp_path / "out")
+    rows = rows_of(tmp_path / "out" / "measurements.csv")
+    assert [(Path(row["image"]).name, row["date"], bool(row["vcdr"])) for row in rows] == [
+        (name, "2020-03-14", name != "3.png") for name in ("0.png", "1.png", "3.png")
+    ]
+
+
+@pytest.mark.slow
+def test_another_eye_gets_a_flag_and_no_verdict(clinic, eyes, tmp_path):
+    Image.fromarray(eyes[1].pixels[:, ::-1]).save(tmp_path / "other.png")
+    retinacast.measure([clinic / "0.png", tmp_path / "other.png"], tmp_path / "out", one_eye=True)
+    assert [row["flags"] for row in rows_of(tmp_path / "out" / "measurements.csv")] == ["", OTHER_VESSELS]
+    assert "No comparison" in (tmp_path / "out" / "discs-0001.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_doubtful_ratio_is_blank_and_missing_as_a_covariate_unless_it_is_trusted(clinic, tmp_path):
+    Image.open(clinic / "0.png").resize((128, 128), Image.LANCZOS).save(small := tmp_path / "small.png")
+    [blank] = retinacast.measure(small)
+    [given] = retinacast.measure(small, options=retinacast.TableOptions(trust_photographs=True))
+    assert (blank.vcdr, blank.flags, given.flags[0]) == (None, (FEW_PIXELS,), FEW_PIXELS)
+    assert given.vcdr == pytest.approx(RATIOS[0], abs=0.15)
+    assert list(covariate.measured_ratios([Photograph(small), Photograph(clinic / "0.png")])) == [
+        Photograph(clinic / "0.png")
+    ]
 
 
 @pytest.mark.slow
@@ -103,7 +146,8 @@ def test_a_file_of_the_users_is_not_replaced(tmp_path, program, draw, name):
         (with_ratio(0.5), "Within the noise"),
         (with_ratio(0.33), "Within the noise"),
         (with_ratio(0.51), "Beyond the noise"),
-        (with_ratio(0.7, (FEW_PIXELS,)), "Unsure"),
+        (with_ratio(0.7, (FEW_PIXELS,)), "No comparison"),
+        (with_ratio(0.4, (OTHER_VESSELS,)), "No comparison"),
         (Measurement(Path("b.png"), None, None, (NO_DISC,)), "Too few"),
     ],
 )
@@ -120,7 +164,7 @@ def test_the_verdict_agrees_with_the_ratios_as_they_are_shown():
 def named_ratios(monkeypatch):
     """In place of the model: a photograph's ratio is a tenth of the last digit of its name, and 0 is none."""
 
-    def measure(listed):
+    def measure(listed, *_):
         ratios = (int(each.path.stem[-1]) / 10 for each in listed)
         found = (with_ratio(ratio) if ratio else Measurement(Path(), None, None, ()) for ratio in ratios)
         return [Measured(each, Window(0, 0, 1), b"") for each in found]
@@ -144,7 +188,7 @@ def test_the_ratio_is_measured_only_where_the_table_has_none(named_ratios):
 def test_a_readers_ratios_and_measured_ones_never_mix(named_ratios):
     plain, facts = [eye_of(4, 0)], ForecasterFacts(horizon_months=(1, 2), calibration=None)
     assert covariate.as_in_training(plain, facts) is plain
-    facts.measures_ratio = True
+    facts.measuring = covariate.LATEST
     assert covariate.as_in_training(plain, facts)[0].visits[0].covariates["vcdr"] == 0.4
     with pytest.raises(retinacast.InputError, match="its own vcdr"):
         covariate.as_in_training([eye_of(4, 0, vcdr=0.9)], facts)
@@ -153,7 +197,7 @@ def test_a_readers_ratios_and_measured_ones_never_mix(named_ratios):
 @pytest.mark.slow
 def test_a_run_trains_on_the_measured_ratio_and_measures_again(small_cohort, tmp_path, named_ratios):
     run = retinacast.train(small_cohort, tmp_path / "run", **QUICK, epochs=1, covariates=["vcdr"])
-    assert run.facts.measures_ratio
+    assert run.facts.measuring == covariate.LATEST
     metrics = retinacast.evaluate(run, out=tmp_path / "scores")
     assert "measured_ratio" in metrics["all"]["controls"]
     assert not any("vcdr" in warning for warning in metrics["warnings"])

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retinacast.data.photographs.views import Window
-from retinacast.measuring.ellipses import Ellipse
-from retinacast.measuring.search import search
-from retinacast.measuring.views import ellipse_of, standardised
+from retinacast.measuring.outliner import ellipse_of, search, standardised
+from retinacast.measuring.results import Ellipse
 from retinacast.models.outliner import MAP_SIZE, VIEW_SIZE
 
 
@@ -22,10 +21,9 @@ def test_a_quarter_turn_swaps_width_and_height():
 
 
 @given(st.floats(60, 90), st.floats(60, 90), st.floats(25, 110), st.floats(25, 110))
-def test_an_ellipse_is_read_back_from_its_mask_and_its_map(x, y, width, height):
+def test_an_ellipse_is_read_back_from_its_map(x, y, width, height):
     drawn = Ellipse(x, y, width, height)
     mask = drawn.distance((VIEW_SIZE, VIEW_SIZE)) < 1
-    assert list(Ellipse.around(mask)) == pytest.approx(list(drawn), abs=1.3)
     mask[:6, :6] = True  # A stray patch is left out.
     assert list(ellipse_of(as_map(mask))) == pytest.approx(list(drawn), abs=VIEW_SIZE / MAP_SIZE / 2)
 

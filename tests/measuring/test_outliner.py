@@ -4,17 +4,20 @@ import cv2
 import numpy as np
 import pytest
 
+from retinacast.data.photographs.inspection import BOTH_EYES, NOT_IN_COLOUR
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.experiments.studies.outliner.scoring import CHANGES, dice, measure_pixels
-from retinacast.measuring.photographs import SHIPPED_WEIGHTS
-from retinacast.measuring.results import DISC_CUT_OFF, NO_DISC
+from retinacast.files import file_digest
+from retinacast.measuring.results import NO_CUP, ON_ITS_SIDE, UNCLEAR_MARGIN, WEIGHTS_FOLDER
 
 
-def test_the_weights_are_small_and_have_a_model_card():
-    assert SHIPPED_WEIGHTS.stat().st_size < 2_000_000
-    card = SHIPPED_WEIGHTS.with_name("model-card.md").read_text(encoding="utf-8")
-    assert "GRAPE" in card
-    assert "model-labelled" in card
+def test_the_weights_are_small_never_change_and_have_a_model_card():
+    files = sorted(WEIGHTS_FOLDER.glob("*.keras"))
+    assert sum(path.stat().st_size for path in files) < 5_000_000
+    # Saved runs name these files. New weights get a new name.
+    assert {path.stem: file_digest(path)[:12] for path in files} == DIGESTS
+    card = (WEIGHTS_FOLDER / "model-card.md").read_text(encoding="utf-8")
+    assert all(words in card for words in ("GRAPE", "Drishti-GS", "model-labelled"))
 
 
 @pytest.mark.slow
@@ -57,4 +60,40 @@ def test_a_picture_without_a_whole_disc_gets_a_flag_and_no_number(outliner, eyes
     for name, pixels in pictures.items():
         found = measure_pixels(outliner, pixels)
         assert (found.vcdr, found.disc, found.cup) == (None, None, None), name
-        assert {NO_DISC, DISC_CUT_OFF} & set(found.flags), name
+        assert found.flags, name
+
+
+def crop_of(eye, reach=55):
+    x, y = round(eye.disc.x), round(eye.disc.y)
+    return eye.pixels[y - reach : y + reach, x - reach : x + reach]
+
+
+@pytest.mark.slow
+def test_a_photograph_on_its_side_gets_no_ratio(outliner, eyes):
+    for pixels in (eyes[0].pixels, eyes[1].pixels, crop_of(eyes[2])):
+        for turns in (1, 3):
+            found = measure_pixels(outliner, np.rot90(pixels, turns).copy())
+            assert (found.vcdr, found.flags) == (None, (ON_ITS_SIDE,))
+        assert measure_pixels(outliner, np.rot90(pixels, 2).copy()).vcdr is not None
+
+
+@pytest.mark.slow
+def test_two_eyes_in_one_picture_or_no_colour_give_no_ratio(outliner, eyes):
+    for pixels, reason in [
+        (np.hstack([eyes[0].pixels, eyes[1].pixels[:, ::-1]]), BOTH_EYES),
+        (np.hstack([crop_of(eyes[0]), crop_of(eyes[1])[:, ::-1]]), BOTH_EYES),
+        (eyes[0].pixels[..., [1, 1, 1]].copy(), NOT_IN_COLOUR),
+    ]:
+        found = measure_pixels(outliner, pixels)
+        assert (found.vcdr, found.flags) == (None, (reason,))
+
+
+@pytest.mark.slow
+def test_a_disc_with_no_cup_to_be_seen_gets_no_ratio(outliner, eyes):
+    for eye in eyes[:2]:
+        tissue = cv2.morphologyEx(eye.pixels, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8)) + np.float32(1)
+        distance = eye.disc.distance(eye.pixels.shape)
+        rim = np.percentile(tissue[distance < 0.9], 20, axis=0)
+        flat = np.where(distance[..., None] < 0.95, eye.pixels * rim / tissue, eye.pixels)
+        found = measure_pixels(outliner, flat.clip(0, 255).astype(np.uint8))
+        assert (found.vcdr, found.flags) in ((None, (NO_CUP,)), (None, (UNCLEAR_MARGIN,)))

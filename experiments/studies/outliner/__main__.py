@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from retinacast.console import run_script, say
+from retinacast.errors import InputError
 from retinacast.experiments.studies.outliner.outlines import read_outlines, split_by_patient
 from retinacast.files import write_json
+from retinacast.measuring.results import FINDER_WEIGHTS
 from retinacast.outputs import Outputs
 
 WEIGHTS, SCORES = "outliner.keras", "scores.json"
@@ -16,36 +18,56 @@ WEIGHTS, SCORES = "outliner.keras", "scores.json"
 def main(
     folder: Annotated[Path, typer.Argument(help="GRAPE's folder, or one with images/ and masks/.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help=f"The folder for {WEIGHTS} and {SCORES}.")],
+    second_clinic: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Another such folder, scored by cross-validation.")
+    ] = None,
+    offset: Annotated[
+        float, typer.Option(min=-0.3, max=0.3, help="How much larger its readers draw the ratio.")
+    ] = 0.0,
+    folds: Annotated[int, typer.Option(min=2, help="Of the second clinic. Each adds a tracer.")] = 5,
     validate: Annotated[
         bool,
         typer.Option("--validate", help="To compare settings: score validation patients, not the test ones."),
     ] = False,
-    rounds: Annotated[int, typer.Option(min=1, help="Each gives four augmented views of a photograph.")] = 4,
-    finder_epochs: Annotated[int, typer.Option(min=1)] = 10,
-    tracer_epochs: Annotated[int, typer.Option(min=1)] = 8,
-    cache: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Keep the encoded views here: 6 MB for each photograph."),
-    ] = None,
+    views: Annotated[int, typer.Option(min=1, help="Augmented views of each photograph.")] = 10,
+    steps: Annotated[int, typer.Option(min=1, help="Training steps of each tracer.")] = 1500,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files that this did not write.")
     ] = False,
 ) -> None:
     """Fit the model that outlines disc and cup, and score it on held-out patients."""
-    outputs = Outputs(out, "outliner", [folder], overwrite)
+    outputs = Outputs(out, "outliner", filter(None, [folder, second_clinic]), overwrite)
     outputs.add(WEIGHTS, SCORES)
     parts = split_by_patient(read_outlines(folder))
+    second = read_outlines(second_clinic) if second_clinic else []
+    if second and len({eye.patient for eye in second}) < folds:
+        raise InputError(f"{second_clinic} has fewer patients than the {folds} folds. Lower --folds.")
 
     from retinacast.experiments.studies.outliner import fitting, scoring
     from retinacast.measuring.outliner import Outliner
-    from retinacast.models.outliner import build_patch_encoder
 
-    encoder = build_patch_encoder()
-    heads = fitting.fit_outliner(encoder, parts["train"], rounds, finder_epochs, tracer_epochs, cache)
+    finder = Outliner.load(FINDER_WEIGHTS)
+    fitted = fitting.fit_outliner(
+        finder,
+        parts["train"],
+        parts["validation"],
+        second,
+        offset=offset,
+        folds=folds,
+        views=views,
+        steps=steps,
+    )
     split, eyes = ("validation", parts["validation"]) if validate else ("test", parts["test"])
-    scores = scoring.score(Outliner(encoder, heads), eyes)
+    scores = scoring.score(finder.with_tracer(fitted.model), eyes)
+    if second:
+        found = [
+            each
+            for member, fold in zip(fitted.members, fitted.folds, strict=True)
+            for each in scoring.measure_all(finder.with_tracer(member), fold)
+        ]
+        scores["second_clinic"] = scoring.accuracy([eye for fold in fitted.folds for eye in fold], found)
     with outputs.writing(last=SCORES) as staging:
-        heads.save(staging / WEIGHTS)
+        fitted.model.save(staging / WEIGHTS)
         patients = list(dict.fromkeys(eye.patient for eye in eyes))
         write_json(staging / SCORES, {"scored_on": split, "patients": patients, **scores})
     scoring.print_scores(f"{folder.resolve().name}, {split} patients", scores)

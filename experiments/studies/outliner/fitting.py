@@ -1,152 +1,250 @@
-"""Fitting the outliner's heads to encoded views."""
+"""Fitting the tracers and the linear outputs to augmented views, and calibrating the ratio."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import retinacast.backend  # noqa: F401
 
 # isort: split
+import cv2
 import keras
 import numpy as np
 from keras import ops
-from sklearn.decomposition import PCA
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
-from retinacast.console import remark
-from retinacast.experiments.studies.outliner.augmentation import close_view, search_view, simulated
-from retinacast.experiments.studies.outliner.features import Features, encode
-from retinacast.experiments.studies.outliner.outlines import Outlined
-from retinacast.experiments.studies.outliner.placing import placed_by
-from retinacast.measuring.ellipses import Ellipse
-from retinacast.measuring.views import MAP_TO_VIEW
+from retinacast.console import remark, track
+from retinacast.data.photographs.views import Window
+from retinacast.experiments.studies.outliner import augmentation
+from retinacast.experiments.studies.outliner.outlines import Outlined, ratio_of, with_ratio
+from retinacast.experiments.studies.outliner.scoring import measure_pixels
+from retinacast.measuring.outliner import Outliner, search
 from retinacast.models.outliner import (
     MAP_SIZE,
-    build_finder,
-    build_novelty,
-    build_ratio_regression,
+    PATCHES_SHAPE,
+    VIEW_SIZE,
+    Linear,
     build_tracer,
-    join_heads,
+    join_outliner,
     zone_weights,
 )
 
+Draw = Callable[[Outlined, np.random.Generator], augmentation.View]
+
 _BATCH = 16
 _SIMULATED_SHARE = 0.1
-_RIDGE_PENALTY = 3.0
-_MOST_COMPONENTS = 128
+# However few its photographs, the second clinic gets this many views for each of the first clinic's.
+_SECOND_CLINIC_WEIGHT = 0.6
+# The share of views that lie on their side, and the share that are swollen.
+_SPOILT_SHARE = 0.1
+_RIDGE_PENALTY, _LOGISTIC_C = 2000, 0.003
+_COVERAGE = 0.9
+_FEWEST_TO_CALIBRATE = 30
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """For each view: the patches, their means in zones, the outlines, and the fold that leaves it out."""
+
+    patches: np.ndarray
+    pooled: np.ndarray
+    outlines: np.ndarray
+    folds: np.ndarray
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`members[k]` has not seen the second clinic's `folds[k]`, and `model` is the mean of the members."""
+
+    model: keras.Model
+    members: list[keras.Model]
+    folds: list[list[Outlined]]
 
 
 def fit_outliner(
-    encoder: keras.Model,
+    finder: Outliner,
     train: Sequence[Outlined],
-    rounds: int,
-    finder_epochs: int,
-    tracer_epochs: int,
-    cache: Path | None = None,
-) -> keras.Model:
-    """The joined heads, fitted on `train` and on a tenth as many simulated eyes."""
-    made_up = simulated(math.ceil(_SIMULATED_SHARE * len(train)), np.random.default_rng(0))
-    remark("Fitting the finder")
-    placed = [eye for eye in train if eye.placed]
-    finder = fit_finder(encode(encoder, [*placed, *made_up], search_view, rounds, cache), finder_epochs)
+    validation: Sequence[Outlined],
+    second_clinic: Sequence[Outlined],
+    *,
+    offset: float,
+    folds: int,
+    views: int,
+    steps: int,
+) -> Fitted:
+    """`offset` is how much larger the second clinic's readers draw the ratio. Each clinic moves by half."""
+    patients = sorted({eye.patient for eye in second_clinic})
+    parts = [[eye for eye in second_clinic if eye.patient in patients[k::folds]] for k in range(folds)]
+    parts, half = (parts, offset / 2) if second_clinic else ([[]], 0)
+    made_up = augmentation.simulated(math.ceil(_SIMULATED_SHARE * len(train)), np.random.default_rng(0))
+    more = math.ceil(_SECOND_CLINIC_WEIGHT * views * len(train) / max(len(second_clinic), 1))
+    work = [(eye, views, -1) for eye in (*_on_one_scale(_placed(finder, train), half), *made_up)]
+    work += [(eye, more, k) for k, part in enumerate(parts) for eye in _on_one_scale(part, -half)]
 
-    remark("Fitting the tracer")
-    eyes = [*placed_by(finder, encoder, train), *made_up]
-    features = encode(encoder, eyes, close_view, rounds, cache)
-    return join_heads(
-        finder, fit_tracer(features, tracer_epochs), fit_regression(features), fit_novelty(features)
+    close = _encode(finder, work, augmentation.close_view)
+    fewer = [(eye, math.ceil(_SPOILT_SHARE * count), fold) for eye, count, fold in work]
+    spoilt = {"turned": augmentation.turned_view, "swollen": augmentation.swollen_view}
+    checks = {
+        name: _fit_check(close.pooled, _encode(finder, fewer, draw).pooled) for name, draw in spoilt.items()
+    }
+
+    maps, tracers, ratios = np.stack([_maps_of(each) for each in close.outlines]), [], []
+    for fold in range(len(parts)):
+        remark(f"Fitting tracer {fold + 1} of {len(parts)}")
+        rows = np.flatnonzero(close.folds != fold)
+        tracers.append(_fit_tracer(close.patches, maps, rows, steps, seed=fold))
+        ratios.append(_fit_linear(Ridge(_RIDGE_PENALTY), close.pooled[rows], ratio_of(close.outlines[rows])))
+    mean_ratio = (
+        np.mean([weights for weights, _ in ratios], axis=0),
+        float(np.mean([bias for _, bias in ratios])),
     )
 
+    def joined(constants: dict[str, float]) -> Fitted:
+        shared = checks | {name: (0.0, value) for name, value in constants.items()}
+        members = [
+            join_outliner([tracer], shared | {"ratio": own})
+            for tracer, own in zip(tracers, ratios, strict=True)
+        ]
+        return Fitted(join_outliner(tracers, shared | {"ratio": mean_ratio}), members, parts)
 
-def fit_finder(features: Features, epochs: int) -> keras.Model:
-    maps = _target_maps(features.ellipses[:, :1])
-    keras.utils.set_random_seed(0)
-    finder = build_finder(*_moments(features))
-    targets = {"map": maps, "present": (maps.max(axis=(1, 2)) > 0.5).astype(np.float32)}
-    losses = {"map": _map_loss, "present": keras.losses.BinaryCrossentropy(from_logits=True)}
-    _fit(finder, features, targets, losses, {"map": 1, "present": 0.1}, epochs)
-    return finder
+    raw, held_out = joined({}), []
+    for model, eyes in zip((raw.model, *raw.members), (validation, *parts), strict=True):
+        outliner = finder.with_tracer(model)
+        found = (measure_pixels(outliner, eye.pixels).vcdr for eye in eyes)
+        held_out += [(eye, ratio) for eye, ratio in zip(eyes, found, strict=True) if ratio is not None]
+    return joined(calibration(held_out))
 
 
-def fit_tracer(features: Features, epochs: int) -> keras.Model:
-    keras.utils.set_random_seed(0)
-    tracer = build_tracer(*_moments(features))
-    _fit(tracer, features, {"map": _target_maps(features.ellipses)}, {"map": _map_loss}, {"map": 1}, epochs)
+def calibration(held_out: Sequence[tuple[Outlined, float]]) -> dict[str, float]:
+    """The line that gives measured ratios the readers' mean and spread, and the interval around it.
+
+    A fitted model draws every cup towards the average, and the slope undoes that. Spread is taken within
+    each clinic, so that the readers' offset is no part of it. Clinics count alike for the interval.
+    """
+    if len(held_out) < _FEWEST_TO_CALIBRATE:
+        remark(
+            f"Note: the ratio gets no interval, since that takes {_FEWEST_TO_CALIBRATE} held-out photographs."
+        )
+        return {}
+    pairs, clinics = (
+        np.array([(eye.vcdr, ratio) for eye, ratio in held_out]),
+        np.array([eye.clinic for eye, _ in held_out]),
+    )
+    centred = np.concatenate(
+        [pairs[clinics == name] - pairs[clinics == name].mean(axis=0) for name in np.unique(clinics)]
+    )
+    slope = centred[:, 0].std() / centred[:, 1].std()
+    intercept = pairs[:, 0].mean() - slope * pairs[:, 1].mean()
+    errors, weights = np.array(
+        [
+            (abs(reading - intercept - slope * ratio), 1 / len(eye.readings) / np.sum(clinics == eye.clinic))
+            for eye, ratio in held_out
+            for reading in eye.readings
+        ]
+    ).T
+    half_width = np.quantile(errors, _COVERAGE, weights=weights, method="inverted_cdf")
+    return {"slope": float(slope), "intercept": float(intercept), "half_width": float(half_width)}
+
+
+def _placed(finder: Outliner, eyes: Sequence[Outlined]) -> Iterator[Outlined]:
+    """Outlines of which only the sizes are known are moved to where the finder sees the disc."""
+    for eye in eyes:
+        disc = eye.disc
+        if eye.placed:
+            yield eye
+        elif seen := search(finder.look, eye.pixels, [Window(disc.x, disc.y, len(eye.pixels) / 2)]):
+            yield replace(eye, outlines=eye.outlines + np.rint(np.subtract(seen.disc[:2], disc[:2])))
+        else:
+            remark(f"Note: {eye.name} is left out, since its outlines have no place and no disc was found.")
+
+
+def _on_one_scale(photographs: Iterable[Outlined], shift: float) -> list[Outlined]:
+    """Each cup scaled to its eye's mean ratio plus `shift`.
+
+    A reader's ratio moves between an eye's photographs far more than the eye does.
+    """
+    every = list(photographs)
+    means = {eye: np.mean([each.vcdr for each in every if each.eye == eye]) for eye in {e.eye for e in every}}
+    return [
+        replace(each, outlines=with_ratio(each.outlines, np.clip(means[each.eye] + shift, 0.05, 0.97)))
+        for each in every
+    ]
+
+
+def _encode(finder: Outliner, work: Sequence[tuple[Outlined, int, int]], draw: Draw) -> Encoded:
+    """`work` has each eye, its number of views, and its fold. An eye's views don't depend on the others."""
+    folds = np.repeat([fold for *_, fold in work], [count for _, count, _ in work])
+    patches, pooled, outlines = np.empty((len(folds), *PATCHES_SHAPE), np.float16), [], []
+    zones = zone_weights()
+    for eye, count, _ in track(work, "Encoding views"):
+        rng = np.random.default_rng(list(f"{eye.name} {draw.__name__}".encode(errors="replace")))
+        views = [draw(eye, rng) for _ in range(count)]
+        for start in range(0, count, _BATCH):
+            batch = views[start : start + _BATCH]
+            encoded = finder.encode(view.pixels for view in batch).numpy()
+            patches[len(outlines) : len(outlines) + len(batch)] = encoded
+            pooled += [(each.reshape(len(zones), -1).T @ zones).ravel() for each in encoded]
+            outlines += [view.outlines for view in batch]
+    return Encoded(patches, np.array(pooled), np.array(outlines), folds)
+
+
+def _maps_of(outlines: np.ndarray) -> np.ndarray:
+    """(MAP_SIZE, MAP_SIZE, 2): the share of each cell that is inside the disc, and inside the cup."""
+    side, maps = 4 * MAP_SIZE, []
+    for outline in outlines:
+        points = np.rint(16 * ((outline + 0.5) * side / VIEW_SIZE - 0.5)).astype(np.int32)
+        mask = cv2.fillPoly(np.zeros((side, side), np.float32), [points], 1, shift=4)
+        maps.append(cv2.resize(mask, (MAP_SIZE, MAP_SIZE), interpolation=cv2.INTER_AREA))
+    return np.dstack([maps[0], np.minimum(*maps)])
+
+
+def _fit_linear(model: Any, pooled: np.ndarray, targets: np.ndarray) -> Linear:
+    """Fit a scikit-learn model to standardised features, and return its weights for the plain ones."""
+    mean, deviation = pooled.mean(axis=0), pooled.std(axis=0) + 1e-6
+    model.fit((pooled - mean) / deviation, targets)
+    weights = np.ravel(model.coef_) / deviation
+    return weights, float(np.ravel(model.intercept_)[0] - mean @ weights)
+
+
+def _fit_check(sound: np.ndarray, spoilt: np.ndarray) -> Linear:
+    """The log odds that a view is one of the spoilt."""
+    sound = sound[::3]
+    is_spoilt = np.arange(len(sound) + len(spoilt)) >= len(sound)
+    return _fit_linear(LogisticRegression(C=_LOGISTIC_C, max_iter=300), np.vstack([sound, spoilt]), is_spoilt)
+
+
+def _fit_tracer(
+    patches: np.ndarray, maps: np.ndarray, rows: np.ndarray, steps: int, seed: int
+) -> keras.Model:
+    keras.utils.set_random_seed(seed)
+    rng, sample = np.random.default_rng(seed), patches[rows[:: 1 + len(rows) // 400]].astype(np.float32)
+    mean, variance = sample.mean(axis=(0, 1, 2)), sample.var(axis=(0, 1, 2)) + 1e-6
+    tracer = build_tracer(mean.tolist(), variance.tolist(), f"tracer_{seed}")
+
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        while True:
+            for batch in np.resize(rng.permutation(rows), (math.ceil(len(rows) / _BATCH), _BATCH)):
+                yield patches[batch], maps[batch]
+
+    warmup = steps // 10
+    rate = keras.optimizers.schedules.CosineDecay(
+        1e-5, steps - warmup, warmup_target=3e-3, warmup_steps=warmup
+    )
+    tracer.compile(keras.optimizers.AdamW(rate, weight_decay=0.1), _loss)
+    tracer.fit(batches(), steps_per_epoch=steps, shuffle=False, verbose=2)
     return tracer
 
 
-def fit_regression(features: Features) -> keras.Model:
-    """Ridge regression of the ratio on standardised features."""
-    zones = zone_weights()
-    pooled = np.stack(
-        [(np.float32(each.reshape(len(zones), -1)).T @ zones).ravel() for each in features.patches]
-    )
-    mean, deviation = pooled.mean(axis=0), pooled.std(axis=0) + 1e-6
-    ratios = features.ellipses[:, 1, 3] / features.ellipses[:, 0, 3]
-    ridge = Ridge(_RIDGE_PENALTY * len(pooled)).fit((pooled - mean) / deviation, ratios)
-    weights, regression = ridge.coef_ / deviation, build_ratio_regression()
-    regression.get_layer("ratio").set_weights(
-        [weights[:, None], np.array([ridge.intercept_ - mean @ weights])]
-    )
-    return regression
+def _loss(target: Any, logits: Any) -> Any:
+    """Cross-entropy, the ratio's error, and the Dice loss, under which small cups count like large ones."""
 
+    def ratio(maps: Any) -> Any:
+        heights = ops.sum(ops.max(maps, axis=2), axis=1)
+        return heights[:, 1] / (heights[:, 0] + 1)
 
-def fit_novelty(features: Features) -> keras.Model:
-    """A distance that averages 1 over the training views."""
-    pooled = features.patches.mean(axis=(1, 2), dtype=np.float64)
-    mean, variance = pooled.mean(axis=0), pooled.var(axis=0) + 1e-9
-    # With many components for few patients, every new patient would seem novel.
-    components = min(_MOST_COMPONENTS, 2 * len(set(features.patients)))
-    pca = PCA(components, svd_solver="covariance_eigh").fit((pooled - mean) / np.sqrt(variance))
-    novelty = build_novelty(mean, variance * pca.noise_variance_ * len(mean), components)
-    shares = 1 - pca.noise_variance_ / pca.explained_variance_
-    novelty.get_layer("explained").set_weights([pca.components_.T * np.sqrt(shares)])
-    return novelty
-
-
-def _moments(features: Features) -> tuple[list[float], list[float]]:
-    sample = features.patches[:: 1 + len(features.patches) // 400].astype(np.float32)
-    return sample.mean(axis=(0, 1, 2)).tolist(), (sample.var(axis=(0, 1, 2)) + 1e-6).tolist()
-
-
-def _target_maps(ellipses: np.ndarray) -> np.ndarray:
-    """(views, count, 4) -> (views, MAP_SIZE, MAP_SIZE, count): the share of each cell that is inside."""
-    to_map = np.linalg.inv(np.vstack([MAP_TO_VIEW, (0, 0, 1)]))[:2]
-
-    def inside(values: np.ndarray) -> np.ndarray:
-        ellipse = Ellipse(*values).moved(to_map)
-        return np.clip(0.5 + (1 - ellipse.distance((MAP_SIZE, MAP_SIZE))) * ellipse.diameter / 2, 0, 1)
-
-    return np.array([np.dstack([inside(values) for values in view]) for view in ellipses], np.float32)
-
-
-def _map_loss(target: Any, logits: Any) -> Any:
-    """Cross-entropy, and the Dice loss, under which a small disc counts as much as a large one."""
     found = ops.sigmoid(logits)
     overlap, total = ops.sum(target * found, axis=(1, 2)), ops.sum(target + found, axis=(1, 2))
     entropy = ops.mean(ops.binary_crossentropy(target, logits, from_logits=True), axis=(1, 2))
-    return ops.mean(2 * entropy + 1 - (2 * overlap + 5) / (total + 5), axis=-1)
-
-
-def _fit(
-    model: keras.Model,
-    features: Features,
-    targets: Mapping[str, np.ndarray],
-    losses: Mapping[str, Any],
-    loss_weights: Mapping[str, float],
-    epochs: int,
-) -> None:
-    count, rng = len(features.patches), np.random.default_rng(0)
-    steps = math.ceil(count / _BATCH)
-
-    def batches() -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-        while True:
-            for rows in np.resize(rng.permutation(count), (steps, _BATCH)):
-                yield features.patches[rows], {name: values[rows] for name, values in targets.items()}
-
-    rate = keras.optimizers.schedules.CosineDecay(
-        1e-4, max(1, steps * epochs - steps // 2), warmup_target=3e-3, warmup_steps=steps // 2
-    )
-    model.compile(keras.optimizers.AdamW(rate, weight_decay=0.1), losses, loss_weights)
-    model.fit(batches(), steps_per_epoch=steps, epochs=epochs, shuffle=False, verbose=2)
+    dice = (2 * overlap + 5) / (total + 5)
+    return ops.mean(2 * entropy + 1 - dice, axis=-1) + ops.abs(ratio(found) - ratio(target))

@@ -1,7 +1,7 @@
 """Photographs with outlines of disc and cup: a folder of masks, or GRAPE with its table of sizes."""
 
 import csv
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -10,50 +10,74 @@ import numpy as np
 from retinacast.data.photographs.reading import SUFFIXES, read_photograph, reduced
 from retinacast.data.records import Split
 from retinacast.errors import InputError
-from retinacast.measuring.ellipses import Ellipse
+from retinacast.measuring.results import Ellipse
 
-_LONGEST_SIDE = 900
+_LONGEST_SIDE = 1024
+_POINTS = 90
 _TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.145
 _FEWEST_PATIENTS = 7
-# A crop's side, as a share of the side of GRAPE's whole photograph, lies between these.
-_CROP_SHARES = (0.25, 0.31)
 
 
 @dataclass(frozen=True)
 class Outlined:
-    """RGB pixels and their ellipses. Where `placed` is False, only the ellipses' sizes are known.
+    """RGB pixels, and `outlines` (2, points, 2): x and y along the disc's edge and the cup's.
 
-    `whole` is the photograph that this one was cut from, if there is one.
+    `readings` has each reader's ratio. Where `placed` is False, only the outlines' sizes are known.
+    `whole` is the photograph that this crop was cut from, if there is one.
     """
 
     name: str
-    patient: str
+    clinic: str
     pixels: np.ndarray
-    disc: Ellipse
-    cup: Ellipse
+    outlines: np.ndarray
+    readings: tuple[float, ...]
     placed: bool = True
-    whole: "Outlined | None" = None
+    whole: Path | None = None
+
+    @property
+    def patient(self) -> str:
+        return self.name.split("_")[0]
+
+    @property
+    def eye(self) -> str:
+        """Names with two underscores or more are of one eye if they differ only after the last."""
+        return self.name.rpartition("_")[0] if self.name.count("_") >= 2 else self.name
+
+    @property
+    def disc(self) -> Ellipse:
+        return bounding_ellipse(self.outlines[0])
 
     @property
     def vcdr(self) -> float:
-        return self.cup.height / self.disc.height
+        return float(np.mean(self.readings))
 
-    def resized(self, pixels: np.ndarray, left: float = 0, top: float = 0) -> "Outlined":
-        """The ellipses on `pixels`, a resized copy, and then moved by (left, top)."""
-        across, down = np.divide(pixels.shape[1::-1], self.pixels.shape[1::-1])
-        matrix = np.array([[across, 0, left + (across - 1) / 2], [0, down, top + (down - 1) / 2]])
-        return replace(self, pixels=pixels, disc=self.disc.moved(matrix), cup=self.cup.moved(matrix))
+
+def bounding_ellipse(outline: np.ndarray) -> Ellipse:
+    low, high = outline.min(axis=0), outline.max(axis=0)
+    return Ellipse(*((low + high) / 2).tolist(), *(high - low).tolist())
+
+
+def ratio_of(outlines: np.ndarray) -> np.ndarray:
+    """(..., 2, points, 2) -> (...): the cup's height over the disc's."""
+    heights = np.ptp(outlines[..., 1], axis=-1)
+    return heights[..., 1] / heights[..., 0]
+
+
+def with_ratio(outlines: np.ndarray, ratio: float) -> np.ndarray:
+    """The outlines, with the cup scaled around its centre to have this ratio."""
+    disc, cup = outlines
+    centre = np.array(bounding_ellipse(cup)[:2])
+    return np.stack([disc, centre + (cup - centre) * ratio / ratio_of(outlines)])
 
 
 def read_outlines(folder: Path) -> list[Outlined]:
     """GRAPE's folder has cup_disc.csv. Any other has images/ and masks/, whose files have the same stems.
 
-    A mask is black outside the disc, grey on the rim and white on the cup. A name's patient is its part
-    before the first underscore.
+    A mask is black outside the disc, grey on the rim and white on the cup. A ratios.csv beside them may give
+    each reader's ratio, in the columns image, expert_1, expert_2 and so on.
     """
     if (folder / "cup_disc.csv").is_file():
-        with (folder / "cup_disc.csv").open(encoding="utf-8-sig", newline="") as file:
-            return [_from_grape(folder, row) for row in csv.DictReader(file)]
+        return [_from_grape(folder, row) for row in read_rows(folder / "cup_disc.csv")]
     images, masks = (
         {path.stem: path for path in sorted((folder / name).glob("*")) if path.suffix.lower() in SUFFIXES}
         for name in ("images", "masks")
@@ -62,7 +86,11 @@ def read_outlines(folder: Path) -> list[Outlined]:
         raise InputError(f"{folder} has neither cup_disc.csv nor photographs in images/.")
     if unpaired := sorted(images.keys() ^ masks.keys()):
         raise InputError(f"In {folder}, '{unpaired[0]}' is in only one of images/ and masks/.")
-    return [_from_mask(images[name], masks[name]) for name in images]
+    readings = {
+        Path(row["image"]).stem: tuple(float(row[name]) for name in row if name.startswith("expert_"))
+        for row in (read_rows(folder / "ratios.csv") if (folder / "ratios.csv").is_file() else ())
+    }
+    return [_from_mask(folder, images[name], masks[name], readings.get(name, ())) for name in images]
 
 
 def split_by_patient(outlines: list[Outlined]) -> dict[Split, list[Outlined]]:
@@ -83,15 +111,31 @@ def split_by_patient(outlines: list[Outlined]) -> dict[Split, list[Outlined]]:
     return {split: [each for each in outlines if each.patient in own] for split, own in parts.items()}
 
 
-def _from_mask(image: Path, mask: Path) -> Outlined:
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _from_mask(folder: Path, image: Path, mask: Path, readings: tuple[float, ...]) -> Outlined:
     pixels, levels = read_photograph(image), read_photograph(mask)[..., 0]
     if levels.shape != pixels.shape[:2]:
         raise InputError(f"{mask} and {image} differ in size.")
     disc, cup = levels > 64, levels > 192
     if not cup.any() or disc[[0, 0, -1, -1], [0, -1, 0, -1]].all() or (disc == cup).all():
         raise InputError(f"{mask} must be black (0) outside the disc, 128 on the rim and 255 on the cup.")
-    full = Outlined(image.stem, image.stem.split("_")[0], pixels, Ellipse.around(disc), Ellipse.around(cup))
-    return full.resized(reduced(pixels, _LONGEST_SIDE))
+    small = reduced(pixels, _LONGEST_SIDE)
+    outlines = (np.stack([_edge(disc), _edge(cup)]) + 0.5) * len(small) / len(pixels) - 0.5
+    return Outlined(image.stem, str(folder), small, outlines, readings or (float(ratio_of(outlines)),))
+
+
+def _edge(mask: np.ndarray) -> np.ndarray:
+    """(_POINTS, 2) along the edge of a mask's largest part."""
+    contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    points = max(contours, key=len)[:, 0]
+    points = points[np.linspace(0, len(points), _POINTS, endpoint=False).astype(int)]
+    outward = points - points.mean(axis=0)
+    # A contour runs through the centres of the outermost pixels, half a pixel inside the edge.
+    return points + 0.5 * outward / (np.hypot(*outward.T)[:, None] + 1e-9)
 
 
 def _from_grape(folder: Path, row: dict[str, str]) -> Outlined:
@@ -102,24 +146,8 @@ def _from_grape(folder: Path, row: dict[str, str]) -> Outlined:
     cup = Ellipse(
         x + float(row["cup_dx"]), y + float(row["cup_dy"]), float(row["cup_w"]), float(row["cup_h"])
     )
-    crop = Outlined(path.stem, path.stem.split("_")[0], pixels, disc, cup, placed)
-    whole = folder / "cfp" / path.name
-    return replace(crop, whole=_within(crop, read_photograph(whole))) if placed and whole.is_file() else crop
-
-
-def _within(crop: Outlined, whole: np.ndarray) -> Outlined:
-    """The crop's ellipses on the whole photograph, where the crop is found by correlation."""
-    low, high = (round(share * len(whole)) for share in _CROP_SHARES)
-    small = reduced(crop.pixels, 2 * high)
-
-    def match(side: int, within: np.ndarray) -> tuple[float, tuple[int, int], np.ndarray]:
-        piece = cv2.resize(small, (side, side), interpolation=cv2.INTER_AREA)
-        scores = cv2.matchTemplate(within[..., 1], piece[..., 1], cv2.TM_CCOEFF_NORMED)
-        return float(scores.max()), cv2.minMaxLoc(scores)[3], piece
-
-    margin = high - low
-    left, top = (max(0, at - margin) for at in match((low + high) // 2, whole)[1])
-    near = whole[top : top + high + 2 * margin, left : left + high + 2 * margin]
-    sides = range(low, min(high, *near.shape[:2]) + 1)
-    _, (x, y), piece = max((match(side, near) for side in sides), key=lambda found: found[0])
-    return replace(crop.resized(piece, left + x, top + y), pixels=whole)
+    outlines, whole = np.stack([disc.outline(_POINTS), cup.outline(_POINTS)]), folder / "cfp" / path.name
+    readings = (cup.height / disc.height,)
+    return Outlined(
+        path.stem, str(folder), pixels, outlines, readings, placed, whole if whole.is_file() else None
+    )

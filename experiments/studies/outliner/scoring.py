@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,11 @@ import cv2
 import numpy as np
 
 from retinacast.console import print_table, track
-from retinacast.data.photographs.reading import Decoded
+from retinacast.data.photographs.reading import Decoded, read_photograph
 from retinacast.data.records import Photograph
 from retinacast.experiments.studies.outliner.outlines import Outlined
-from retinacast.measuring.ellipses import Ellipse
 from retinacast.measuring.outliner import Outliner
-from retinacast.measuring.results import Measurement
+from retinacast.measuring.results import Ellipse, Measurement
 
 CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mirrored": lambda pixels: pixels[:, ::-1].copy(),
@@ -25,17 +25,26 @@ CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tinted": lambda pixels: (pixels * (0.85, 1.1, 1.25)).clip(0, 255).astype(np.uint8),
 }
 _MOST_CHANGED = 45
+_LARGE, _READ_LARGE = 0.8, 0.7
 
 
 def measure_pixels(outliner: Outliner, pixels: np.ndarray) -> Measurement:
     return outliner.measure(Decoded(pixels, *pixels.shape[1::-1]), Photograph(Path()))
 
 
-def dice(first: Ellipse, second: Ellipse) -> float:
-    """Their overlap, drawn with 200 pixels across the larger."""
-    zoom = 200 / max(first.diameter, second.diameter)
-    matrix = np.array([[zoom, 0, 300 - zoom * first.x], [0, zoom, 300 - zoom * first.y]])
-    one, other = (ellipse.moved(matrix).distance((600, 600)) < 1 for ellipse in (first, second))
+def measure_all(outliner: Outliner, eyes: Sequence[Outlined]) -> list[Measurement]:
+    return [measure_pixels(outliner, eye.pixels) for eye in track(eyes, "Measuring")]
+
+
+def dice(outline: np.ndarray, found: Ellipse) -> float:
+    """The overlap of an outline (points, 2) and an ellipse, drawn with 200 pixels across the larger."""
+    zoom = 200 / max(np.ptp(outline, axis=0).max(), found.diameter)
+    one, other = (
+        cv2.fillPoly(
+            np.zeros((600, 600), np.uint8), [np.rint(300 + zoom * (each - found[:2])).astype(np.int32)], 1
+        )
+        for each in (outline, found.outline())
+    )
     return float(2 * (one & other).sum() / (one.sum() + other.sum()))
 
 
@@ -47,10 +56,9 @@ def accuracy(eyes: Sequence[Outlined], found: Sequence[Measurement]) -> dict[str
         "photographs": len(eyes),
         "patients": len({eye.patient for eye in eyes}),
         "blank": len(eyes) - len(given),
-        "flagged": sum(bool(each.flags) for _, each in given),
     }
-    for part in ("disc", "cup"):
-        overlaps = [dice(getattr(e, part), getattr(m, part)) if m.disc else 0 for e, m in pairs if e.placed]
+    for index, part in enumerate(("disc", "cup")):
+        overlaps = [dice(e.outlines[index], getattr(m, part)) if m.disc else 0 for e, m in pairs if e.placed]
         scores[f"{part}_dice"] = float(np.mean(overlaps)) if overlaps else None
     if len(given) < 2:
         return scores
@@ -60,6 +68,7 @@ def accuracy(eyes: Sequence[Outlined], found: Sequence[Measurement]) -> dict[str
     draws = np.random.default_rng(0).integers(len(own), size=(1000, len(own)))
     means = [np.concatenate([own[index] for index in draw]).mean() for draw in draws]
     both_vary = min(np.ptp(truth), np.ptp(ratios)) > 1e-6
+    inside = [m.interval[0] <= ratio <= m.interval[1] for e, m in given if m.interval for ratio in e.readings]
     return scores | {
         "ratio_error": float(errors.mean()),
         "ratio_error_interval": np.percentile(means, (2.5, 97.5)).tolist(),
@@ -67,17 +76,20 @@ def accuracy(eyes: Sequence[Outlined], found: Sequence[Measurement]) -> dict[str
         "ratio_bias": float((ratios - truth).mean()),
         "slope": float(np.polyfit(truth, ratios, 1)[0]) if both_vary else None,
         "correlation": float(np.corrcoef(truth, ratios)[0, 1]) if both_vary else None,
-        "between_visits": _between_visits([eye.name for eye, _ in given], ratios),
-        "between_visits_in_outlines": _between_visits([eye.name for eye, _ in given], truth),
+        "large_cups": int(np.sum(truth >= _LARGE)),
+        "large_cups_read_large": int(np.sum((truth >= _LARGE) & (ratios >= _READ_LARGE))),
+        "interval_half_width": given[0][1].half_width,
+        "readings_in_the_interval": float(np.mean(inside)) if inside else None,
+        "between_visits": _between_visits([eye for eye, _ in given], ratios),
+        "between_visits_in_outlines": _between_visits([eye for eye, _ in given], truth),
     }
 
 
-def _between_visits(names: Sequence[str], ratios: np.ndarray) -> dict[str, float] | None:
-    """Differences between successive photographs of an eye: names that differ only after the last "_"."""
+def _between_visits(eyes: Sequence[Outlined], ratios: np.ndarray) -> dict[str, float] | None:
+    """Differences between successive photographs of an eye."""
     by_eye = defaultdict(list)
-    for name, ratio in sorted(zip(names, ratios, strict=True)):
-        if name.count("_") >= 2:
-            by_eye[name.rpartition("_")[0]].append(ratio)
+    for each, ratio in sorted(zip(eyes, ratios, strict=True), key=lambda pair: pair[0].name):
+        by_eye[each.eye].append(ratio)
     steps = [abs(after - before) for own in by_eye.values() for before, after in pairwise(own)]
     if not steps:
         return None
@@ -87,10 +99,11 @@ def _between_visits(names: Sequence[str], ratios: np.ndarray) -> dict[str, float
 def score(outliner: Outliner, eyes: Sequence[Outlined]) -> dict[str, Any]:
     """Scores from whole photographs where there are any, and from the outlined pictures themselves."""
     scores = {}
-    for name, some in (("whole", [eye.whole for eye in eyes if eye.whole]), ("outlined", list(eyes))):
+    wholes = [replace(eye, pixels=read_photograph(eye.whole), placed=False) for eye in eyes if eye.whole]
+    for name, some in (("whole", wholes), ("outlined", list(eyes))):
         if not some:
             continue
-        found = [measure_pixels(outliner, eye.pixels) for eye in track(some, "Measuring")]
+        found = measure_all(outliner, some)
         scores[name] = accuracy(some, found)
         if "changes" not in scores:
             step = math.ceil(len(some) / _MOST_CHANGED)
@@ -106,12 +119,12 @@ def print_scores(title: str, scores: Mapping[str, Any]) -> None:
             return " to ".join(map(shown, value))
         return f"{value:.3f}" if isinstance(value, float) else value
 
-    kinds = [kind for kind in ("whole", "outlined") if kind in scores]
+    kinds = [kind for kind in ("whole", "outlined", "second_clinic") if kind in scores]
     rows = [
         [name.replace("_", " "), *(shown(scores[kind].get(name)) for kind in kinds)]
         for name in scores["outlined"]
     ]
-    print_table(title, ["", *(f"{kind} pictures" for kind in kinds)], rows)
+    print_table(title, ["", *(kind.replace("_", " ") for kind in kinds)], rows)
     rows = [[name, *map(shown, moves.values())] for name, moves in scores["changes"].items()]
     print_table("The same pictures, changed", ("", "photographs", "blank", "ratio moves by"), rows)
 

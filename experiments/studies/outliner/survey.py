@@ -1,9 +1,9 @@
 """Fitted weights on other folders: `python -m retinacast.experiments.studies.outliner.survey FOLDER...`."""
 
-import csv
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 import typer
@@ -11,16 +11,21 @@ import typer
 from retinacast.console import print_table, run_script
 from retinacast.data.photographs.reading import is_picture
 from retinacast.experiments.studies.disc_accuracy import read_marked
-from retinacast.experiments.studies.outliner.outlines import read_outlines
+from retinacast.experiments.studies.outliner.outlines import read_outlines, read_rows, split_by_patient
 from retinacast.forecasting.metrics import score_forecasts
 from retinacast.measuring.command import measure
-from retinacast.measuring.photographs import SHIPPED_WEIGHTS
-from retinacast.measuring.results import Measurement
+from retinacast.measuring.results import SHIPPED_WEIGHTS, Measurement
 from retinacast.reporting.bootstrap import Resampling
 
 _NORMAL = "normal fundus"
 Row = tuple[str, object]
 T = TypeVar("T")
+
+
+class Diagnosed(NamedTuple):
+    image: str
+    patient: str
+    has_glaucoma: bool
 
 
 def main(
@@ -34,19 +39,23 @@ def main(
         int, typer.Option(min=1, help="Without masks: take at most this many of each kind.")
     ] = 100,
 ) -> None:
-    """Score against masks/, the centres in discs.csv, or ODIR's captions.csv, and count the blanks."""
+    """Score against outlines, the centres in discs.csv, or diagnoses, and count the blanks.
+
+    Of GRAPE, only the test patients are scored, since the others were fitted on.
+    """
     for folder in folders:
-        name = folder.resolve().name
-        if (folder / "masks").is_dir() and (folder / "images").is_dir():
+        name, is_grape = folder.resolve().name, (folder / "cup_disc.csv").is_file()
+        if is_grape or (folder / "masks").is_dir():
             from retinacast.experiments.studies.outliner import scoring
             from retinacast.measuring.outliner import Outliner
 
-            eyes = read_outlines(folder)
-            scoring.print_scores(f"{name}, all patients", scoring.score(Outliner.load(weights), eyes))
+            eyes = split_by_patient(read_outlines(folder))["test"] if is_grape else read_outlines(folder)
+            scores = scoring.score(Outliner.load(weights), eyes)
+            scoring.print_scores(f"{name}, {'test' if is_grape else 'all'} patients", scores)
             continue
-        if described := _glaucoma_and_normal(folder, most):
-            found = measure([folder / row["image"] for row in described], weights=weights)
-            rows = separation(described, found)
+        if diagnosed := _diagnosed(folder, most):
+            found = measure([folder / each.image for each in diagnosed], weights=weights)
+            rows = separation(diagnosed, found)
         elif (folder / "discs.csv").is_file():
             marked = _some(read_marked(folder), most)
             found = measure([each.path for each in marked], weights=weights)
@@ -62,12 +71,11 @@ def _some(items: Sequence[T], most: int) -> list[T]:
 
 
 def _counts(found: Sequence[Measurement]) -> list[Row]:
-    given = [each for each in found if each.vcdr is not None]
+    reasons = Counter(each.flags[0] for each in found if each.vcdr is None)
     return [
         ("Pictures", len(found)),
-        ("Without a ratio", len(found) - len(given)),
-        ("With a ratio and a flag", sum(bool(each.flags) for each in given)),
-        ("Ratio, median and quartiles", _quartiles([each.vcdr for each in given])),
+        *((f"Blank: {reason}", count) for reason, count in reasons.most_common()),
+        ("Ratio, median and quartiles", _quartiles([each.vcdr for each in found if each.vcdr is not None])),
     ]
 
 
@@ -80,33 +88,36 @@ def _centres(truth: Sequence[object], found: Sequence[Measurement]) -> list[Row]
     ]
 
 
-def _glaucoma_and_normal(folder: Path, most: int) -> list[dict[str, str]]:
-    """Eyes described as glaucoma, suspected or not, and the test split's that are only normal."""
-    if not (folder / "captions.csv").is_file():
-        return []
-    with (folder / "captions.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if {"description", "split", "patient_id"} <= row.keys()]
-    normal = [row for row in rows if (row["description"], row["split"]) == (_NORMAL, "test")]
-    glaucoma = [row for row in rows if "glaucoma" in row["description"]]
-    return [*_some(glaucoma, most), *_some(normal, most)] if normal else []
+def _diagnosed(folder: Path, most: int) -> list[Diagnosed]:
+    """From ACRIMA's labels.csv; or ODIR's eyes with glaucoma, suspected or not, and its normal test eyes."""
+    eyes = []
+    for path in filter(Path.is_file, (folder / "labels.csv", folder / "captions.csv")):
+        for row in read_rows(path):
+            if "glaucoma" in row:
+                eyes.append(Diagnosed(row["image"], row["image"], row["glaucoma"] == "1"))
+            elif "glaucoma" in (words := row["description"]) or (words, row.get("split")) == (
+                _NORMAL,
+                "test",
+            ):
+                eyes.append(Diagnosed(row["image"], row.get("patient_id", row["image"]), words != _NORMAL))
+    groups = [_some([eye for eye in eyes if eye.has_glaucoma == kind], most) for kind in (True, False)]
+    return [*groups[0], *groups[1]] if all(groups) else []
 
 
-def separation(rows: Sequence[Mapping[str, str]], found: Sequence[Measurement]) -> list[Row]:
+def separation(eyes: Sequence[Diagnosed], found: Sequence[Measurement]) -> list[Row]:
     """The AUC of the ratio, among the eyes that have one."""
+    scored = [(eye, each.vcdr) for eye, each in zip(eyes, found, strict=True) if each.vcdr is not None]
     results: list[Row] = []
-    for title, has_glaucoma in (("glaucoma", True), ("normal", False)):
-        own = [
-            m.vcdr
-            for row, m in zip(rows, found, strict=True)
-            if (row["description"] != _NORMAL) == has_glaucoma
-        ]
-        given = [ratio for ratio in own if ratio is not None]
-        results.append((f"Described as {title}", f"{len(given)} of {len(own)} measured: {_quartiles(given)}"))
-    scored = [(row, m.vcdr) for row, m in zip(rows, found, strict=True) if m.vcdr is not None]
+    for title, kind in (("Glaucoma", True), ("Normal", False)):
+        given, count = (
+            [r for eye, r in scored if eye.has_glaucoma == kind],
+            sum(e.has_glaucoma == kind for e in eyes),
+        )
+        results.append((title, f"{len(given)} of {count} measured: {_quartiles(given)}"))
     auc = score_forecasts(
-        [int(row["description"] != _NORMAL) for row, _ in scored],
+        [int(eye.has_glaucoma) for eye, _ in scored],
         [ratio for _, ratio in scored],
-        Resampling([row["patient_id"] for row, _ in scored]),
+        Resampling([eye.patient for eye, _ in scored]),
     )["auc"]
     return [
         *results,
