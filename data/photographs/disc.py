@@ -136,7 +136,7 @@ def field_within(lit: Outline, pixels: np.ndarray, kind: Kind | None, disc_diame
         is_crop = disc_diameter >= _LEAST_DISC_IN_CROP * lit.shorter_side
     else:
         peak = search_disc(pixels, lit, DISC_IN_WHOLE * lit.radius)
-        is_crop, is_doubtful = _crop_and_doubt(lit, _crop_log_odds(pixels, lit, peak))
+        is_crop, is_doubtful = _crop_and_doubt(lit, _crop_log_odds(pixels, lit, peak), peak)
     typical = lit.shorter_side / 2 * _DISC_IN_CROP if is_crop else lit.radius * DISC_IN_WHOLE
     disc_radius = disc_diameter / 2 if disc_diameter else typical
     return Field(
@@ -149,12 +149,16 @@ def field_within(lit: Outline, pixels: np.ndarray, kind: Kind | None, disc_diame
     )
 
 
-def _crop_and_doubt(lit: Outline, odds: float) -> tuple[bool, bool]:
+def _crop_and_doubt(lit: Outline, odds: float, peak: Peak) -> tuple[bool, bool]:
     """Whether it is a crop, and whether that is doubtful, from its outline and its content's log odds."""
     if lit.is_round or lit.is_oval:
         return False, odds > _DOUBTFUL_IF_ROUND
     odds -= _RIM_EVIDENCE * lit.shows_rim
-    return (lit.shape == "rectangle", True) if abs(odds) < _DOUBTFUL else (odds > 0, False)
+    if abs(odds) >= _DOUBTFUL:
+        return odds > 0, False
+    # A full rectangle that holds nothing like a whole photograph's small disc is a crop.
+    is_rectangle = lit.shape == "rectangle"
+    return is_rectangle, not is_rectangle or lit.shows_rim or peak.score >= _CLEAR_SCORE
 
 
 _KIND_SIZE = 96

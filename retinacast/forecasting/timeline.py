@@ -20,7 +20,7 @@ from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.photographs.views import draw_square
 from retinacast.data.records import Photograph, Visit
 from retinacast.forecasting.explanation import Course
-from retinacast.measuring.section import when
+from retinacast.measuring.pages import when
 from retinacast.reporting.pages import embed_image, render
 
 MOST_PHOTOGRAPHS = 10

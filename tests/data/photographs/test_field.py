@@ -86,6 +86,7 @@ def test_swapped_red_and_blue_are_flagged(eye, prepared):
 def test_a_doubtful_kind_is_flagged_until_it_is_stated(eye, prepared, monkeypatch, tmp_path):
     monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(disc, "_crop_log_odds", lambda *_: -0.5)
+    monkeypatch.setattr(disc, "_CLEAR_SCORE", 0)  # As if it also held a small disc.
     assert prepared(eye[CROP]).flags == prepared(eye[CROP], disc=(60, 60)).flags == (DOUBTFUL_KIND,)
     assert prepared(eye[CROP], kind="crop").flags == prepared(eye[CROP], disc_diameter_px=57).flags == ()
 
@@ -120,3 +121,9 @@ def test_a_crop_behind_a_round_mask_is_flagged(eye, prepared):
     assert DOUBTFUL_KIND in prepared(masked).flags
     assert prepared(masked, disc=(190, 185)).flags == (DOUBTFUL_KIND,)
     assert prepared(masked, kind="crop").flags == prepared(eye).flags == ()
+
+
+def test_grape_s_least_typical_crops_are_taken_for_crops_without_a_flag(shared):
+    paths = [shared / "grape" / "roi" / f"{name}.jpg" for name in ("29_OS_1", "53_OD_1", "53_OD_2")]
+    views = prepare_photographs([Photograph(path) for path in paths], "polar", 32)
+    assert {(view.kind, view.flags) for view in views} == {("crop", ())}
