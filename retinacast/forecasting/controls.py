@@ -21,10 +21,11 @@ from retinacast.data.records import Photograph, Visit
 from retinacast.forecasting.calibration import choose_thresholds
 from retinacast.forecasting.odds_regression import fit_odds, risks_by, total_log_likelihood
 from retinacast.forecasting.survival import Conversions
-from retinacast.measuring.covariate import measured_ratios
+from retinacast.measuring.covariate import LATEST, measured_ratios
 from retinacast.runs.facts import (
     Controls,
     Linear,
+    Measuring,
     Regression,
     SurvivalControls,
     SurvivalRegression,
@@ -128,10 +129,10 @@ def horizon_controls(
     return columns
 
 
-def ratio_control(questions: Sequence[Question]) -> Columns:
+def ratio_control(questions: Sequence[Question], how: Measuring | None = None) -> Columns:
     """The control that every clinic has: the latest cup-to-disc ratio, or the median for an eye with none."""
     own = [[visit.photograph for visit in _earlier(question) if visit.photograph] for question in questions]
-    if not (ratios := measured_ratios(each for photographs in own for each in photographs)):
+    if not (ratios := measured_ratios((each for photographs in own for each in photographs), how or LATEST)):
         return {}
     median = np.median(list(ratios.values()))
     risks = [next((ratios[each] for each in photographs if each in ratios), median) for photographs in own]

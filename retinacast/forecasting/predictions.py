@@ -73,7 +73,7 @@ def predictions(
     coming = visits[visits.label.notna()].assign(horizon=np.nan)
     coming = coming.assign(**next_visit_controls(controls, list(coming.question), features))
     if controls and (measure or facts.measures_ratio):
-        coming = coming.assign(**ratio_control(list(coming.question)))
+        coming = coming.assign(**ratio_control(list(coming.question), facts.measuring))
     if settings.use_labels and settings.hide_labels and not paper_protocol:
         coming["risk_labels_withheld"] = forecaster.predict(labels_withheld(coming.question)).risk.to_numpy()
     coming = coming.assign(threshold=facts.for_all, threshold_negative_now=facts.for_negative_now)

@@ -30,7 +30,7 @@ from retinacast.forecasting.validation import calibrate, record_test, record_val
 from retinacast.forecasting.visuals import visuals_of
 from retinacast.layers.covariates import CovariateShortcut
 from retinacast.layers.hazard import USUAL_HAZARD_PER_MONTH
-from retinacast.measuring.covariate import with_measured_ratio
+from retinacast.measuring.covariate import LATEST, with_measured_ratio
 from retinacast.models.checks import require_sound
 from retinacast.models.ensemble import layers_named
 from retinacast.models.features import encoder_digest
@@ -58,9 +58,10 @@ class ForecastDatasets(Datasets):
         self.views = visuals_of(None, settings)
         self._frozen: dict[tuple[str, bool], Any] = {}
         # `records` stay as the table has them, since a run keeps their fingerprint.
-        self._eyes = with_measured_ratio(eyes, settings.covariates)
-        self.measures_ratio = self._eyes is not eyes
-        if self.measures_ratio and (absent := absent_covariates(self.part("train"), settings.covariates)):
+        how = (start_from and start_from.facts.measuring) or LATEST
+        self._eyes = with_measured_ratio(eyes, settings.covariates, how)
+        self.measuring = None if self._eyes is eyes else how
+        if self.measuring and (absent := absent_covariates(self.part("train"), settings.covariates)):
             raise InputError(f"Setting covariates: no training photograph has a disc to give {absent[0]}.")
 
     def part(self, split: Split) -> list[EyeHistory]:
@@ -146,7 +147,7 @@ def fitted_forecaster(model: keras.Model, data: ForecastDatasets, settings: Fore
         horizon_months=(min(gaps), max(gaps)),
         calibration=None,
         training_ranges=training_ranges(train, settings),
-        measures_ratio=data.measures_ratio,
+        measuring=data.measuring,
     )
     forecaster = Forecaster(model, settings, facts, data.visuals(model, settings))
     if settings.calibrate:

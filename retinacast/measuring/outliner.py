@@ -53,6 +53,8 @@ _WIDE = 1.7
 _TURNED, _OFF_AXIS_EVIDENCE, _SWOLLEN = 2.0, 3.0, -1.0
 # In units of the vessels' contrast: how much brighter the rim is than the retina, and the cup than the rim.
 _LEAST_MARGIN, _LEAST_PALLOR = -0.25, 0.25
+# A disc with no pallor may truly have a cup as small as this.
+_SMALL_CUP = 0.3
 # What counts for each output that a tracer need not have.
 _UNSTATED = {
     "turned": -np.inf,
@@ -176,7 +178,7 @@ class Outliner:
             results.ON_ITS_SIDE: values["turned"] + _OFF_AXIS_EVIDENCE * found.is_off_axis > _TURNED,
             results.UNCLEAR_DISC: found.sighting.probability < _CLEAR or novelty > _UNCLEAR_NOVELTY,
             results.UNCLEAR_MARGIN: values["swollen"] > _SWOLLEN or margin < _LEAST_MARGIN,
-            results.NO_CUP: pallor < _LEAST_PALLOR,
+            results.NO_CUP: pallor < _LEAST_PALLOR and ratio > _SMALL_CUP,
             results.UNCLEAR_CUP: np.ptp(ratios) > _MOST_DISAGREEMENT,
         }
         reasons = tuple(filter(doubts.get, doubts))

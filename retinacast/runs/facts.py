@@ -1,6 +1,6 @@
 """What training finds out besides the weights, as run.json keeps it."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from retinacast.data.text.lexicon import Usage
 from retinacast.data.training_ranges import TrainingRanges
@@ -105,6 +105,13 @@ class BeforeAndAfter(BaseModel):
     goal: str = ""
 
 
+class Measuring(BaseModel):
+    """How a run measures ratios: with which of the weights that ship, and whether a doubtful one counts."""
+
+    weights: str = Field(pattern=r"^outliner-\d+$")
+    trusted: bool = False
+
+
 class ForecasterFacts(Thresholds):
     """`horizon_months` has the shortest and the longest gap that training forecast over.
 
@@ -119,10 +126,14 @@ class ForecasterFacts(Thresholds):
     verdicts: list[Verdict] = []
     recalibration: list[BeforeAndAfter] = []
     training_ranges: TrainingRanges = TrainingRanges()
-    # Whether the covariate vcdr was measured in the photographs, since the table had none.
-    measures_ratio: bool = False
+    # Present if the covariate vcdr was measured in the photographs, since the table had none.
+    measuring: Measuring | None = None
     # The ranges of whole months at which the test split can be scored.
     tested_months: list[tuple[int, int]] = []
+
+    @property
+    def measures_ratio(self) -> bool:
+        return self.measuring is not None
 
     def is_tested(self, months: float) -> bool:
         """Whether `evaluate` scores this horizon on the run's test split."""

@@ -120,7 +120,9 @@ def _facts(saved: Mapping[str, Any], settings: Mapping[str, Any], model: Path) -
     if settings["model"] == "captioner":
         return dict(saved)
     return {
-        **_with_tested_months(saved),
+        **{name: fact for name, fact in _with_tested_months(saved).items() if name != "measures_ratio"},
+        # These runs learned from the first outliner's ratios, the doubtful ones among them.
+        "measuring": {"weights": "outliner-1", "trusted": True} if saved.get("measures_ratio") else None,
         "training_ranges": _training_ranges(saved, settings["covariates"], model),
     }
 

@@ -23,7 +23,9 @@ SKIPPING = retinacast.TableOptions(skip_bad_rows=True)
 NAMED = "named.csv"
 
 
-SEES_NO_DISC = SimpleNamespace(measure=lambda _, photograph: Measurement(photograph.path, None, None, ()))
+SEES_NO_DISC = SimpleNamespace(
+    measure=lambda _, photograph, trusted: Measurement(photograph.path, None, None, ())
+)
 
 
 class Commands:

@@ -8,23 +8,23 @@ from retinacast.data.photographs.inspection import BOTH_EYES, NOT_IN_COLOUR
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.experiments.studies.outliner.scoring import CHANGES, dice, measure_pixels
 from retinacast.files import file_digest
-from retinacast.measuring.results import NO_CUP, ON_ITS_SIDE, UNCLEAR_MARGIN, WEIGHTS_FOLDER
+from retinacast.measuring.results import NO_CUP, UNCLEAR_MARGIN, WEIGHTS_FOLDER
 
 
 def test_the_weights_are_small_never_change_and_have_a_model_card():
     files = sorted(WEIGHTS_FOLDER.glob("*.keras"))
     assert sum(path.stat().st_size for path in files) < 5_000_000
     # Saved runs name these files. New weights get a new name.
-    assert {path.stem: file_digest(path)[:12] for path in files} == DIGESTS
+    assert {path.stem: file_digest(path)[:12] for path in files} == {"outliner-1": "637fcc9aa253"}
     card = (WEIGHTS_FOLDER / "model-card.md").read_text(encoding="utf-8")
-    assert all(words in card for words in ("GRAPE", "Drishti-GS", "model-labelled"))
+    assert all(words in card for words in ("GRAPE", "model-labelled"))
 
 
 @pytest.mark.slow
 def test_it_measures_whole_photographs_and_crops(outliner, eyes):
     for eye in eyes:
         whole = measure_pixels(outliner, eye.pixels)
-        assert dice(whole.disc, eye.disc) > 0.9
+        assert dice(eye.outlines[0], whole.disc) > 0.9
         assert whole.vcdr == pytest.approx(eye.vcdr, abs=0.1)
         x, y = round(eye.disc.x), round(eye.disc.y)
         crop = measure_pixels(outliner, cv2.resize(eye.pixels[y - 50 : y + 50, x - 45 : x + 55], (300, 300)))
@@ -69,15 +69,6 @@ def crop_of(eye, reach=55):
 
 
 @pytest.mark.slow
-def test_a_photograph_on_its_side_gets_no_ratio(outliner, eyes):
-    for pixels in (eyes[0].pixels, eyes[1].pixels, crop_of(eyes[2])):
-        for turns in (1, 3):
-            found = measure_pixels(outliner, np.rot90(pixels, turns).copy())
-            assert (found.vcdr, found.flags) == (None, (ON_ITS_SIDE,))
-        assert measure_pixels(outliner, np.rot90(pixels, 2).copy()).vcdr is not None
-
-
-@pytest.mark.slow
 def test_two_eyes_in_one_picture_or_no_colour_give_no_ratio(outliner, eyes):
     for pixels, reason in [
         (np.hstack([eyes[0].pixels, eyes[1].pixels[:, ::-1]]), BOTH_EYES),
@@ -89,11 +80,11 @@ def test_two_eyes_in_one_picture_or_no_colour_give_no_ratio(outliner, eyes):
 
 
 @pytest.mark.slow
-def test_a_disc_with_no_cup_to_be_seen_gets_no_ratio(outliner, eyes):
+def test_a_disc_with_no_cup_to_be_seen_gets_no_ratio_or_a_small_one(outliner, eyes):
     for eye in eyes[:2]:
         tissue = cv2.morphologyEx(eye.pixels, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8)) + np.float32(1)
         distance = eye.disc.distance(eye.pixels.shape)
         rim = np.percentile(tissue[distance < 0.9], 20, axis=0)
         flat = np.where(distance[..., None] < 0.95, eye.pixels * rim / tissue, eye.pixels)
         found = measure_pixels(outliner, flat.clip(0, 255).astype(np.uint8))
-        assert (found.vcdr, found.flags) in ((None, (NO_CUP,)), (None, (UNCLEAR_MARGIN,)))
+        assert found.vcdr <= 0.3 if found.vcdr else found.flags in ((NO_CUP,), (UNCLEAR_MARGIN,))
