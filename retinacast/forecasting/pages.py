@@ -17,8 +17,8 @@ from retinacast.forecasting.flags import NO_FORECAST, SEES_FUTURE, SIMULATED
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.forecasts import INDEX, Forecast, page_name
 from retinacast.forecasting.timeline import MOST_PHOTOGRAPHS, Picture, timeline
-from retinacast.measuring.photographs import Measured, measure_photographs
 from retinacast.measuring.pages import section_of, when
+from retinacast.measuring.photographs import Measured, measure_photographs
 from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import table_name
 from retinacast.reporting.pages import ResultSource, embed_image, render

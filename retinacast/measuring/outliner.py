@@ -47,6 +47,8 @@ _MOST_DISAGREEMENT = 0.18
 _FEWEST_PIXELS = 22
 _LEAST_SHARE_INSIDE = 0.97
 _RATIO_RANGE = 0.05, 0.98
+# Few real cups were smaller than this in calibration, so below it the correction fades to nothing.
+_LEAST_CALIBRATED = 0.4
 # A rectangle this much wider than it is high may be two crops.
 _WIDE = 1.7
 # In log odds. A disc above or below the field's centre adds to what the vessels say of a turned photograph.
@@ -164,7 +166,8 @@ class Outliner:
         maps = (outputs["outlines"][0] + outputs["outlines"][1, :, ::-1]) / 2
         disc, cup = (ellipse_of(maps[..., part]).moved(from_view(window)) for part in (0, 1))
         disc = Ellipse(*np.mean([disc, found.sighting.disc], axis=0).tolist())
-        ratio = values["intercept"] + values["slope"] * ratios.mean()
+        ends = np.array([_LEAST_CALIBRATED, 1])
+        ratio = np.interp(ratios.mean(), [0, *ends], [0, *(values["intercept"] + values["slope"] * ends)])
         cup = _fitted_into(disc, cup, float(np.clip(ratio, *_RATIO_RANGE)))
         across, down = np.divide((picture.width, picture.height), picture.pixels.shape[1::-1])
         to_original = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 CLOSE_UP_SIZE = 400
 
 # Raise this with any change to how a photograph is measured: it retires what was cached.
-_METHOD_VERSION = 3
+_METHOD_VERSION = 4
 # At this size, a whole photograph's disc has about as many pixels as the outliner's view gives it.
 _WORKING_SIDE = 1000
 _CLOSE_UP_REACH = 1.0

@@ -9,7 +9,7 @@ import numpy as np
 # Saved runs name the weights that measured their ratios, so a file here never changes and never goes.
 WEIGHTS_FOLDER = Path(__file__).parent / "weights"
 FINDER_WEIGHTS = WEIGHTS_FOLDER / "outliner-1.keras"
-SHIPPED_WEIGHTS = WEIGHTS_FOLDER / "outliner-1.keras"
+SHIPPED_WEIGHTS = WEIGHTS_FOLDER / "outliner-2.keras"
 
 # Why there is no ratio.
 NO_DISC = "no optic disc was found"

@@ -58,6 +58,10 @@ def test_a_visit_table_gives_ratios_and_a_page_for_the_eye(clinic, tmp_path, pro
     assert [float(row["vcdr"]) for row in rows[:3]] == pytest.approx(RATIOS, abs=0.08)
     assert (rows[3]["vcdr"], rows[3]["disc_x"], rows[3]["date"]) == ("", "", "2023-03-14")
     assert rows[3]["flags"] == "a black frame"
+    assert all(
+        float(row["vcdr_low"]) < true < float(row["vcdr_high"])
+        for row, true in zip(rows, RATIOS, strict=False)
+    )
     assert (tmp_path / rows[0]["image"]).samefile(clinic / "0.png")
     page = browser.open_sound(tmp_path / "discs-0001.html", width=420)
     assert "patient <b>7" in page.text

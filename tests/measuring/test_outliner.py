@@ -8,16 +8,19 @@ from retinacast.data.photographs.inspection import BOTH_EYES, NOT_IN_COLOUR
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.experiments.studies.outliner.scoring import CHANGES, dice, measure_pixels
 from retinacast.files import file_digest
-from retinacast.measuring.results import NO_CUP, UNCLEAR_MARGIN, WEIGHTS_FOLDER
+from retinacast.measuring.results import NO_CUP, ON_ITS_SIDE, UNCLEAR_MARGIN, WEIGHTS_FOLDER
 
 
 def test_the_weights_are_small_never_change_and_have_a_model_card():
     files = sorted(WEIGHTS_FOLDER.glob("*.keras"))
     assert sum(path.stat().st_size for path in files) < 5_000_000
     # Saved runs name these files. New weights get a new name.
-    assert {path.stem: file_digest(path)[:12] for path in files} == {"outliner-1": "637fcc9aa253"}
+    assert {path.stem: file_digest(path)[:12] for path in files} == {
+        "outliner-1": "637fcc9aa253",
+        "outliner-2": "fabe12e0d1d8",
+    }
     card = (WEIGHTS_FOLDER / "model-card.md").read_text(encoding="utf-8")
-    assert all(words in card for words in ("GRAPE", "model-labelled"))
+    assert all(words in card for words in ("GRAPE", "Drishti-GS", "model-labelled"))
 
 
 @pytest.mark.slow
@@ -66,6 +69,18 @@ def test_a_picture_without_a_whole_disc_gets_a_flag_and_no_number(outliner, eyes
 def crop_of(eye, reach=55):
     x, y = round(eye.disc.x), round(eye.disc.y)
     return eye.pixels[y - reach : y + reach, x - reach : x + reach]
+
+
+@pytest.mark.slow
+def test_a_photograph_on_its_side_gets_no_ratio(outliner, eyes):
+    reasons = []
+    for pixels in (eyes[0].pixels, eyes[1].pixels, crop_of(eyes[2])):
+        for turns in (1, 3):
+            found = measure_pixels(outliner, np.rot90(pixels, turns).copy())
+            assert found.vcdr is None
+            reasons += found.flags
+        assert measure_pixels(outliner, np.rot90(pixels, 2).copy()).vcdr is not None
+    assert reasons.count(ON_ITS_SIDE) >= 4  # The finder itself may refuse a turned disc.
 
 
 @pytest.mark.slow
