@@ -194,7 +194,8 @@ def fit_shortcuts(
 
 def _histories(layer: Any, questions: Sequence[Question], settings: ForecasterSettings) -> np.ndarray:
     """The layer's inputs at each question's visit."""
-    clips, of_clip = list({id(question.clip): question.clip for question in questions}.values()), {}
+    clips = list({id(question.clip): question.clip for question in questions}.values())
+    of_clip: dict[int, np.ndarray] = {}
     for start in range(0, len(clips), _EYES_AT_ONCE):
         inputs = padded_inputs(some := clips[start : start + _EYES_AT_ONCE], None, settings)
         histories = layer.histories(*(ops.array(inputs[name]) for name in ("covariates", "months", "mask")))

@@ -79,7 +79,7 @@ class ResultSource:
             return cls.of(settings, run.data_name, run.simulated)
         if data is None:
             data, simulated = run.data_name, run.manifest.data.simulated
-        trained_on = run.trained_on + f", and recalibrated on {run.data_name}" * run.recalibrated
+        trained_on = run.trained_on + (f", and recalibrated on {run.data_name}" if run.recalibrated else "")
         return cls.of(settings, data, simulated, trained_on=trained_on, trained_on_simulated=run.simulated)
 
 
@@ -147,11 +147,10 @@ class FigureFiles:
 
     def __init__(self, source: ResultSource) -> None:
         self.contents: dict[str, str] = {}
-        marks = (
-            " (simulated)" * source.simulated + ", trained on simulated data" * source.trained_on_simulated
-        )
+        marks = " (simulated)" if source.simulated else ""
+        marks += ", trained on simulated data" if source.trained_on_simulated else ""
         self.source = (
-            f"{source.data}{marks}\n{source.model}{' (sees the future)' * source.sees_future}, "
+            f"{source.data}{marks}\n{source.model}{' (sees the future)' if source.sees_future else ''}, "
             f"{source.preset} preset, image encoder {source.encoder}"
         )
 

@@ -202,11 +202,6 @@ class ForecasterSettings(Settings):
     )
 
     @property
-    def visits_ahead(self) -> range:
-        """How many visits ahead the targets lie: 1 in Eq. 9; 1 and 2 in Eq. 10."""
-        return range(1, (self.horizon_visits if self.conditional else 1) + 1)
-
-    @property
     def reads_photographs(self) -> bool:
         """False for a model of measurements alone, which has no `images` input and needs no such column."""
         return not (self.image_encoder == "none" and self.covariates)
