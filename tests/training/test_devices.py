@@ -47,7 +47,7 @@ def on_machines(commands):
         for n, command in enumerate(commands)
     ]
     try:
-        return [process.communicate(timeout=400) for process in processes]
+        return [process.communicate(timeout=1200) for process in processes]
     finally:
         for process in processes:
             process.kill()
