@@ -168,7 +168,7 @@ class Predictions:
         if undefined := [score for pair in scores for score in pair if score.estimate.value is None]:
             return undefined[0].estimate, [], count
         draws = np.array([ours.draws - theirs.draws for ours, theirs in scores])
-        return mean_difference(draws), draws[:, 0].tolist(), count
+        return mean_difference(draws, len(patients)), draws[:, 0].tolist(), count
 
     def _shared(self, ours: pd.DataFrame, theirs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Overlapping clips forecast a visit several times, so its forecasts are matched in their order."""
@@ -194,21 +194,22 @@ class Predictions:
         return self._known[key][self._metrics[metric].score]
 
 
-def mean_difference(draws: np.ndarray) -> Estimate:
-    """The mean over seeds of paired differences (seeds, 1 + resamples), with its 95% interval.
+def mean_difference(draws: np.ndarray, patients: int) -> Estimate:
+    """The mean over seeds of paired differences (seeds, 1 + resamples), with Student's 95% interval.
 
     Resampling patients misses the part of a seed's luck that all patients share. That part is the seeds'
-    variance, less what the resamples explain of it. The interval is Student's, with Satterthwaite's degrees
-    of freedom. One seed can't show that part.
+    variance, less what the resamples explain of it, and one seed can't show it. The degrees of freedom are
+    Satterthwaite's. Percentiles of the resamples would be too narrow for a few dozen patients.
     """
-    over_patients, seeds = summarise(mean := draws.mean(axis=0)), len(draws)
-    if seeds == 1 or over_patients.low is None:
-        return over_patients
-    between_seeds = draws[:, 0].var(ddof=1) / seeds
-    explained = np.nanvar((draws - mean)[:, 1:], axis=1).mean() / (seeds - 1)
-    if between_seeds <= explained + 1e-18:
-        return over_patients
-    variance = np.nanvar(mean[1:]) + between_seeds - explained
-    freedom = (seeds - 1) * max(variance / between_seeds, 1) ** 2
+    mean, seeds = draws.mean(axis=0), len(draws)
+    if (plain := summarise(mean)).low is None:
+        return plain
+    variance, freedom = np.nanvar(mean[1:]) * patients / (patients - 1), patients - 1
+    if seeds > 1:
+        between_seeds = draws[:, 0].var(ddof=1) / seeds
+        explained = np.nanvar((draws - mean)[:, 1:], axis=1).mean() / (seeds - 1)
+        if between_seeds > explained:
+            variance += between_seeds - explained
+            freedom = min(freedom, (seeds - 1) * max(variance / between_seeds, 1) ** 2)
     half = stats.t.ppf(0.975, freedom) * np.sqrt(variance)
     return Estimate(float(mean[0]), float(mean[0] - half), float(mean[0] + half))

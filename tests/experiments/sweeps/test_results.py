@@ -172,7 +172,7 @@ def test_every_row_and_seed_has_the_same_folds_and_each_patient_is_tested_once(s
 
 
 @pytest.mark.parametrize("select", ["val_loss", "val_auc"])
-def test_select_goes_by_validation_and_no_other_point_meets_a_test_patient(select, sweep, trained, tmp_path):
+def test_select_goes_by_validation_and_only_the_chosen_point_is_scored(select, sweep, trained, tmp_path):
     results = sweep(f'select = "{select}"\nfolds = 2\n{GRID}')
     (row,) = results["rows"]
     tested = [job.run for job in trained if any(request.split == "test" for request in job.run.requests)]

@@ -6,7 +6,14 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from retinacast.experiments.sweeps.scores import Predictions, load_predictions, save_predictions
+from retinacast.experiments.sweeps.scores import (
+    Predictions,
+    load_predictions,
+    mean_difference,
+    save_predictions,
+)
+from retinacast.forecasting.metrics import ranking
+from retinacast.reporting.bootstrap import Resampling
 
 
 def made_up_predictions(labels, risks, prefix=""):
@@ -48,36 +55,48 @@ def test_pairing_finds_a_lead_that_the_rows_own_intervals_hide():
     assert ours.minus(theirs, "auc")[0].low > 0
 
 
-def share_of_intervals_with_zero(trials, seeds, luck, own_splits=False):
+def test_seeds_with_different_splits_share_one_resampling_of_their_patients():
+    rng, labels = np.random.default_rng(0), np.arange(100) % 3 == 0
+    ours, theirs = (made_up_predictions(labels, expit(labels + rng.normal(size=100))) for _ in range(2))
+    halves = np.arange(100) < 60, np.arange(100) >= 40
+    difference, *_ = row_of(*(ours[h] for h in halves)).minus(row_of(*(theirs[h] for h in halves)), "auc")
+    resampling = Resampling(ours.patient_id)
+    draws = [
+        aucs(resampling, labels, ours.risk, h) - aucs(resampling, labels, theirs.risk, h) for h in halves
+    ]
+    expected = mean_difference(np.array(draws), 50)
+    assert (difference.low, difference.high) == pytest.approx((expected.low, expected.high))
+
+
+def aucs(resampling, labels, risks, tested=True):
+    return resampling.apply(lambda weights: ranking(weights * tested, labels, np.asarray(risks))[0])
+
+
+def share_of_intervals_with_zero(trials, seeds, luck, patients=60):
     """Two rows that are equally good, though each misreads patients in its own way.
 
-    A patient's eyes are alike. A training's skill varies by `luck`. With `own_splits`, each seed tests
-    another half of the patients.
+    A patient's two eyes are alike, and a training's skill varies by `luck`.
     """
-    rng, patients, held = np.random.default_rng(0), 60, 0
+    rng, held = np.random.default_rng(0), 0
+    resampling = Resampling(np.repeat(np.arange(patients), 2), resamples=200)
 
     def alike():
         return np.repeat(rng.normal(size=patients), 2) + 0.5 * rng.normal(size=2 * patients)
 
     for _ in range(trials):
-        labels, hard = alike() > 0.5, alike()
-        tested = [np.repeat(rng.random(patients) < (0.5 if own_splits else 1), 2) for _ in range(seeds)]
-        rows = []
-        for misread in (alike(), alike()):
-            scores = [rng.normal(2, luck) * labels + hard + 0.5 * misread + 0.3 * alike() for _ in tested]
-            tables = [
-                made_up_predictions(labels, expit(s))[own] for s, own in zip(scores, tested, strict=True)
-            ]
-            rows.append(row_of(*tables))
-        difference, *_ = rows[0].minus(rows[1], "auc")
+        labels, hard, draws = alike() > 0.5, alike(), np.zeros((seeds, 201))
+        for sign, misread in ((1, alike()), (-1, alike())):
+            for own in draws:
+                risks = expit(rng.normal(2, luck) * labels + hard + 0.5 * misread + 0.3 * alike())
+                own += sign * aucs(resampling, labels, risks)
+        difference = mean_difference(draws, patients)
         held += difference.low <= 0 <= difference.high
     return held / trials
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "luck"), [(1, 0), (3, 0.5)])
 def test_the_interval_of_two_equally_good_rows_holds_zero_about_95_times_in_100(seeds, luck):
-    assert 0.91 <= share_of_intervals_with_zero(200, seeds, luck) <= 0.985
+    assert 0.925 <= share_of_intervals_with_zero(1000, seeds, luck) <= 0.975
 
 
 def test_the_plotted_time_matrix_is_the_layers():
