@@ -42,6 +42,10 @@ class _Listed(NamedTuple):
         return [row for row in self.forecasts if row.risk is not None]
 
     @property
+    def leading_risk(self) -> float:
+        return next((row.risk for row in self.forecasts if row.risk is not None), 0.0)
+
+    @property
     def group(self) -> str:
         if not self.with_risk:
             return _GROUPS[3]
@@ -107,7 +111,7 @@ def write_eye_pages(
                 **shared,
             )
             write_text(staging / names[eye.patient_id, eye.eye], page)
-        ranked = sorted(listed.values(), key=lambda each: -each.with_risk[0].risk if each.with_risk else 0)
+        ranked = sorted(listed.values(), key=lambda each: -each.leading_risk)
         groups = {name: [each for each in ranked if each.group == name] for name in _GROUPS}
         write_text(staging / INDEX, render("eyes/index.html", title="Eyes by risk", groups=groups, **shared))
 
