@@ -117,6 +117,8 @@ def why_no_risk(visits: Sequence[Visit], settings: ForecasterSettings, ranges: T
     gaps = list(gaps_in(visits, settings))
     if any((name, "absent") not in gaps for name in _measured_inputs(settings)):
         gaps = [gap for gap in gaps if gap not in ranges.usual_gaps]
+    if settings.covariates and gaps == [("image", "old")]:
+        gaps = []  # The measurements say how the eye is now.
     far = [
         f"{name} of {value:g} is far outside the training values ({seen})"
         for name, seen in ranges.covariates.items()

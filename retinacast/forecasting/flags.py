@@ -93,8 +93,7 @@ def eye_flags(
 
 def _input_flags(clip: Clip, forecaster: "Forecaster") -> Iterator[str]:
     visits = clip.eye.visits[: clip.shown[-1] + 1]
-    for gap in gaps_in(visits, forecaster.settings):
-        yield f"{describe_gap(gap)}, as was common in training"
+    yield from map(describe_gap, gaps_in(visits, forecaster.settings))
     if forecaster.objective.cumulative and visits[-1].label is None:
         yield "the risk is for an eye that is negative at its latest visit, which is ungraded"
     for index in clip.shown:

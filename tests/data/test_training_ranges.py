@@ -27,6 +27,7 @@ FIELDS_AND_AGE = resolve("glim", "small", image_encoder="none", covariates=["md"
 PHOTOGRAPHS = resolve("glim", "small")
 BOTH = resolve("glim", "small", covariates=["md"])
 ALWAYS_GRADED = resolve("glim", "small", hide_labels=0.0)
+LATELY = "in the 36 months up to the latest visit"
 PICTURE = Photograph(Path("a.jpg"))
 
 
@@ -118,13 +119,16 @@ def test_an_accepted_column_brings_its_own_range():
         (FIELDS, [visit(md=-2), visit(24)], ""),
         (FIELDS, [visit(), visit(24)], "no value for md"),
         (FIELDS, [visit(photograph=PICTURE)], "no value for md"),
-        (FIELDS, [visit(md=-2), visit(60)], "no value for md in the 36 months up to the latest visit"),
+        (FIELDS, [visit(md=-2), visit(60)], f"no value for md {LATELY}"),
         (FIELDS_AND_AGE, [visit(age=60)], "no value for md"),
         (FIELDS_AND_AGE, [visit(age=60), visit(6, md=-2)], ""),
         (PHOTOGRAPHS, [visit(photograph=PICTURE, label=None)], ""),
         (PHOTOGRAPHS, [visit(md=-2)], "no usable photograph"),
         (BOTH, [visit(md=-2)], "no usable photograph"),
         (BOTH, [visit(photograph=PICTURE)], "no value for md"),
+        (BOTH, [visit(photograph=PICTURE), visit(60, md=-2)], ""),
+        (BOTH, [visit(md=-2), visit(60, PICTURE)], f"no value for md {LATELY}"),
+        (PHOTOGRAPHS, [visit(photograph=PICTURE), visit(60)], f"no usable photograph {LATELY}"),
         (BOTH, [visit()], "no usable photograph and no value for md"),
         (ALWAYS_GRADED, [visit(photograph=PICTURE, label=None)], "the latest visit is ungraded"),
         (resolve("carry-forward", "small"), [visit()], ""),
