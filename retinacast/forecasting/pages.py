@@ -49,7 +49,7 @@ class _Listed(NamedTuple):
     def group(self) -> str:
         if not self.with_risk:
             return _GROUPS[3]
-        if all(row.date_passed for row in self.with_risk):
+        if self.with_risk[0].date_passed:
             return _GROUPS[2]
         return _GROUPS[any(visit.label for visit in self.eye.visits)]
 

@@ -50,7 +50,7 @@ def report(run, tmp_path_factory):
         {"patient_id": MARKUP, "eye": "OS"},
         {"patient_id": "high", "iop": 22},
         {"patient_id": "positive", "label": 1},
-        {"patient_id": "stale", "date": "2013-01-01"},
+        {"patient_id": "stale", "date": f"{THIS_YEAR - 3}-01-01"},
         {"patient_id": "unphotographed", "image": ""},
         {"patient_id": "void", "image": "", "label": "", "iop": ""},
     ]
