@@ -41,7 +41,7 @@ def import_module(name: str | Path, folder: Path | None = None) -> None:
         if not Path(name).is_file():
             raise InputError(f"{name} is not a file.")
         name, folder = Path(name).stem, Path(name).parent
-    if not MODULE.fullmatch(name):
+    if not MODULE.fullmatch(name) or name == "__main__":  # No worker or later command could import that.
         raise InputError(f"Expected a module, such as variants for the file variants.py, but got '{name}'.")
     before = _imported.get(name)
     places = [each.resolve() for each in (folder, before and before.folder, Path.cwd()) if each]
@@ -76,9 +76,9 @@ def import_named(settings: Mapping[str, Any], folder: Path | None = None) -> Non
 
 
 def find(path: str) -> Any:
-    """What an import path names, in a module that the user has named or imported. Nothing is imported."""
+    """What an import path names, in a module that the user has named. Nothing is imported."""
     module, _, name = path.partition(":")
-    if not (module in sys.modules and (module in _imported or folder_of(module))):
+    if module not in _imported:
         raise needs_import(module, path)
     names = vars(sys.modules[module])
     if name not in names:

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -76,6 +77,16 @@ def test_what_cannot_be_taken_out_is_not_packed(small_run, tmp_path):
     with pytest.raises(InputError, match="Users"):
         retinacast.pack(folder, tmp_path / "run.zip")
     assert not (tmp_path / "run.zip").exists()
+
+
+def test_a_captioner_is_packed_only_without_its_training_text(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "format-1" / "captioner"
+    with pytest.raises(InputError, match="holds its training text"):
+        retinacast.pack(fixture / "run", tmp_path / "run.zip")
+    folder = changed_copy(Run.open(fixture / "run"), tmp_path / "run", min_word_patients=5, slots=True)
+    packed = retinacast.pack(folder, tmp_path / "run.zip")
+    drafts = [retinacast.caption(run, fixture / "simulated-1.png")[0].text for run in (folder, packed)]
+    assert drafts[0] == drafts[1] != ""
 
 
 def test_an_archive_is_refused_for_its_names_its_size_or_damage(small_run, tmp_path, monkeypatch):
