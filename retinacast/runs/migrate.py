@@ -29,6 +29,7 @@ _ABSENT_SETTINGS = {
     "xla": False,
     "tensorboard": False,
     "csv_log": False,
+    "loss": "",
 }
 _ABSENT_FORECASTER_SETTINGS = {
     "cnn_blocks": 4,
@@ -47,6 +48,8 @@ _ABSENT_FORECASTER_SETTINGS = {
     "target_replication": False,
     "confirm_conversion": False,
     "augmentation": "camera",
+    "attention_layer": "",
+    "time_encoding_layer": "",
 }
 _ABSENT_CAPTIONER_SETTINGS = {
     "gpt2_first_blocks": 0,
