@@ -119,7 +119,7 @@ time-mechanisms: $(READY) ## Table IV with paired intervals [DATA=a table; else 
 	$(if $(RUN),$(error RUN is gone. Give the run's table as DATA, and its settings in SET))
 	$(if $(DATA),$(call sweep,$(call table,visits.csv)),$(call sweep,,$@-simulated))
 
-survival-checks: $(READY) ## Hold the risks of converting, and their intervals, to a simulator's truth
+survival-checks: $(READY) ## Compare the risks of converting, and their intervals, with a simulator's truth
 	$(MODULE).studies.survival_checks $(overrides)
 
 simulated-checks: $(READY) ## Measure calibration and Grad-CAM on a large simulated cohort

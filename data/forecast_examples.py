@@ -31,11 +31,11 @@ class ImageInput(NamedTuple):
 
 
 def padded_inputs(
-    clips: Sequence[Clip], images: ImageInput | None, settings: ForecasterSettings, length: int = 0
+    clips: Sequence[Clip], images: ImageInput | None, settings: ForecasterSettings
 ) -> dict[str, np.ndarray]:
-    """A forecaster's inputs, horizons aside, padded at the end to the longest clip or to `length`."""
+    """A forecaster's inputs, horizons aside, padded at the end to the longest clip."""
     lengths = np.array([len(clip.shown) for clip in clips])
-    rows = _rows(lengths.cumsum() - lengths, lengths, length)
+    rows = _rows(lengths.cumsum() - lengths, lengths)
     inputs = {name: values[rows] for name, values in _visit_inputs(clips, settings).items()}
     return inputs | _image_inputs(clips, images, rows.shape[1])
 
@@ -54,7 +54,7 @@ def _visit_inputs(clips: Sequence[Clip], settings: ForecasterSettings) -> dict[s
     return {name: np.array(values, "float32") for name, values in inputs.items()}
 
 
-def _rows(starts: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
+def _rows(starts: np.ndarray, lengths: np.ndarray, length: int = 0) -> np.ndarray:
     """(clips, visits): where each visit is among `_visit_inputs`."""
     places = np.arange(max(length, lengths.max()))
     return np.where(places < lengths[:, None], starts[:, None] + places, -1)

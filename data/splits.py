@@ -14,7 +14,8 @@ Record = TypeVar("Record", EyeHistory, CaptionExample)
 Part = TypeVar("Part", bound=Hashable)
 
 # The strata, rarest first. A target is the label of a visit after an eye's first.
-_TURNS_POSITIVE, _POSITIVE_TARGET, _NEGATIVE_TARGET = _TRAITS = ("turns positive", "positive", "negative")
+_TURNS_POSITIVE = "turns positive"
+_TRAITS = (_TURNS_POSITIVE, "positive", "negative")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -191,14 +191,15 @@ def _copying_cues(same: Any, written: Any, required: Any, copyable: Any) -> tupl
     """What a pointer would need much text to learn for itself.
 
     For each place (batch, length, places, 6): it follows the latest word, is written, is required and still
-    owed, and so on. For the LSTM (batch, length, 3): a phrase is under way, a required one is, one is owed.
+    missing, and so on. For the LSTM (batch, length, 3): a phrase is under way, a required phrase is under
+    way, a required word is missing.
     """
 
     def of_place_before(values: Any) -> Any:
         return ops.pad(values[..., :-1], [[0, 0], [0, 0], [1, 0]])
 
-    follows, owed = ops.where(copyable, of_place_before(same), 0.0), required * (1 - written)
-    opens = owed * (1 - of_place_before(required))
+    follows, missing = ops.where(copyable, of_place_before(same), 0.0), required * (1 - written)
+    opens = missing * (1 - of_place_before(required))
     going_on = follows * required
-    cues = ops.stack([follows, written, owed, opens, going_on, follows * (1 - written)], axis=-1)
-    return cues, ops.max(ops.stack([follows, going_on, owed], axis=-1), axis=2)
+    cues = ops.stack([follows, written, missing, opens, going_on, follows * (1 - written)], axis=-1)
+    return cues, ops.max(ops.stack([follows, going_on, missing], axis=-1), axis=2)

@@ -78,7 +78,7 @@ def part_of(captioner: keras.Model, name: str) -> Any:
 
 
 def from_frozen_features(captioner: keras.Model) -> keras.Model:
-    """A twin that shares the captioner's weights, and takes a frozen encoder's output in place of its input.
+    """A model that shares the captioner's weights, and takes a frozen encoder's output in place of its input.
 
     Those are "image_features" and "keyword_features", which can then be computed once.
     """

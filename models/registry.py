@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import keras
 
 from retinacast.errors import InputError
-from retinacast.models.baselines import controls, recurrent, single_image
+from retinacast.models import baselines
 from retinacast.models.captioner import build_captioner
 from retinacast.models.ensemble import ensemble
 from retinacast.models.glim import build_conditional_glim, build_glim, build_survival_glim
@@ -32,18 +32,18 @@ REGISTRY = {
     "glim-survival": Entry(build_survival_glim),
     "captioner": Entry(build_captioner, adapt_captioner),
     "transformer": Entry(partial(build_glim, name="transformer")),
-    "deepgf": Entry(recurrent.build_deepgf),
-    "dlstm": Entry(recurrent.build_dlstm),
-    "tlstm": Entry(recurrent.build_tlstm),
-    "ag-cnn": Entry(single_image.build_ag_cnn),
-    "deep-cnn": Entry(single_image.build_deep_cnn),
-    "mil-vt": Entry(single_image.build_mil_vt),
-    "cabnet": Entry(single_image.build_cabnet),
-    "cog-net": Entry(single_image.build_cog_net),
-    "always-negative": Entry(controls.always_negative),
-    "carry-forward": Entry(controls.carry_forward),
-    "times-regression": Entry(controls.times_regression),
-    "photograph-regression": Entry(controls.photograph_regression),
+    "deepgf": Entry(baselines.build_deepgf),
+    "dlstm": Entry(baselines.build_dlstm),
+    "tlstm": Entry(baselines.build_tlstm),
+    "ag-cnn": Entry(baselines.build_ag_cnn),
+    "deep-cnn": Entry(baselines.build_deep_cnn),
+    "mil-vt": Entry(baselines.build_mil_vt),
+    "cabnet": Entry(baselines.build_cabnet),
+    "cog-net": Entry(baselines.build_cog_net),
+    "always-negative": Entry(baselines.always_negative),
+    "carry-forward": Entry(baselines.carry_forward),
+    "times-regression": Entry(baselines.times_regression),
+    "photograph-regression": Entry(baselines.photograph_regression),
 }
 
 # The settings that each living model was built or opened with, for `save_run`.

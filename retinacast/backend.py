@@ -21,17 +21,17 @@ os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
 @contextmanager
-def _stderr_held_back() -> Iterator[None]:
+def _stderr_captured() -> Iterator[None]:
     """Hide what native code writes before it reads its log level, unless the import fails."""
     sys.stderr.flush()
     screen = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
+    with tempfile.TemporaryFile() as captured:
+        os.dup2(captured.fileno(), 2)
         try:
             yield
         except Exception:
-            held.seek(0)
-            os.write(screen, held.read())
+            captured.seek(0)
+            os.write(screen, captured.read())
             raise
         finally:
             os.dup2(screen, 2)
@@ -51,7 +51,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 _quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
-with _collector_paused(), _stderr_held_back() if _quiet else nullcontext():
+with _collector_paused(), _stderr_captured() if _quiet else nullcontext():
     import keras  # noqa: F401
     import tensorflow as tf
 

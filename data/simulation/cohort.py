@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from retinacast.data.records import DAYS_PER_MONTH
+from retinacast.data.records import DAYS_PER_MONTH, EyeHistory, Visit
 from retinacast.data.simulation.drawing import CAMERAS, FINDINGS
 from retinacast.data.simulation.truth import (
     TYPICAL_THRESHOLD,
@@ -262,3 +262,22 @@ def _thresholds(
 def _pressure(usual_mmhg: float, rng: np.random.Generator) -> float | None:
     measured = round(max(float(rng.normal(usual_mmhg, 2)), 7.0), 1)
     return None if rng.random() < 0.04 else measured
+
+
+_READING_ERROR = 0.02
+
+
+def with_measured_cups(truth: CohortTruth, seed: int = 0) -> list[EyeHistory]:
+    """The eyes without photographs. Each visit has a noisy cup-to-disc ratio, as the covariate `cup`."""
+    rng = np.random.default_rng(seed)
+    return [
+        EyeHistory(
+            eye.patient_id,
+            eye.eye,
+            tuple(
+                Visit(v.months, label=v.label, covariates={"cup": rng.normal(v.cup_to_disc, _READING_ERROR)})
+                for v in eye.visits
+            ),
+        )
+        for eye in truth.eyes
+    ]

@@ -28,7 +28,7 @@ CAPTION_COLUMNS = ("image", "keywords", "description", "patient_id", "split", "a
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """Each field settles one ambiguity, and has a flag of the same name. docs/tables.md describes them.
+    """Each field resolves one ambiguity, and has a flag of the same name. docs/tables.md describes them.
 
     `columns` maps our name, or a covariate's, to the table's header, as in {"patient_id": "Hospital no."};
     an empty header means that the table has no such column. `positive`, `negative` and `ungraded` are label

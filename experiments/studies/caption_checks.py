@@ -1,4 +1,4 @@
-"""Two things that only simulated eyes can settle: does a captioner look at the lesions, and name a new one?
+"""Two things that only simulated eyes can show: does a captioner look at the lesions, and name a new one?
 
 It trains on a cohort from which every eye with hard exudates has been removed.
 """

@@ -1,4 +1,4 @@
-"""Two things that only a simulated cohort can settle: are the risks calibrated, and is Grad-CAM on the disc?
+"""Two things that only a simulated cohort can show: are the risks calibrated, and is Grad-CAM on the disc?
 
 It trains a small C-GLIM-Net on a cohort whose validation and test splits are large enough to tell.
 """

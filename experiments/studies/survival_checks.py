@@ -1,4 +1,4 @@
-"""What only a simulation can settle: are the risks of converting true, and what does their interval cover?
+"""What only a simulation can show: are the risks of converting true, and what does their interval cover?
 
 The model reads each visit's cup-to-disc ratio, with noise, and no photograph. So many cohorts are affordable.
 """
@@ -15,8 +15,8 @@ from retinacast.data.clips import Question, cut
 from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.data.simulation import CohortTruth, simulate_truth
+from retinacast.data.simulation.cohort import with_measured_cups
 from retinacast.data.splits import assign_splits
-from retinacast.experiments.studies.measured_cohort import measured
 from retinacast.forecasting.calibration import pooled
 from retinacast.forecasting.evaluate import risk_groups
 from retinacast.forecasting.forecaster import Forecaster
@@ -32,7 +32,7 @@ _MANY_EYES, _CLINICS_EYES, _COHORTS, _MEMBERS, _TEST_SEED = 4000, 300, 6, 5, 100
 def measured_cohort(eyes: int, seed: int) -> tuple[CohortTruth, list[EyeHistory]]:
     """Simulated eyes, some lost to follow-up, with the covariate `cup`."""
     truth = simulate_truth(eyes=eyes, conversion_rate=_CONVERSION_RATE, seed=seed, lost_share=LOST_SHARE)
-    return truth, measured(truth, seed)
+    return truth, with_measured_cups(truth, seed)
 
 
 def ignoring_censoring(eye: EyeHistory) -> EyeHistory:
@@ -90,8 +90,8 @@ def coverage(intervals: np.ndarray, true: np.ndarray) -> np.ndarray:
     """
     risks, low, high = np.moveaxis(intervals, -1, 0)
     others = [pooled(np.moveaxis(np.delete(risks, n, axis=0), 0, -1)) for n in range(len(risks))]
-    held = [(low <= aim) & (aim <= high) for aim in (np.array(others), true)]
-    return np.mean([*held, high - low], axis=(1, 2)).T
+    covered = [(low <= aim) & (aim <= high) for aim in (np.array(others), true)]
+    return np.mean([*covered, high - low], axis=(1, 2)).T
 
 
 def report_truth(overrides: Mapping[str, Any]) -> None:
@@ -132,7 +132,7 @@ def main(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Repeatable.")
     ] = None,
 ) -> None:
-    """Hold glim-survival's risks and intervals to a simulator's truth."""
+    """Compare glim-survival's risks and intervals with a simulator's truth."""
     overrides = parse_assignments(assignments or ())
     report_truth(overrides)
     report_coverage(overrides)

@@ -12,10 +12,10 @@ from retinacast.console import remark
 from retinacast.data import tumor_cifar
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import simulate, simulate_truth
+from retinacast.data.simulation.cohort import with_measured_cups
 from retinacast.data.sources import Source, path_of, read_visits
 from retinacast.data.splits import assign_splits
 from retinacast.errors import InputError
-from retinacast.experiments.studies.measured_cohort import measured
 from retinacast.experiments.sweeps.experiment import Experiment, Simulated
 from retinacast.files import digest_of, write_csv
 from retinacast.outputs import Outputs
@@ -106,7 +106,7 @@ def _simulate(plan: Simulated, outputs: Outputs) -> None:
             with source.open(encoding="utf-8", newline="") as file:
                 tables[task] = [{**row, "image": f"simulated/{row['image']}"} for row in csv.DictReader(file)]
     else:
-        eyes = measured(simulate_truth(**shape))
+        eyes = with_measured_cups(simulate_truth(**shape))
         tables["forecasting"] = [
             {
                 "patient_id": eye.patient_id,

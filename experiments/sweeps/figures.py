@@ -143,7 +143,7 @@ def _training_curves(figure: Figure, results: Results) -> str:
             axes.plot(roc["false"], roc["true"], color=colour, label=f"AUC {roc['auc']:.3f}", clip_on=False)
             axes.legend(loc="lower right")
         name = "training" if split == "train" else split
-        title = f"({letter}) ROC on the {name} patients" + ": undefined" * (roc is None)
+        title = f"({letter}) ROC on the {name} patients{'' if roc else ': undefined'}"
         axes.set(title=title, xlabel="1 - specificity", ylabel="Sensitivity", xlim=(0, 1), ylim=(0, 1))
     epochs, best = (
         [entry["epoch"] for entry in run["history"]],

@@ -13,6 +13,7 @@ from retinacast.experiments.sweeps.experiment import TASKS
 from retinacast.files import make_private, replacing
 from retinacast.forecasting import evaluate as forecasts
 from retinacast.forecasting.controls import HORIZON_TITLES, NEXT_VISIT_TITLES
+from retinacast.forecasting.predictions import at_horizon, next_visits
 from retinacast.reporting.bootstrap import Estimate, Resampling, summarise
 
 _SMALLEST_CHANCE = 1e-7  # Keras's cross-entropy has the same limit.
@@ -44,8 +45,8 @@ def _undefined(reason: str) -> Score:
 class Scorer(NamedTuple):
     """How one task's predictions are scored.
 
-    `column` has the model's answers. The `keys` say what a prediction is for, and `outcomes` what it is held
-    to. `rows` selects those of a `Metric.rows`, and `score` gives the scores named for a column of them.
+    `column` has the model's answers. The `keys` say what a prediction is for, and `outcomes` what it is
+    scored against. `rows` selects those of a `Metric.rows`, and `score` gives a column's named scores.
     """
 
     column: str
@@ -60,9 +61,9 @@ class Scorer(NamedTuple):
 
 def _forecast_rows(table: pd.DataFrame, rows: str) -> pd.DataFrame:
     if rows == "labels_withheld":
-        withheld = forecasts.next_visits(table if "risk_labels_withheld" in table else table[:0])
+        withheld = next_visits(table if "risk_labels_withheld" in table else table[:0])
         return withheld.assign(risk=withheld.get("risk_labels_withheld"))
-    return forecasts.at_horizon(table, int(rows)) if rows.isdigit() else forecasts.SECTIONS[rows][0](table)
+    return at_horizon(table, int(rows)) if rows.isdigit() else forecasts.SECTIONS[rows][0](table)
 
 
 def _score_forecasts(
@@ -158,7 +159,7 @@ class Predictions:
                 each.filter(outcomes).dropna(axis=1, how="all").reset_index(drop=True) for each in pair
             )
             if not ours[both := ours.columns.intersection(theirs.columns)].equals(theirs[both]):
-                return Estimate(None, note="the two rows are held to different outcomes"), [], count
+                return Estimate(None, note="the two rows are scored against different outcomes"), [], count
         # One resample of patients serves all seeds, since a patient's luck is the same in each.
         patients = self._patients([ours for ours, _ in pairs.values()])
         scores = [

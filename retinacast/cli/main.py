@@ -22,9 +22,9 @@ from retinacast.cli.runs import (
     recalibrate,
     runs,
     summary,
+    sweep,
     train,
 )
-from retinacast.cli.sweep import sweep
 from retinacast.console import exit_on_mistake, say
 from retinacast.parts import import_module
 from retinacast.version import __version__

@@ -122,7 +122,6 @@ def cross_validate(
     out: Path | str,
     *,
     by: Sequence[str] = (),
-    options: TableOptions | None = None,
     overwrite: bool = False,
     config: Path | None = None,
     months: Months = None,
@@ -136,7 +135,7 @@ def cross_validate(
         raise InputError("Only forecasters are cross-validated. A captioner is scored on its test split.")
     outputs = results_folder(Path(out), [*files_read(table), *files_read(config)], overwrite)
     horizons = checked_months(months, settings, "The cross-validation")
-    held_out = whole_table(table, settings, folds, options)
+    held_out = whole_table(table, settings, folds, None)
     return _in_folds(_evaluation(held_out, settings, horizons, by, False, outputs), folds, outputs)
 
 

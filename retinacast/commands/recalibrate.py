@@ -135,7 +135,7 @@ def _require_right_ranking(table: pd.DataFrame, name: str) -> None:
             and (auc := roc_auc_score(rows.label, rows.risk)) < 0.5
         ):
             raise InputError(
-                f"The model ranks the eyes of {name} the wrong way round (AUC {auc:.2f} for the next "
+                f"The model ranks the eyes of {name} in reverse order (AUC {auc:.2f} for the next "
                 f"visit of {EYES[key]} eyes), and no calibration can mend that. Check that the labels and "
                 "measurements mean what they did in training. If they do, train a model on this table."
             )

@@ -1,7 +1,7 @@
 """Scores of risks against what happened, with intervals from resampling patients.
 
 Each score is written for a whole matrix of row weights, so a thousand resamples cost a few array
-operations. The tests hold them to scikit-learn's values.
+operations. The tests compare them with scikit-learn's values.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,7 +31,6 @@ TITLES = {
     "negative_predictive_value": "Negative predictive value",
     "brier": "Brier score",
 }
-MODEL = "model"
 WITHIN_FOLDS = "auc_within_folds"
 _UNDEFINED = {
     WITHIN_FOLDS: "no fold has both a positive and a negative outcome",

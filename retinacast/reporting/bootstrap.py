@@ -1,6 +1,6 @@
 """95% intervals from resampling patients, and the verdict that they give on a model and its controls.
 
-A patient's two eyes and many visits are not independent, so a resample draws whole patients. It is held as
+A patient's two eyes and many visits are not independent, so a resample draws whole patients. It is kept as
 a weight for each row: the number of times that the row's patient was drawn.
 """
 
@@ -46,10 +46,10 @@ class Estimate:
 class Resampling:
     """Seeded draws of patients. The same patients give the same draws, so differences are paired."""
 
-    def __init__(self, patients: Sequence[str], resamples: int = RESAMPLES, seed: int = 0) -> None:
+    def __init__(self, patients: Sequence[str], resamples: int = RESAMPLES) -> None:
         names, self.patient_of_row = np.unique(np.asarray(patients, dtype=str), return_inverse=True)
         self.patients = len(names)
-        self._draws = _times_drawn(self.patients, resamples if self.patients > 1 else 0, seed)
+        self._draws = _times_drawn(self.patients, resamples if self.patients > 1 else 0)
 
     def apply(self, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`statistic` maps weights (k, rows) to (k, ...). Entry 0 of the result is for the data as it is."""
@@ -68,9 +68,9 @@ class Resampling:
 
 
 @functools.lru_cache(maxsize=8)
-def _times_drawn(patients: int, resamples: int, seed: int) -> np.ndarray:
+def _times_drawn(patients: int, resamples: int) -> np.ndarray:
     """(1 + resamples, patients). The first row has everybody once."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     draws = np.ones((1 + resamples, patients), np.uint8)
     for draw in draws[1:]:
         draw[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)

@@ -6,7 +6,6 @@ A template extends `base.html`, and is given `title` and a `ResultSource` as `pr
 import base64
 import functools
 import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -101,21 +100,12 @@ def chart(width_inches: float = 4.2, height_inches: float = 3.3) -> Iterator[tup
         yield figure, figure.subplots()
 
 
-def embed_figure(figure: Figure, *, photographs: bool = False) -> str:
-    """An SVG data address, for the `src` of an <img>. `photographs` in it are kept as JPEG, not PNG."""
+def embed_figure(figure: Figure) -> str:
+    """An SVG data address, for the `src` of an <img>."""
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
         figure.savefig(buffer, format="svg", metadata={"Date": None}, transparent=True)
-    if photographs:
-        buffer = io.BytesIO(
-            re.sub(r'data:image/png;base64,([^"]+)', _as_jpeg, buffer.getvalue().decode()).encode()
-        )
     return _data_address("image/svg+xml", buffer)
-
-
-def _as_jpeg(png: re.Match[str]) -> str:
-    image = Image.open(io.BytesIO(base64.b64decode(png[1])))
-    return embed_image(np.asarray(image), max(image.size))
 
 
 def embed_image(pixels: np.ndarray, max_side: int = 320) -> str:

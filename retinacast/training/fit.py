@@ -86,9 +86,9 @@ def fit(
         fitted, steps = DataParallel(fitted, strategy, settings.clip_norm), 1
     elif fine_tuned:  # Callbacks can't read or set a MultiOptimizer's rate, so `model` keeps a plain Adam.
         fitted = SequenceModel(fitted.input, fitted.output)
-    for each, its_optimizer in {model: adam, fitted: optimizer}.items():
+    for each, own_optimizer in {model: adam, fitted: optimizer}.items():
         each.compile(
-            its_optimizer,
+            own_optimizer,
             loss or objective.loss(),
             metrics=objective.metrics(),
             steps_per_execution=steps,

@@ -1,11 +1,14 @@
 """The demo's steps, on a smaller cohort and model than `make demo` uses."""
 
+from importlib import import_module
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 import retinacast
 from retinacast.errors import DownloadError
+from tests.caption_tables import TINY_ATTENTION
 from tests.cohorts import read_rows
 from tests.foreign_files import assert_spares_foreign_files
 
@@ -43,3 +46,19 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
     assert_spares_foreign_files(
         retinacast.demo, tmp_path, tmp_path_factory.mktemp("again"), ["forecaster/run.json"]
     )
+
+
+@pytest.mark.slow
+def test_its_last_step_drafts_for_held_out_photographs_and_a_new_keyword(
+    small_cohort, tmp_path, monkeypatch, capsys
+):
+    demo = import_module("retinacast.commands.demo")
+    tiny = {"preset": "small", "image_encoder": "multiscale", "min_word_patients": 1, **TINY_ATTENTION}
+    shares = {"validation_share": 0.2, "test_share": 0.3}
+    monkeypatch.setattr(demo, "_CAPTIONER", demo._CAPTIONER | tiny | shares)
+    demo._describe(SimpleNamespace(captions=small_cohort.with_name("captions.csv")), tmp_path, False)
+
+    printed = capsys.readouterr().out
+    records = retinacast.Run.open(tmp_path).training_records()
+    assert {record.split for record in records if str(record.photograph.path) in printed} == {"test"}
+    assert "retinal detachment" in printed.rpartition("Draft:")[2].splitlines()[0].lower()

@@ -106,7 +106,7 @@ def test_a_model_that_ranks_a_clinics_eyes_the_wrong_way_round_is_not_recalibrat
     converting = {(row["patient_id"], row["eye"]) for row in rows if row["label"] == "1"}
     for row in rows:  # In training, eyes with high pressure converted.
         row["iop"] = 12 if (row["patient_id"], row["eye"]) in converting else 21
-    with pytest.raises(InputError, match="wrong way round"):
+    with pytest.raises(InputError, match="in reverse order"):
         retinacast.recalibrate(
             run, write_rows(tmp_path / "t.csv", rows), tmp_path / "new", accept_columns=["iop"]
         )

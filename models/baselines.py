@@ -1,4 +1,7 @@
-"""Classifiers of photographs as forecasters: the next visit's label, from the latest photograph."""
+"""The models that GLIM-Net is compared with: on the latest photograph, with an LSTM, and simple controls.
+
+docs/forecasting.md says how each differs from its original. The paper has no controls.
+"""
 
 from typing import Any
 
@@ -11,11 +14,16 @@ from retinacast.layers.baseline_parts import (
     CategoryAttention,
     GlobalAttention,
     InstancePooling,
+    PolarTransform,
     ResponseNormalization,
     TwoHeads,
 )
 from retinacast.layers.image_embedding import NormalizedConvolution
+from retinacast.layers.time_lstm import ConvolutionalDistancedLSTM, DistancedLSTM, OverVisits
+from retinacast.layers.visit_embedding import LabelEmbedding
+from retinacast.layers.visit_order import LatestLabel, VisitTimes
 from retinacast.layers.vit import NORM_EPSILON, PatchTokens, VisionTransformerBlock
+from retinacast.models import visits
 from retinacast.models.visits import (
     baseline,
     hidden_head,
@@ -25,6 +33,7 @@ from retinacast.models.visits import (
     visit_inputs,
 )
 from retinacast.settings import ForecasterSettings
+from retinacast.settings.baselines import BaselineSettings
 
 
 def attention_network(settings: ForecasterSettings) -> AttentionMap:
@@ -139,3 +148,98 @@ def from_latest_photograph(
 def normalization() -> keras.layers.BatchNormalization:
     """As GLIM-Net's: moving statistics that converge within a short training, taken over all devices."""
     return keras.layers.BatchNormalization(momentum=0.9, synchronized=True)
+
+
+def build_deepgf(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
+    """DeepGF (Li et al., MICCAI 2020): two multi-scale networks, then an LSTM that forgets with time."""
+    inputs, own = visits.visit_inputs(settings), settings.image_encoder == "own"
+    tokens = visits.image_tokens(
+        inputs, settings, settings.d_model, pretrained, _deepgf_encoder(settings) if own else None
+    )
+    lstm = OverVisits("variable-interval", settings.d_model, settings.time_unit_months, name="lstm")
+    states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
+    return _forecaster(states, inputs, settings, inputs["labels"])
+
+
+def _deepgf_encoder(settings: BaselineSettings) -> keras.Model:
+    """`d_model` features of the picture under its attention map, and a quarter as many of its polar image.
+
+    The view "whole" is not centred on a disc, so it has no polar image.
+    """
+    photograph = visits.one_photograph(settings)
+    attended = layers.Multiply()([photograph, attention_network(settings)(centred(photograph))])
+    features = visits.multiscale_network(settings, settings.d_model, name="attended_network")(attended)
+    if settings.view != "whole":
+        polar = visits.multiscale_network(settings, max(settings.d_model // 4, 1), name="polar_network")
+        features = layers.Concatenate()([features, polar(PolarTransform()(photograph))])
+    return keras.Model(photograph, features, name="image_encoder")
+
+
+def build_dlstm(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
+    """DLSTM (Gao et al., Medical Image Analysis, 2020): on each photograph's features, or on its pixels.
+
+    With the image encoder "own" it is convolutional, with `cnn_width` channels, as on Tumor-CIFAR.
+    """
+    inputs, encoder = visits.visit_inputs(settings), None
+    lstm = DistancedLSTM(settings.d_model, settings.time_unit_months, name="lstm")
+    if settings.image_encoder == "own":
+        photograph = visits.one_photograph(settings)
+        encoder = keras.Model(photograph, keras.layers.Flatten()(centred(photograph)), name="image_encoder")
+        lstm = ConvolutionalDistancedLSTM(settings.cnn_width, settings.time_unit_months, name="lstm")
+    tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, encoder)
+    states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
+    return _forecaster(states, inputs, settings, inputs["labels"])
+
+
+def build_tlstm(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
+    """tLSTM (Santeramo et al., 2018): an LSTM on each visit's features, label and elapsed time."""
+    inputs = visits.visit_inputs(settings)
+    images = visits.image_tokens(inputs, settings, settings.d_model, pretrained)
+    # With a vector for each of the three values, "unknown" does not lie on a line with the other two.
+    labels = LabelEmbedding(3, learned=True, name="label_embedding")(inputs["labels"], inputs["mask"])
+    tokens = keras.layers.Concatenate(name="images_and_labels")([images, labels])
+    lstm = OverVisits("time-modulated", settings.d_model, settings.time_unit_months, name="lstm")
+    states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
+    return _forecaster(states, inputs, settings)
+
+
+def _forecaster(states: Any, inputs: dict[str, Any], settings: BaselineSettings, *unused: Any) -> keras.Model:
+    """GLIM-Net's head on an LSTM's states (batch, visits, units)."""
+    hidden = visits.hidden_head(states, settings)
+    risks = visits.risks_from(hidden, shortcut=visits.covariate_logits(inputs, settings))
+    return visits.baseline(inputs, risks, settings, *unused)
+
+
+def always_negative(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    inputs = visits.visit_inputs(settings)
+    risks = keras.layers.Rescaling(0.0, dtype="float32", name="risk")(inputs["mask"])
+    return _blind(inputs, risks, settings, "months", "labels")
+
+
+def carry_forward(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    inputs = visits.visit_inputs(settings)
+    return _blind(inputs, LatestLabel(name="risk")(inputs["labels"], inputs["mask"]), settings, "months")
+
+
+def times_regression(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    inputs = visits.visit_inputs(settings)
+    times = VisitTimes(name="visit_times")(visits.elapsed_months(inputs), inputs["mask"])
+    logit = visits.logit_layer(visits.near_zero())
+    return _blind(inputs, visits.risks_from(times, logit), settings, "labels")
+
+
+def photograph_regression(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
+    """Linear in the latest photograph's features and the covariates. An encoder that is not frozen learns."""
+    inputs = visits.visit_inputs(settings)
+    tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, latest=True)
+    logit = visits.logit_layer(visits.near_zero())
+    risks = visits.risks_from(tokens, logit, visits.covariate_logits(inputs, settings))
+    return visits.baseline(inputs, risks, settings, inputs["months"], inputs["labels"])
+
+
+def _blind(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: str) -> keras.Model:
+    """Every forecaster has an image embedding. This one's is the mean colour, which nothing reads."""
+    photograph = visits.one_photograph(settings)
+    encoder = keras.Model(photograph, keras.layers.GlobalAveragePooling2D()(photograph), name="image_encoder")
+    tokens = visits.image_tokens(inputs, settings, 3, False, encoder)
+    return visits.baseline(inputs, risks, settings, tokens, *(inputs[name] for name in unused))
