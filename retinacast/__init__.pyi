@@ -4,8 +4,6 @@ from . import losses as losses
 from . import models as models
 from .captioning import caption as caption
 from .commands.check import check as check
-from .commands.datasets import datasets as datasets
-from .commands.datasets import save_run as save_run
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.prepare import prepare as prepare
@@ -13,6 +11,8 @@ from .commands.recalibrate import recalibrate as recalibrate
 from .commands.sharing import list_runs as list_runs
 from .commands.sharing import pack as pack
 from .commands.summary import summary as summary
+from .commands.train import datasets as datasets
+from .commands.train import save_run as save_run
 from .commands.train import train as train
 from .data.simulation import simulate as simulate
 from .data.tables.options import TableOptions as TableOptions

@@ -22,8 +22,7 @@ from retinacast.console import print_table, run_script
 from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import CaptionExample, Photograph
 from retinacast.data.simulation import simulate
-from retinacast.data.simulation.anatomy import Retina
-from retinacast.data.simulation.camera import photograph
+from retinacast.data.simulation.drawing import Retina, photograph
 from retinacast.errors import InputError
 from retinacast.files import write_csv
 from retinacast.settings import parse_assignments

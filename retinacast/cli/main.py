@@ -10,8 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from retinacast.cli.inputs import check, prepare, tumor_cifar
-from retinacast.cli.measure import measure
+from retinacast.cli.inputs import check, measure, prepare, tumor_cifar
 from retinacast.cli.runs import (
     caption,
     demo,

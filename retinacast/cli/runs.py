@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from retinacast.cli.output_options import Overwrite
-from retinacast.cli.setting_options import Assignments, Config, Preset, whole_numbers
-from retinacast.cli.table_options import with_table_options
+from retinacast.cli.options import Assignments, Config, Overwrite, Preset, whole_numbers, with_table_options
 from retinacast.console import print_table, remark, say
 from retinacast.data.tables.options import TableOptions
 

@@ -149,7 +149,6 @@ def verdict_on(rows: pd.DataFrame, covariates: Sequence[str]) -> Section:
     too_few = _too_few(rows)
     return judge_forecasts(model, controls, too_few) | {
         "auc": model["auc"].value,
-        "converting_eyes": count_rows(rows[_positive(rows)])["eyes"],
         "miscalibration": "" if too_few else _bias(model),
     }
 

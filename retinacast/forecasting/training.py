@@ -22,9 +22,15 @@ from retinacast.data.splits import resampled_patients
 from retinacast.data.training_ranges import training_ranges
 from retinacast.errors import InputError
 from retinacast.forecasting.cohort import absent_covariates, covariate_values
-from retinacast.forecasting.controls import conversion_intervals, fit_controls, sample_for_regression
+from retinacast.forecasting.controls import (
+    WIDTHS_MONTHS,
+    conversion_intervals,
+    fit_controls,
+    fit_odds,
+    sample_for_regression,
+    total_log_likelihood,
+)
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.odds_regression import WIDTHS_MONTHS, fit_odds, total_log_likelihood
 from retinacast.forecasting.predictions import scored_visits
 from retinacast.forecasting.validation import calibrate, record_test, record_validation
 from retinacast.forecasting.visuals import visuals_of

@@ -90,7 +90,6 @@ class Verdict(BaseModel):
     outcome: str
     sentence: str
     auc: float | None = None
-    converting_eyes: int | None = None
     # "too high" or "too low", if the risks clearly are so on average.
     miscalibration: str = ""
 

@@ -120,8 +120,6 @@ def _with_tested_months(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _facts(saved: Mapping[str, Any], settings: Mapping[str, Any], model: Path) -> dict[str, Any]:
-    if settings["model"] == "captioner":
-        return dict(saved)
     return {
         **{name: fact for name, fact in _with_tested_months(saved).items() if name != "measures_ratio"},
         # These runs learned from the first outliner's ratios, the doubtful ones among them.

@@ -12,8 +12,7 @@ from PIL import Image
 import retinacast
 from retinacast.data.photographs.views import Window
 from retinacast.data.records import EyeHistory, Photograph, Visit
-from retinacast.data.simulation.anatomy import Retina
-from retinacast.data.simulation.camera import photograph
+from retinacast.data.simulation.drawing import Retina, photograph
 from retinacast.errors import DownloadError
 from retinacast.measuring import covariate, photographs
 from retinacast.measuring.pages import Section, Shown

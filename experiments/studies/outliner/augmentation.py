@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from retinacast.data.photographs.views import Window, draw_square
-from retinacast.data.simulation.anatomy import Retina, smooth_noise
-from retinacast.data.simulation.camera import CAMERAS, photograph
+from retinacast.data.simulation.drawing import CAMERAS, Retina, photograph, smooth_noise
 from retinacast.experiments.studies.outliner.outlines import Outlined, bounding_ellipse, ratio_of, with_ratio
 from retinacast.measuring.results import Ellipse
 from retinacast.models.outliner import CLOSE_REACH, VIEW_SIZE

@@ -1,4 +1,4 @@
-"""The flags that every command which reads a table has."""
+"""The flags that several commands share: for outputs, for settings, and for reading a table."""
 
 import functools
 import inspect
@@ -10,6 +10,28 @@ import typer
 
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
+
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Also replace files that you made or changed. Never an input."),
+]
+
+
+Preset = Annotated[
+    str | None, typer.Option(help="default, paper, small or tumor-cifar.", show_default="default")
+]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
+]
+
+
+def whole_numbers(flag: str, text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{flag} takes whole numbers with commas between them, but got '{text}'.") from None
+
 
 # Field of TableOptions -> (type, flag, placeholder, help).
 _FLAGS: dict[str, tuple[Any, str, str | None, str]] = {

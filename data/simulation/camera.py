@@ -1,3 +1,0 @@
-# MOVED
-from retinacast.data.simulation.drawing import CAMERAS as CAMERAS
-from retinacast.data.simulation.drawing import photograph as photograph

@@ -1,3 +1,0 @@
-# MOVED
-from retinacast.commands.train import datasets as datasets
-from retinacast.commands.train import save_run as save_run
