@@ -214,15 +214,15 @@ def _open_tiff(content: bytes) -> Image.Image:
             *islice(first.pages or (), _MOST_TIFF_PAGES),
             *islice(file.pages, 1, _MOST_TIFF_PAGES),
         ]
-        areas = [each.keyframe.imagewidth * each.keyframe.imagelength for each in pages]
+        areas = [page.imagewidth * page.imagelength for page in (each.aspage() for each in pages)]
         page = next(each for each, area in zip(pages, areas, strict=True) if 2 * area > max(areas)).aspage()
         kinds = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
         if page.photometric not in kinds or page.bitspersample in (1, 2, 4):
             if page.is_subifd:
                 raise Unreadable("is a kind of TIFF that can't be read: export it as RGB")
-            image = Image.open(io.BytesIO(content), formats=("TIFF",))  # Palette, CMYK and the like.
-            image.seek(page.index)
-            return image
+            other = Image.open(io.BytesIO(content), formats=("TIFF",))  # Palette, CMYK and the like.
+            other.seek(page.index)
+            return other
         check_size(page.imagewidth, page.imagelength * page.imagedepth * -(-page.samplesperpixel // 4))
         if max(np.add(page.dataoffsets, page.databytecounts)) > len(content):
             raise Unreadable(TRUNCATED)

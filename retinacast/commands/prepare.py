@@ -97,9 +97,9 @@ def _polar_image(view: Prepared, polar: Path) -> PolarImage:
     # A wrong kind gives a wrong position too.
     source = "table" if photograph.disc else "" if doubts else "found"
     kind = photograph.kind or ("" if doubts - {NO_CLEAR_DISC} else view.kind)
-    position = (x, y) if source else (None, None)
+    disc_x, disc_y = (x, y) if source else (None, None)
     return PolarImage(
-        photograph.path, *position, source, polar, view.flags, kind, photograph.disc_diameter_px
+        photograph.path, disc_x, disc_y, source, polar, view.flags, kind, photograph.disc_diameter_px
     )
 
 

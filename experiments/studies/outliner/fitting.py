@@ -96,7 +96,7 @@ def fit_outliner(
         tracers.append(_fit_tracer(close.patches, maps, rows, steps, seed=fold))
         ratios.append(_fit_linear(Ridge(_RIDGE_PENALTY), close.pooled[rows], ratio_of(close.outlines[rows])))
     mean_ratio = (
-        np.mean([weights for weights, _ in ratios], axis=0),
+        np.array([weights for weights, _ in ratios]).mean(axis=0),
         float(np.mean([bias for _, bias in ratios])),
     )
 
@@ -175,7 +175,9 @@ def _on_one_scale(photographs: Iterable[Outlined], shift: float) -> list[Outline
 def _encode(finder: Outliner, work: Sequence[tuple[Outlined, int, int]], draw: Draw) -> Encoded:
     """`work` has each eye, its number of views, and its fold. An eye's views don't depend on the others."""
     folds = np.repeat([fold for *_, fold in work], [count for _, count, _ in work])
-    patches, pooled, outlines = np.empty((len(folds), *PATCHES_SHAPE), np.float16), [], []
+    patches = np.empty((len(folds), *PATCHES_SHAPE), np.float16)
+    pooled: list[np.ndarray] = []
+    outlines: list[np.ndarray] = []
     zones = zone_weights()
     for eye, count, _ in track(work, "Encoding views"):
         rng = np.random.default_rng(list(f"{eye.name} {draw.__name__}".encode(errors="replace")))
