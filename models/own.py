@@ -1,4 +1,4 @@
-"""A researcher's own layer, loss or model, from its import path. Each is held to what we call it with."""
+"""A researcher's own layer, loss or model, from its import path. Each is checked on what we pass it."""
 
 import inspect
 from collections.abc import Iterator

@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.simulation.cohort import Scenario
 from retinacast.errors import InputError, unknown_name
 
 PAPERS = Path(__file__).parents[1] / "papers"
 Protocol = Literal["visits", "clips", "fourth-visit"]
 Figure = Literal["training-curves", "horizons", "time-matrix", "captions"]
-HORIZONS_MONTHS = (12, 24, 60)
+HORIZONS_MONTHS = tuple(map(int, CLINICS_MONTHS))
 _MOST_ROWS = 1000
 
 

@@ -23,7 +23,7 @@ CONVERTED = "this eye has been positive"
 SIMULATED = "the model was trained on simulated data"
 SEES_FUTURE = "this model sees the future: it was trained on the photographs that it forecast"
 SEEN = "this patient was seen in training, so the risk is no test of the model"
-# With these flags the view is a guess, which the table's own column would settle.
+# With these flags the view is a guess, which the table's own column would replace.
 _GUESSED_VIEWS = {NO_CLEAR_DISC: "disc_x and disc_y", DOUBTFUL_KIND: "image_kind"}
 
 

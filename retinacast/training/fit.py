@@ -53,7 +53,7 @@ def fit_new_model(data: Datasets, checkpoint: Path | None = None, **arguments: A
     if run and (encoder := data.pretrained_encoder(model)):
         unfreeze_last_blocks(encoder, settings.fine_tune_blocks)
     if settings.own_parts.keys() - {"loss"} or (run and "trained by" in run.manifest.recipe):
-        data.require_fitting(model)  # Our own models are held to the same by their tests.
+        data.require_fitting(model)  # The tests check the same for our own models.
     if settings.loss:
         arguments["loss"] = own_loss(settings, data.train)
     return model, fit(model, data, checkpoint, **arguments)

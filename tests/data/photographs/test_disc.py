@@ -55,7 +55,7 @@ def test_the_report_counts_a_miss(eye, save, tmp_path, capsys):
         save(name, eye)
     save("discs.csv", b"image,disc_x,disc_y\n1_a.bmp,345,217\n1_b.bmp,345,250\n")
     disc_accuracy.report([tmp_path])
-    assert capsys.readouterr().out.count("50.0%") == len(CHANGES) - 1  # A crop is cut round the mark.
+    assert capsys.readouterr().out.count("50.0%") == len(CHANGES) - 1  # A crop is cut around the mark.
     with pytest.raises(InputError, match=r"discs\.csv must be"):
         disc_accuracy.report([tmp_path / "elsewhere"])
 

@@ -1,4 +1,4 @@
-"""Whole photographs, crops and pairs, whatever lies round them."""
+"""Whole photographs, crops and pairs, whatever lies around them."""
 
 import cv2
 import numpy as np
