@@ -47,13 +47,13 @@ def timed_training(table: Path, **settings: Any) -> Timings:
     # isort: split
     import keras
 
+    start = time.perf_counter()
     step_ends: list[float] = []
     epoch_ends: list[float] = []
     timer = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda step, logs: step_ends.append(time.perf_counter() - start),
         on_epoch_end=lambda epoch, logs: epoch_ends.append(time.perf_counter() - start),
     )
-    start = time.perf_counter()
     retinacast.train(table, mkdtemp(dir=table.parent), callbacks=[timer], **settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS, and KiB on Linux.
     return Timings(step_ends, epoch_ends, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)

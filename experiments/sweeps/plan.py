@@ -127,10 +127,11 @@ def with_runs(
 ) -> PlannedRow:
     """`fingerprint` is that of the data, as the row's model reads it."""
     files = [weights_digest(getattr(row.settings[0], name, "")) for name in FILE_SETTINGS]
-    requests = () if experiment.select else row.requests  # No test patient is scored before the choice.
+    requests = () if experiment.select else row.requests  # Only the chosen point needs them.
     requests += (row.validation,) if experiment.grid else ()
     runs, sources = [], tuple(sources_of(row.settings[0]).items())
-    for settings, fold in itertools.product(row.settings, folds or [None]):
+    parts: Sequence[Fold | None] = folds if folds else (None,)
+    for settings, fold in itertools.product(row.settings, parts):
         digest = digest_of(
             sorted(settings.model_dump(mode="json").items()), fingerprint, files, str(fold), *sources
         )

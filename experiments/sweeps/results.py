@@ -187,7 +187,8 @@ def _controls(first: Line, task: str, metrics: Sequence[str]) -> list[Line]:
 
 def _entry(line: Line, experiment: Experiment, metrics: Sequence[str]) -> dict[str, Any]:
     settings, scorer = line.row.settings[0], line.predictions.scorer
-    is_control, runs = line.predictions.column != scorer.column, []
+    is_control = line.predictions.column != scorer.column
+    runs: list[dict[str, Any]] = []
     for seed, own in _whole_seeds(line.row, experiment).items():
         scored = scorer.rows(line.predictions.tables[seed], "all")
         for run in own:

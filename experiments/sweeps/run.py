@@ -195,7 +195,10 @@ def _with_runs(
             if experiment.folds
             else []
         )
-        return [Fold(n, {split_key(each): each.split for each in own}) for n, own in enumerate(splits, 1)]
+        return [
+            Fold(n, {split_key(each): each.split or "train" for each in own})
+            for n, own in enumerate(splits, 1)
+        ]
 
     named = [
         with_runs(

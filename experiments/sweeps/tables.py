@@ -141,7 +141,7 @@ def csv_rows(results: Results) -> list[dict[str, Any]]:
 
 def markdown(results: Results, pictures: Mapping[str, str]) -> str:
     """`pictures` has the caption of each figure."""
-    blocks = []
+    blocks: list[str] = []
     for table in tables(results):
         rows = [list(map(_plain, row)) for row in table.rows]
         title = f"{'##' if blocks else '#'} {_plain(table.title)}"

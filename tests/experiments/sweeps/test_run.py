@@ -61,7 +61,9 @@ def test_a_killed_sweep_resumes_on_dask_and_gives_the_run_of_a_process_that_did_
     small_cohort, tmp_path
 ):
     distributed = pytest.importorskip("distributed")
-    (mine := tmp_path / "mine.toml").write_text("[settings]\nepochs = 30\npatience = 0")
+    (mine := tmp_path / "mine.toml").write_text(
+        "figure = 'training-curves'\n[settings]\nepochs = 30\npatience = 0"
+    )
     killed, whole = tmp_path / "killed", tmp_path / "whole"
     command = [*RETINACAST, "sweep", mine, "--data", small_cohort, "--out", killed, *flags(QUICK)]
     with subprocess.Popen(command) as sweep:
@@ -79,7 +81,8 @@ def test_a_killed_sweep_resumes_on_dask_and_gives_the_run_of_a_process_that_did_
 
     second = retinacast.sweep(mine, whole, data=small_cohort, seeds=[1, 0], processes=1, **QUICK)
     runs = [retinacast.Run.open(out / "runs" / log.parent.name) for out in (killed, whole)]
-    assert runs[0].history == runs[1].history
+    assert runs[0].history == runs[1].history == resumed["rows"][0]["runs"][0]["history"]
+    assert (killed / "mine" / "figure.pdf").is_file()
     assert resumed["rows"][0]["scores"]["auc"]["mean"] == second["rows"][0]["scores"]["auc"]["values"][1]
 
 
