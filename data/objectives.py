@@ -63,10 +63,6 @@ class NextVisit:
 
         return [keras.metrics.BinaryAccuracy(name="accuracy"), keras.metrics.AUC(20_001, name="auc")]
 
-    def question(self, months: float | None) -> str:
-        """The words that follow "the risk"."""
-        return "at the next visit"
-
     def covers(self, visits: Sequence[Visit]) -> bool:
         """Whether an eye with these visits so far has such a risk at all."""
         return True
@@ -109,9 +105,6 @@ class AtHorizon(NextVisit):
     dated = True
     default_months: ClassVar[tuple[float, ...]] = (12.0,)
 
-    def question(self, months: float | None) -> str:
-        return f"in {months:g} months"
-
     def targets(self, clip: "Clip", visit: int) -> list[Visit | None]:
         return [clip.target(visit, ahead + 1) for ahead in range(self.settings.horizon_visits)]
 
@@ -139,9 +132,6 @@ class ByHorizon(AtHorizon):
 
     def metrics(self) -> list[Any]:
         return []
-
-    def question(self, months: float | None) -> str:
-        return f"of converting within {months:g} months"
 
     def covers(self, visits: Sequence[Visit]) -> bool:
         return at_risk(visits, self.settings.confirm_conversion)

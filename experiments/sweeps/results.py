@@ -16,7 +16,7 @@ from retinacast.errors import InputError
 from retinacast.experiments.sweeps.experiment import TASKS, Experiment, ExperimentRow, Metric, point_name
 from retinacast.experiments.sweeps.plan import PlannedRow, PlannedRun, Request
 from retinacast.experiments.sweeps.scores import SCORERS, Predictions, load_predictions
-from retinacast.forecasting.evaluate import next_visits
+from retinacast.forecasting.predictions import next_visits
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.pages import embed_image
 from retinacast.runs import Run

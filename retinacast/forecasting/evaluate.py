@@ -15,8 +15,7 @@ from retinacast.forecasting.metrics import (
     calibration_slope,
     score_forecasts,
 )
-from retinacast.forecasting.predictions import never_positive
-from retinacast.forecasting.predictions import next_visits as next_visits
+from retinacast.forecasting.predictions import never_positive, next_visits
 from retinacast.forecasting.survival import HORIZON_SCORES, Conversions, score_at_horizon
 from retinacast.reporting.bootstrap import (
     FEWEST_PATIENTS,
