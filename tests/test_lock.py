@@ -9,8 +9,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def requirements_in(name):
-    lines = (line.strip() for line in (ROOT / name).read_text().splitlines())
-    return [Requirement(line) for line in lines if line and not line.startswith("#")]
+    lines = (line.partition("#")[0].strip() for line in (ROOT / name).read_text().splitlines())
+    return [Requirement(line) for line in lines if line]
 
 
 def test_it_pins_every_requirement_within_its_range_and_names_no_address():
