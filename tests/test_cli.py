@@ -26,8 +26,9 @@ def test_forecast_prints_nothing_of_tensorflows(small_run, small_cohort, tmp_pat
         "forecast", small_run.folder, small_cohort, "--months", "6,12", "--out", tmp_path / "f.csv"
     )
     assert (result.returncode, result.stderr) == (0, "")
-    assert "Wrote 32 forecasts" in result.stdout
-    assert len(read_rows(tmp_path / "f.csv")) == 32
+    risks = [row["risk"] for row in read_rows(tmp_path / "f.csv")]
+    assert len(risks) == 32 and any(risks)
+    assert f"Wrote {sum(map(bool, risks))} risks" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def test_forecast_prints_nothing_of_tensorflows(small_run, small_cohort, tmp_pat
         ({"image": "lost.jpg"}, [], ["visits.csv", "row 4", "lost.jpg"]),
         ({"date": "soon"}, [], ["visits.csv", "row 4", "soon"]),
         ({"iop": "high"}, ["--set", "covariates=iop"], ["visits.csv", "row 4", "high"]),
-        ({}, ["--set", "covariates=pressure"], ["pressure", "age, iop"]),
+        ({}, ["--set", "covariates=pressure"], ["pressure", "'age', 'iop'"]),
         ({}, ["--set", "epoch=3"], ["'epoch'"]),
         ({}, ["--set", "epochs"], ["KEY=VALUE"]),
         ({}, ["--config", "absent.toml"], ["absent.toml"]),
