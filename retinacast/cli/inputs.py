@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from retinacast.cli.options import Overwrite, whole_numbers, with_table_options
+from retinacast.cli.options import Overwrite, whole_numbers
 from retinacast.console import print_table, say
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.table import counted, quoted
 
 # A set that is not retinal, such as MedPix, has thousands.
 _FLAGGED_SHOWN = 50
 _LABEL_NAMES = {1: "positive (glaucoma)", 0: "negative (no glaucoma)", None: "ungraded"}
 
 
-@with_table_options
 def check(
     table: Annotated[
         Path,
@@ -30,7 +30,6 @@ def check(
 ) -> None:
     """Show what was understood of a table, and every problem with it."""
     from retinacast.commands import check as checking
-    from retinacast.data.tables.table import quoted
 
     result = checking.check(table, out, options=options, overwrite=overwrite)
     reading = result.reading
@@ -78,7 +77,6 @@ def _summary_row(name: str, value: float | str) -> tuple[str, str]:
 _FLAGS_SHOWN = 10
 
 
-@with_table_options
 def prepare(
     photographs: Annotated[
         list[Path],
@@ -93,7 +91,6 @@ def prepare(
 ) -> None:
     """Write polar images, disc positions and a contact sheet to check them on."""
     from retinacast.commands import prepare as preparing
-    from retinacast.data.tables.table import counted
 
     results = preparing.prepare(photographs, out, options=options, overwrite=overwrite)
     flagged = [(result.image.name, "; ".join(result.flags)) for result in results if result.flags]
@@ -133,7 +130,6 @@ def tumor_cifar(
 _RATIOS_SHOWN = 12
 
 
-@with_table_options
 def measure(
     photographs: Annotated[
         list[Path],
@@ -154,7 +150,6 @@ def measure(
 ) -> None:
     """Outline the optic disc and cup, and give their vertical ratio. It needs no training."""
     from retinacast.data.photograph_lists import short_name
-    from retinacast.data.tables.table import counted
     from retinacast.measuring import command
 
     results = command.measure(

@@ -1,74 +1,24 @@
 """The `retinacast` program."""
 
 import atexit
-import functools
 import gc
-import inspect
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from retinacast.cli.inputs import check, measure, prepare, tumor_cifar
-from retinacast.cli.runs import (
-    caption,
-    demo,
-    evaluate,
-    export,
-    forecast,
-    pack,
-    recalibrate,
-    runs,
-    summary,
-    sweep,
-    train,
-)
+from retinacast.cli import inputs, runs
+from retinacast.cli.options import with_shared_flags
 from retinacast.console import exit_on_mistake, say
-from retinacast.parts import import_module
 from retinacast.version import __version__
-
-Imports = Annotated[
-    list[str] | None,
-    typer.Option("--import", metavar="MODULE", help="Your own code that a run needs. Repeatable."),
-]
-
-
-def _with_imports(command: Callable[..., None]) -> Callable[..., None]:
-    """The command with the flag --import."""
-
-    @functools.wraps(command)
-    def with_flag(imports: Imports = None, **arguments: Any) -> None:
-        for module in imports or ():
-            import_module(module)
-        command(**arguments)
-
-    signature = inspect.signature(command)
-    flag = inspect.Parameter("imports", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Imports)
-    with_flag.__signature__ = signature.replace(parameters=[*signature.parameters.values(), flag])  # type: ignore[attr-defined]
-    with_flag.__annotations__ = {**command.__annotations__, "imports": Imports}
-    return with_flag
-
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (
-    measure,
-    demo,
-    check,
-    prepare,
-    train,
-    forecast,
-    caption,
-    evaluate,
-    recalibrate,
-    summary,
-    sweep,
-    runs,
-    pack,
-    export,
-    tumor_cifar,
+    *(inputs.measure, runs.demo, inputs.check, inputs.prepare),
+    *(runs.train, runs.forecast, runs.caption, runs.evaluate, runs.recalibrate),
+    *(runs.summary, runs.sweep, runs.runs, runs.pack, runs.export, inputs.tumor_cifar),
 ):
-    app.command()(_with_imports(_command))
+    app.command()(with_shared_flags(_command))
 
 
 def _show_version(asked: bool) -> None:

@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from retinacast.cli.options import Assignments, Config, Overwrite, Preset, whole_numbers, with_table_options
+from retinacast.cli.options import Assignments, Config, Overwrite, Preset, whole_numbers
 from retinacast.console import print_table, remark, say
 from retinacast.data.tables.options import TableOptions
 
 
-@with_table_options
 def train(
     table: Annotated[Path, typer.Argument(help="A visit or caption table, or a published data set.")],
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/TABLE-MODEL")] = None,
@@ -69,7 +68,6 @@ AcceptColumns = Annotated[
 ]
 
 
-@with_table_options
 def forecast(
     run: Annotated[Path, typer.Argument(help="A run folder from `train`.")],
     table: Annotated[Path, typer.Argument(help="A visit table. Labels may be blank or absent.")],
@@ -125,7 +123,6 @@ def _for_one(placeholder: str, text: str) -> Any:
     return typer.Option(metavar=placeholder, help=text, rich_help_panel="For one photograph")
 
 
-@with_table_options
 def caption(
     run: Annotated[Path, typer.Argument(help="A run folder from `train --model captioner`.")],
     source: Annotated[
@@ -189,7 +186,6 @@ NewPatients = Annotated[
 ]
 
 
-@with_table_options
 def evaluate(
     run: Annotated[Path, typer.Argument(help="A run folder from `train`.")],
     table: Annotated[
@@ -243,7 +239,6 @@ def evaluate(
     )
 
 
-@with_table_options
 def recalibrate(
     run: Annotated[Path, typer.Argument(help="A forecaster's run folder. It is left as it is.")],
     table: Annotated[Path, typer.Argument(help="A labelled visit table from the clinic that will use it.")],
@@ -333,7 +328,6 @@ def demo(
     experiment.demo(out, seed=seed, overwrite=overwrite)
 
 
-@with_table_options
 def sweep(
     experiment: Annotated[str, typer.Argument(help="A TOML file, or one of ours, such as glim-table4.")],
     out: Annotated[Path, typer.Option(help="The folder for all sweeps' runs and tables.")] = Path(
