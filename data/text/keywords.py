@@ -17,7 +17,8 @@ _DENIALS = f"{_OPENING_DENIALS}|not|nor|never|none|absent|absence|negative|neg|f
 _DOUBTS = (
     "possible|possibly|poss|probable|probably|likely|unlikely|suspect|suspected|suspicious|query|doubtful|"
     "equivocal|uncertain|cannot|can't|may|might|if|versus|vs|r/o|rule|exclude|risk|screening|history|h/o|hx|"
-    "fhx|fh|family|mother|father|sister|brother|previous|previously|prior|past|target|resolved|treated|s/p"
+    "fhx|fh|family|mother|father|sister|brother|previous|previously|prior|past|target|resolved|treated|s/p|"
+    "parent|parents|sibling|son|daughter|aunt|uncle|cousin|grandmother|grandfather|maternal|paternal"
 )
 # The first that matches is what a clause says of its finding. With none, it affirms the finding.
 _STANCES = {
@@ -33,6 +34,7 @@ _QUALIFIERS = frozenset(
 _NOT_FINDINGS = _QUALIFIERS | {
     *("a", "an", "the", "of", "in", "on", "at", "to", "for", "from", "by", "with", "and", "near", "any"),
     *("one", "both", "bilateral", "left", "right", "fellow", "ve", "evidence", "sign", "signs", "mmhg", "mm"),
+    *("l", "r", "lt", "rt", "le", "re", "l/e", "r/e", "contralateral"),
 }
 # Enough for "haemorrhagic" to count as a mention of "haemorrhage".
 _LETTERS_OF_A_FINDING = 6
@@ -64,8 +66,9 @@ class Keyword:
 
     @cached_property
     def key(self) -> str:
-        """One form for the ways to spell it."""
-        return " ".join(stems(self.words))
+        """One form for the ways to spell it. Every mark counts, or "drusen ❌" would pass for "drusen"."""
+        marks = re.findall(rf"(?<!\w)[.,:/']|[.,:/'](?! ?\w)|[^\w\s{SIGNS}.,:/']", tidy(self.text))
+        return " ".join([*marks, *stems(self.words)])
 
     @cached_property
     def marked(self) -> tuple[str, ...]:
@@ -107,7 +110,7 @@ def parse_keywords(text: str) -> tuple[Keyword, ...]:
         alone, start = [], 0
         for item in items:
             start = part.index(item, start)
-            if re.match(rf"(?:{_OPENING_DENIALS})\b|[(\[]? ?[{SIGNS}]", tidy(item), re.IGNORECASE):
+            if re.match(rf"(?:{_OPENING_DENIALS})\b|\W|[{SIGNS}]", tidy(item), re.IGNORECASE):
                 alone.append(part[start:])  # It may reach the rest of its list.
                 break
             outside = _outside_brackets(item)

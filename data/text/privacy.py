@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from retinacast.data.records import CaptionExample
+from retinacast.data.text.keywords import stance
 from retinacast.data.text.lexicon import keyword_words
 from retinacast.data.text.slots import CLINICAL_NOUN, mark_identifiers, mark_slots
 from retinacast.data.text.words import UNKNOWN_WORD, has_word, simple_words, split_words, tidy
@@ -125,11 +126,12 @@ def _capitalised_runs(text: str) -> list[list[re.Match[str]]]:
     """Words in a row that are written as names are: "Anna McKay", but not "IOP" or "mmHg"."""
     runs: list[list[re.Match[str]]] = []
     for word in _WORD.finditer(text):
-        first = word[0].replace("'", "").split("-")[0]
+        first = re.sub(r"^(?:[ae]l-|[dl]')|'", "", word[0]).split("-")[0]
         is_like_a_name = first[0].isupper() and first[-1].islower() and not first[:-1].isupper()
         if not (is_like_a_name or (len(first) == 2 and first.istitle())):
             continue
-        if word[0].lower() in _NOT_PART_OF_A_NAME:
+        # A blank for the "No" of "Disc pink, No NVD" would teach the opposite.
+        if word[0].lower() in _NOT_PART_OF_A_NAME or (stance(word[0]) != "affirmed" and word[0] != "May"):
             continue
         if runs and runs[-1][-1].end() + 1 == word.start() and text[word.start() - 1] == " ":
             runs[-1].append(word)

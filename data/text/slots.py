@@ -94,21 +94,26 @@ _INITIALS = r"(?:[A-Z]\. ?|[A-Z] (?=[A-Z]))*"
 _PARTICLES = r"(?:(?:van|von|de[lnr]?|d[aiu]|dos|la|le|al|el|bin|ibn)[ -])*"
 _NOT_A_NAME = (
     r"(?i:a|an|the|and|or|in|on|at|of|to|by|for|with|is|was|no|not|this|patient|pt|he|she|eyes?|left|right|"
+    r"nil|without|neither|never|denies|negative|possible|probable|suspected|query|"
     r"imag\w+|scans?|oct|ct|mri?|f?fa|ultrasound|laser|\w+(?:scopy|graphy|gram|metry))\b"
 )
 _FULL_NAME = (
     rf"{_INITIALS}{_PARTICLES}(?!{_NOT_A_NAME})[^\W\d_]+(?:['-][^\W\d_s][^\W\d_]*|-s\w+)*\b"
     rf"(?: {_INITIALS}{_PARTICLES}(?!{_NOT_A_NAME}){_NAME_WORD}){{0,3}}"
+    # Where capitals tell nothing, one more word is a surname if the clause ends there.
+    rf"(?: (?!{_NOT_A_NAME})[^\W\d_]+(?=$|[.,;)]))?"
 )
-# In capitals, "MR" is a scan and "DR" a retinopathy.
+# In capitals, "MR" is a scan and "DR" a retinopathy, except where a person is expected.
 _TITLE = (
-    r"(?:(?:Mr|Ms|Mx|Dr|Miss|Herr|Frau|Mme|Sra?|(?i:mrs|prof|professor))\b\.? ?|(?:[dm]r|ms)\. ?"
+    r"(?:(?:Mr|Ms|Mx|Dr|Miss|Herr|Frau|Mme|Sra?|(?i:mrs|prof|professor))\b\.? ?|(?:[dm]r|ms)\. ?|mr (?=[a-z])"
+    r"|(?:(?<=\bBY )|(?<=D/W ))[DM]R\.? |(?<=\bTO )MR |(?:^|(?<=\. ))MR (?=[A-Z]{3,} [A-Z]{3,}[,.])"
     r"|(?<!mild )(?<!moderate )(?<!severe )(?<!tive )(?<!no )(?:dr (?![A-Z]{2})|DR\.? (?=[A-Z]{5}))"
     r"|(?:Doctor|Nurse|Sister|Sir|Dame) (?=[A-Z])|(?:^|(?<=\. ))(?:M[RS]\.|MISS) (?=[A-Z]{3}))"
 )
 _BEFORE_A_NAME = (
     r"(?i:\b(?:(?:seen|reviewed|signed|dictated|examined|reported|graded|referred|checked|taken) by:?|"
-    r"(?:(?:sur)?name|patient|pt|doctor|consultant|clinician|physician|grader|photographer|signed|cc):) )"
+    r"(?:(?:sur)?name|patient|pt|doctor|consultant|clinician|physician|grader|photographer|signed|cc|"
+    r"attending|resident|registrar|surgeon|optometrist|ophthalmologist|author):) )"
 )
 _AFTER_A_NAME = (
     r"(?:,? \(?(?:MRN|DOB|ID|NHS|MD|FRC\w+|aged|\{id\}|\d+[- ]?(?:years?|y/?o)\b)"
@@ -146,7 +151,7 @@ _IDENTIFIERS = [
             r"(?:[-/]?[A-Za-z\d])*",
             "{id}",
         ),
-        (rf"\b{_TITLE}(?:{_TITLE})?{_FULL_NAME}|\b(?:Mrs?|Ms|Dr)\b\.? {_INITIALS}[A-Z]\b", "{name}"),
+        (rf"\b{_TITLE}(?:{_TITLE})?{_FULL_NAME}|\b(?:Mrs?|Ms|Dr)\b\.? {_INITIALS}(?:He|[A-Z])\b", "{name}"),
         (rf"({_BEFORE_A_NAME})(?:(?i:dr|mr|ms)\b\.? ?)?{_FULL_NAME}", r"\1{name}"),
         (
             rf"\b(?!{_NOT_A_NAME}|(?i:(?:fe)?male|{_PERSON}|{_CHILD}|hospital)\b){_NAME_WORD}"
@@ -159,7 +164,8 @@ _IDENTIFIERS = [
 _ANY_NUMBER = re.compile(
     r"(\b(?i:type) [1-4]\b(?![./]\d)|(?<![A-Za-z\d.])(?:[23]D(?= (?!of\b)[a-zA-Z])|"
     r"(?i:hba1c|covid-19|hla-[a-z]+\d+)|"
-    r"(?![xXNJ]\d|(?:IOP|CDR?|VA|O[DSU])\d)(?:[A-Za-z]\d\d?|[A-Z]{2,4}-?\d)(?:-[A-Z]?\d\d?)?[A-Za-z]{0,3}|"
+    r"(?![xXNJ]\d|(?:IOP|CDR?|VA|O[DSU]|NS|[RL]\d)\d|T(?:1[3-9]|[2-9]\d))"
+    r"(?:[A-Za-z]\d\d?|[A-Z]{2,4}-?\d)(?:-[A-Z]?\d\d?)?[A-Za-z]{0,3}|"
     r"\d(?:st|nd|rd|th)(?= (?:cranial )?(?:nerve|ventricle)))(?![A-Za-z\d]|[./]\d))"
     r"|(?:(?<![\w%}])[-+](?=\.?\d))?(?:(?<![\w.])\.)?\d+(?:[.,:/]\d+)*(?:st\b|nd\b|rd\b|th\b)?"
     rf"|(?i:\b(?!one\b(?![- ](?:disc|dd|mm|cm|day|week|month|year)))(?:{_NUMBER_WORD}|zero|hundred)\b)"

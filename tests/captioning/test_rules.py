@@ -11,7 +11,7 @@ from retinacast.captioning.keywords import Brief
 from retinacast.data.records import CaptionExample, Photograph
 from retinacast.data.text.keywords import parse_keywords
 from retinacast.data.text.lexicon import Lexicon, Usage
-from retinacast.data.text.words import Vocabulary, split_words
+from retinacast.data.text.words import Vocabulary, split_words, tidy
 from retinacast.models.decoding import Hypothesis
 from retinacast.settings import resolve
 
@@ -53,6 +53,10 @@ def drafted(keywords, *candidates, record=None, **how):
         ("negative: drusen; haemorrhage", ["negative: drusen; haemorrhage"]),
         ("haemorrhage; resolved", ["haemorrhage; resolved"]),
         ("haemorrhage, left eye", ["haemorrhage, left eye"]),
+        ("haemorrhage, LE", ["haemorrhage, LE"]),
+        ("glaucoma, aunt; hole", ["glaucoma, aunt; hole"]),
+        ("❌ drusen, tear", ["❌ drusen, tear"]),
+        ("(FHx) cataract, glaucoma", ["(FHx) cataract, glaucoma"]),
         ("青光眼，白内障", ["青光眼", "白内障"]),
         (" ,; ", []),
     ],
@@ -123,6 +127,17 @@ def test_shorthand_is_kept_from_the_decoder_and_stands_as_typed(typed, copies):
 )
 def test_a_draft_agrees_with_its_keywords(typed, candidates, expected):
     assert drafted(typed, *candidates)[0] == expected
+
+
+@given(
+    st.characters(categories=["S", "P"], exclude_characters=".,;。、，；").filter(
+        lambda mark: tidy(mark) == mark
+    ),
+    st.sampled_from(["drusen {}", "{} drusen", "drusen{}", "({}) drusen"]),
+)
+def test_no_mark_lets_a_keyword_pass_for_a_known_one(mark, form):
+    text, _ = drafted(typed := form.format(mark), NOTE)
+    assert typed in text and "soft drusen" not in text
 
 
 def test_a_copied_keyword_keeps_its_spelling_and_is_never_denied_or_qualified():

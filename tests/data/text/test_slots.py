@@ -81,6 +81,7 @@ def test_text_without_facts_comes_back_as_it_was_written(text):
         ("Sex: M. Drusen R/E, cyst (R)", GIRL, "Sex: female. Drusen OS, cyst ([side])."),
         ("drusen，myopia {age}", GIRL, "Drusen, myopia age."),
         ("IOP20mmHg, VA 6/12, -6.5 D", GIRL, "IOP [number] mmHg, VA [number], [number] D."),
+        ("IOP R18 L20, T21, NS2+", GIRL, "IOP R [number] L [number], T [number], NS [number]+."),
         ("Two tears, grade III, 2+ cells", GIRL, "[number] tears, grade [number], [number]+ cells."),
         ("杯盘比约0.7，未见出血。", {}, "杯盘比约[number]，未见出血。"),
     ],
@@ -99,7 +100,7 @@ SPELLINGS = {
     "September 2020|09/2020|2020|Monday|2020年9月23日",
     "id": "8997759|AB-123456|H1234567|943 476 5919|ann@example.org",
     "name": "Mrs. Wexirk|Mr White|Ms Anna de Vries|Dr J. K. O'Neil-Smith|mrs. young|"
-    "Prof. Dr. Müller|Mr. SMITH|DR. OKAFOR",
+    "Prof. Dr. Müller|Mr. SMITH|DR. OKAFOR|mr khan|dr anna patel|MRS ANN LEE|Dr He",
 }
 
 
@@ -137,6 +138,28 @@ def test_a_name_of_few_patients_is_in_no_vocabulary_however_many_notes_have_it(p
         "drusen",
         "has",
     )
+
+
+@pytest.mark.parametrize(
+    ("note", "name"),
+    [
+        ("DRUSEN. REFER TO {}", "MR KHAN"),
+        ("{}, WITH DRUSEN", "MR JOHN SMITH"),
+        ("Drusen. Attending: {}", "Okafor"),
+        ("Drusen, discussed with {}", "al-Hassan"),
+        ("Drusen, discussed with {}", "d'Souza"),
+    ],
+)
+def test_a_name_in_every_note_is_a_slot_in_other_spellings(note, name):
+    assert redacted([note.format(name)] * 8)[0] == note.format("[name]")
+
+
+@pytest.mark.parametrize(
+    "note",
+    ["Disc pink\nNo NVD", "Disc pink, Possible CNV", "Disc pink, Mother has POAG", "Pt: denies any flashes"],
+)
+def test_a_denial_or_a_doubt_is_never_taken_for_a_name(note):
+    assert redacted([note] * 8)[0] == tidy(note)
 
 
 def test_a_name_that_is_also_a_word_goes_and_the_word_stays():
