@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -62,13 +61,6 @@ def is_table(source: Source) -> bool:
     """Whether a source is a DataFrame or a table's file, and not a photograph or a folder."""
     path = path_of(source)
     return path is None or (path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir())
-
-
-def relative_name(path: Path, folder: Path) -> str:
-    """A photograph's cell in a table that is written to `folder`, so that the table can be read back."""
-    with suppress(ValueError):  # On Windows, another drive.
-        path = Path(os.path.relpath(path, folder))
-    return os.fsencode(path.as_posix()).decode(errors="replace")
 
 
 def short_name(path: Path) -> str:

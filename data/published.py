@@ -30,11 +30,7 @@ _GRAPE_COLUMNS = ("patient_id", "eye", "months", "image", "label", "iop", "mean_
 _DEEPEYENET_FILE = re.compile(r"DeepEyeNet_(train|valid|test)\.json", re.IGNORECASE)
 _DEEPEYENET_COLUMNS = ("image", "keywords", "description", "split")
 
-_DESCRIPTIONS, _CASES, _SPLIT_LISTS = _MEDPIX_FILES = (
-    "Descriptions.json",
-    "Case_topic.json",
-    "uid_list.json",
-)
+_DESCRIPTIONS, _CASES, _SPLIT_LISTS = "Descriptions.json", "Case_topic.json", "uid_list.json"
 _MEDPIX_COLUMNS = ("image", "patient_id", "keywords", "description", "split")
 
 _ODIR_CATEGORIES = {
@@ -166,10 +162,8 @@ def _grape(path: Path, sheet: Sequence[tuple[int, list[str]]], image_folder: Pat
         except ValueError:
             table.refuse("Interval Years or a point of the visual field is not a number.", rows[-1])
         else:
-            values |= {
-                "label": str(int(sensitivity < _GRAPE_THRESHOLD_DB)),
-                "mean_sensitivity": f"{sensitivity:.2f}",
-            }
+            values["label"] = str(int(sensitivity < _GRAPE_THRESHOLD_DB))
+            values["mean_sensitivity"] = f"{sensitivity:.2f}"
     images = [row.cells["image"] for row in rows if row.cells["image"]]
     _require_photographs(len(images), folder, "GRAPE")
     table.notes.append(
@@ -200,8 +194,7 @@ def _deepeyenet(source: Path, image_folder: Path | None) -> Table | None:
             for number, item in enumerate(_read_json(path), start=1):
                 for image, texts in item.items():
                     values = (image, texts.get("keywords"), texts.get("clinical-description"), split)
-                    cells = dict(zip(_DEEPEYENET_COLUMNS, map(_text_of, values), strict=True))
-                    rows.append(TableRow(f"{split} entry {number}", cells))
+                    rows.append(_json_row(f"{split} entry {number}", _DEEPEYENET_COLUMNS, values))
         except (AttributeError, TypeError) as error:
             raise InputError(
                 f"{path} should be a list of objects that map an image's path to its keywords and "
@@ -216,7 +209,7 @@ def _deepeyenet(source: Path, image_folder: Path | None) -> Table | None:
 
 def _medpix(source: Path, image_folder: Path | None) -> Table | None:
     """MedPix 2.0 (Siragusa et al., 2025): a caption for each image, with its case's topic as keywords."""
-    folder = source.parent if source.name in _MEDPIX_FILES else source
+    folder = source.parent if source.name in (_DESCRIPTIONS, _CASES, _SPLIT_LISTS) else source
     if not (folder / _DESCRIPTIONS).is_file():
         return None
     lists = next(
@@ -228,17 +221,9 @@ def _medpix(source: Path, image_folder: Path | None) -> Table | None:
         splits = {case: split for split in ("train", "dev", "test") for case in official.get(split, ())}
         rows = []
         for number, item in enumerate(_read_json(folder / _DESCRIPTIONS), start=1):
-            case = item["U_id"]
-            values = (
-                item["image"],
-                case,
-                topics.get(case),
-                item["Description"].get("Caption"),
-                splits.get(case),
-            )
-            rows.append(
-                TableRow(f"entry {number}", dict(zip(_MEDPIX_COLUMNS, map(_text_of, values), strict=True)))
-            )
+            case, image, caption = item["U_id"], item["image"], item["Description"].get("Caption")
+            values = (image, case, topics.get(case), caption, splits.get(case))
+            rows.append(_json_row(f"entry {number}", _MEDPIX_COLUMNS, values))
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(
             f"The JSON files in {folder} are not laid out as MedPix 2.0's are: {error!r}."
@@ -278,6 +263,10 @@ def _read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
 
 
+def _json_row(place: str, header: Sequence[str], values: Iterable[object]) -> TableRow:
+    return TableRow(place, dict(zip(header, map(_text_of, values), strict=True)))
+
+
 def _text_of(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(_text_of, value))
@@ -301,20 +290,19 @@ def _require_photographs(found: int, folder: Path, data_set: str) -> None:
 
 
 def _caption_table(
-    name: str, folder: Path, header: Sequence[str], rows: Iterable[TableRow], data_set: str, prefer: str = ""
+    name: str, folder: Path, header: Sequence[str], rows: Sequence[TableRow], data_set: str, prefer: str = ""
 ) -> Table:
     """Copies of these sets are often partial, so a row whose photograph is absent is skipped, not refused."""
     photographs = _photographs_by_stem(folder, prefer)
-    located: list[TableRow] = []
-    table = Table(name, folder, header, located, notes=[f"Read {name} as {data_set}."])
+    table = Table(name, folder, header, rows, notes=[f"Read {name} as {data_set}."])
     for row in rows:
         written = row.cells["image"].replace("\\", "/")
         exact = written if written and os.path.isfile(folder / written) else None  # noqa: PTH113 (any length)
         image = exact or photographs.get(Path(written).stem.casefold())
-        located.append(TableRow(row.place, {**row.cells, "image": image or written}))
+        row.cells["image"] = image or written
         if not image:
-            table.absent.append(Problem("Its photograph is not in this copy.", (located[-1],)))
-    _require_photographs(len(located) - len(table.absent), folder, data_set)
+            table.absent.append(Problem("Its photograph is not in this copy.", (row,)))
+    _require_photographs(len(rows) - len(table.absent), folder, data_set)
     if table.absent:
-        table.notes.append(f"This copy lacks {counted(len(table.absent), 'photograph')} of {len(located):,}.")
+        table.notes.append(f"This copy lacks {counted(len(table.absent), 'photograph')} of {len(rows):,}.")
     return table

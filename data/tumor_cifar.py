@@ -6,6 +6,7 @@ with one stack of frames: 300,000 files would take longer to check and prepare t
 
 import csv
 import json
+import os
 import zipfile
 from collections.abc import Callable, Sequence, Sized
 from pathlib import Path
@@ -139,10 +140,7 @@ def _choose(available: int, count: int, name: str, rng: np.random.Generator) -> 
 
 
 def _download() -> np.ndarray:
-    import retinacast.backend  # noqa: F401
-
-    # isort: split
-    import keras
+    from retinacast.backend import keras
 
     try:
         (train, _), (test, _) = keras.datasets.cifar10.load_data()
@@ -179,10 +177,8 @@ def tumor_cifar(
     outputs.require_own_folder()
 
     choosing, growing, noise = np.random.default_rng(seed).spawn(3)
-    images, nodules = (
-        _backgrounds(source, sum(samples), choosing),
-        draw_nodules(sum(samples), version, growing),
-    )
+    images = _backgrounds(source, sum(samples), choosing)
+    nodules = draw_nodules(sum(samples), version, growing)
     columns = zip(np.repeat(SPLITS, samples).tolist(), nodules.malignant, nodules.times.tolist(), strict=True)
     rows = (
         {"split": split, "label": int(label), **dict(zip(_TIMES, times, strict=True))}
@@ -233,10 +229,7 @@ def is_finished(folder: Path, plan: dict[str, Any]) -> bool:
 
 
 def is_tumor_cifar(folder: Path) -> bool:
-    try:
-        return (folder / MARKER).is_file()
-    except OSError:
-        return False
+    return os.path.isfile(folder / MARKER)  # noqa: PTH113 (Path's raises for a name that is too long.)
 
 
 def description(folder: Path) -> str:

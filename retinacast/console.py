@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 from rich import box
@@ -14,6 +14,9 @@ from rich.table import Table
 from retinacast.errors import InputError
 
 T = TypeVar("T")
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
+]
 
 # Markup is off so that a user's "[red]" or ":eye:" stays text.
 stdout = Console(markup=False, emoji=False, highlight=False)

@@ -163,10 +163,8 @@ def draw_history_schedules(patients: int, rng: np.random.Generator) -> tuple[np.
 
 def draw_history_cups(intervals: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Each eye's first cup and growth per year."""
-    count = len(intervals)
-    return rng.uniform(*_FIRST_CUPS, count), _usual_growth(intervals) * rng.lognormal(
-        0, _GROWTH_SPREAD, count
-    )
+    first_cups = rng.uniform(*_FIRST_CUPS, len(intervals))
+    return first_cups, _usual_growth(intervals) * rng.lognormal(0, _GROWTH_SPREAD, len(intervals))
 
 
 def draw_history_labels(

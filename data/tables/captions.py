@@ -8,17 +8,11 @@ from retinacast.data.tables import cells
 from retinacast.data.tables.options import CAPTION_COLUMNS, TableOptions
 from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import Entry, RowReader, check_ids, check_photographs, check_splits
-from retinacast.data.tables.table import (
-    MAX_DESCRIPTION_CHARACTERS,
-    MAX_KEYWORD_CHARACTERS,
-    Table,
-    TableRow,
-    counted,
-    places,
-)
+from retinacast.data.tables.table import MAX_KEYWORD_CHARACTERS, Table, TableRow, counted, places
 
+_MAX_DESCRIPTION_CHARACTERS = 10_000
 _keywords = partial(cells.prose, name="keywords", limit=MAX_KEYWORD_CHARACTERS)
-_description = partial(cells.prose, name="description", limit=MAX_DESCRIPTION_CHARACTERS)
+_description = partial(cells.prose, name="description", limit=_MAX_DESCRIPTION_CHARACTERS)
 
 
 @dataclass(kw_only=True)

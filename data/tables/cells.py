@@ -84,26 +84,21 @@ def eye_if_any(text: str) -> str | None:
 
 
 def split(text: str) -> Split | None:
-    if not is_missing(text) and plain_word(text) not in _SPLITS:
-        raise CellError(
-            f"The split {quoted(text)} is not train, validation or test. --column split= ignores the column."
-        )
-    return _SPLITS.get(plain_word(text))
+    return _one_of(_SPLITS, plain_word(text), text, "split", "train, validation or test")
 
 
 def image_kind(text: str) -> Literal["whole", "crop"] | None:
-    word = plain_word(re.sub("[-_]", " ", text))
-    if not is_missing(text) and word not in _KINDS:
-        raise CellError(
-            f"The image_kind {quoted(text)} is not whole or crop. --column image_kind= ignores the column."
-        )
-    return _KINDS.get(word)
+    return _one_of(_KINDS, plain_word(re.sub("[-_]", " ", text)), text, "image_kind", "whole or crop")
 
 
 def sex(text: str) -> str | None:
-    if not is_missing(text) and plain_word(text) not in SEXES:
-        raise CellError(f"The sex {quoted(text)} is not female or male. --column sex= ignores the column.")
-    return SEXES.get(plain_word(text))
+    return _one_of(SEXES, plain_word(text), text, "sex", "female or male")
+
+
+def _one_of(meanings: Mapping[str, Meaning], word: str, text: str, name: str, choices: str) -> Meaning | None:
+    if not is_missing(text) and word not in meanings:
+        raise CellError(f"The {name} {quoted(text)} is not {choices}. --column {name}= ignores the column.")
+    return meanings.get(word)
 
 
 def age(text: str) -> int | None:

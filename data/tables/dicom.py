@@ -208,13 +208,10 @@ def dicom_table(folder: Path, options: TableOptions) -> Table | None:
         date = tags.dated.get(options.dicom_date) if options.dicom_date else nearest
         cells = {"patient_id": tags.patient_id, "eye": tags.eye, "date": str(date or ""), "image": name}
         rows.append(TableRow(name, cells))
-        if options.dicom_date and not date:
-            table.refuse(f"It has no {options.dicom_date} date, which --dicom-date asks for.", rows[-1])
-        elif (
-            date
-            and not options.dicom_date
-            and (max(tags.dates) - min(tags.dates)).days > _MAX_DAYS_BETWEEN_TAGS
-        ):
+        if options.dicom_date:
+            if not date:
+                table.refuse(f"It has no {options.dicom_date} date, which --dicom-date asks for.", rows[-1])
+        elif date and (max(tags.dates) - min(tags.dates)).days > _MAX_DAYS_BETWEEN_TAGS:
             disputed[rows[-1]] = tags
     if disputed:
         row, tags = next(iter(disputed.items()))

@@ -71,8 +71,8 @@ class ImageFinder:
             self._listings[folder] = defaultdict(list)
             with suppress(OSError):
                 for entry in sorted(folder.iterdir()):
-                    self._listings[folder][_folded(entry.name)].append(entry.name)
-        listing, key = self._listings[folder], _folded(name)
+                    self._listings[folder][folded(entry.name)].append(entry.name)
+        listing, key = self._listings[folder], folded(name)
         matches = listing.get(key) or [match for end in suffixes for match in listing.get(key + end, ())]
         if len(matches) > 1:
             raise CellError(f"{quoted(name)} could be any of {some(map(quoted, matches))} in {folder}.")
@@ -96,5 +96,13 @@ def files_under(folder: Path, on_unopened: Callable[[OSError], None] = _note_uno
     return sorted(path for path in found if path.is_file())
 
 
-def _folded(name: str) -> str:
+def relative_name(path: Path, folder: Path) -> str:
+    """A photograph's cell in a table that is written to `folder`, so that the table can be read back."""
+    with suppress(ValueError):  # On Windows, another drive.
+        path = Path(os.path.relpath(path, folder))
+    return os.fsencode(path.as_posix()).decode(errors="replace")
+
+
+def folded(name: str) -> str:
+    """Equal for names that a file system could take for the same."""
     return unicodedata.normalize("NFC", name).casefold()

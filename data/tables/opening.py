@@ -52,9 +52,7 @@ def open_sheet(workbook: Workbook, options: TableOptions) -> Table:
     sheet = _choose_sheet(workbook, options)
     notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
     # A sheet's rows end at their last filled cell, which does not make them short.
-    return _table(
-        workbook.path, within_limits(workbook.rows(sheet), workbook.path), notes, options, ragged=True
-    )
+    return _table(workbook.path, workbook.rows(sheet), notes, options, ragged=True)
 
 
 def open_text(path: Path, options: TableOptions) -> Table:
@@ -64,13 +62,12 @@ def open_text(path: Path, options: TableOptions) -> Table:
         _DELIMITERS,
         key=lambda mark: _find_header(_text_rows(start, str(path), mark, strict=False), options)[0],
     )
-    return _table(path, within_limits(_text_rows(text, str(path), delimiter), path), notes, options)
+    return _table(path, _text_rows(text, str(path), delimiter), notes, options)
 
 
 def open_dataframe(frame: object, options: TableOptions) -> Table:
     """Rows are numbered from 0, by position. Image paths start from the working folder."""
-    name = Path(DATAFRAME_NAME)
-    return _table(name, within_limits(dataframe_rows(frame), name, first_number=-1), [], options)
+    return _table(Path(DATAFRAME_NAME), dataframe_rows(frame), [], options, first_number=-1)
 
 
 def tidy(cell: str) -> str:
@@ -134,12 +131,13 @@ def _choose_sheet(workbook: Workbook, options: TableOptions) -> str:
 
 def _table(
     path: Path,
-    numbered: Sequence[tuple[int, list[str]]],
+    rows: Iterable[list[str]],
     notes: list[str],
     options: TableOptions,
     ragged: bool = False,
+    first_number: int = 1,
 ) -> Table:
-    if not numbered:
+    if not (numbered := within_limits(rows, path, first_number)):
         raise InputError(f"{path} is empty.")
     _, start = _find_header((cells for _, cells in numbered), options)
     header_number, written = numbered[start]
@@ -198,15 +196,11 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]
         )
     # Old Windows programs end a file with Ctrl-Z.
     text = text.rstrip("\x1a")
-    foreign = (
-        None if encoding or chosen.lower().startswith("utf") else re.search(r"\w{0,20}[^\0-\x7f]\w*", text)
-    )
-    if not foreign:
-        return text, []
-    return text, [
-        f"{name} is not UTF-8 and was read as {chosen}. If {quoted(foreign[0], 30)} looks wrong, "
-        "pass --encoding."
-    ]
+    is_inferred = not (encoding or chosen.lower().startswith("utf"))
+    if is_inferred and (foreign := re.search(r"\w{0,20}[^\0-\x7f]\w*", text)):
+        advice = f"If {quoted(foreign[0], 30)} looks wrong, pass --encoding."
+        return text, [f"{name} is not UTF-8 and was read as {chosen}. {advice}"]
+    return text, []
 
 
 def _text_rows(text: str, name: str, delimiter: str, *, strict: bool = True) -> Iterator[list[str]]:

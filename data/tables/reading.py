@@ -1,16 +1,16 @@
 """The result of reading a table, and its outputs: notes, the list of skipped rows, and a clean table."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from retinacast.console import remark
 from retinacast.data.records import CaptionExample, EyeHistory, Photograph, Visit
 from retinacast.data.tables.cells import LabelWord
+from retinacast.data.tables.image_paths import relative_name
 from retinacast.data.tables.numbers import Coding
 from retinacast.data.tables.options import CAPTION_COLUMNS, VISIT_COLUMNS
 from retinacast.data.tables.rows import Entry, RowReader
@@ -60,10 +60,13 @@ class Reading(Generic[Record]):
     label_words: tuple[LabelWord, ...] = ()
     codings: Mapping[str, Coding] = field(default_factory=dict)
 
-    def announce(self) -> None:
-        """Print the notes and the skipped rows."""
+    def announce(self, listed_in: Path | None = None) -> None:
+        """Print the notes, and the skipped rows or else the file that they are listed in."""
         for note in self.notes:
             remark(f"Note: {note}")
+        if listed_in and self.skipped:
+            remark(f"Skipped {counted(len(self.skipped), 'row')}; {listed_in} gives the reasons.")
+            return
         for line in abridged(f"Skipped {row.origin}: {row.reason}" for row in self.skipped):
             remark(line)
 
@@ -132,16 +135,9 @@ def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skippe
         reading.announce()
         return
     outputs.protect(photograph_paths(reading))
-    announce_list(reading, outputs.folder / name)
+    reading.announce(outputs.folder / name)
     if reading.skipped:
         outputs.defer(name, lambda path: write_skipped(path, reading))
-
-
-def announce_list(reading: Reading[Any], path: Path) -> None:
-    """Print the notes, and where the skipped rows are listed."""
-    replace(reading, skipped=()).announce()
-    if reading.skipped:
-        remark(f"Skipped {counted(len(reading.skipped), 'row')}; {path} gives the reasons.")
 
 
 def write_skipped(path: Path, reading: Reading[Any]) -> None:
@@ -199,13 +195,9 @@ def _write(path: Path, ours: Sequence[str], even_if_blank: set[str], rows: list[
 def _photograph_cells(photograph: Photograph | None, folder: Path) -> dict[str, object]:
     if photograph is None:
         return {}
-    try:
-        image = Path(os.path.relpath(photograph.path, folder))
-    except ValueError:  # On Windows, another drive.
-        image = photograph.path
     x, y = photograph.disc or (None, None)
     return {
-        "image": image.as_posix(),
+        "image": relative_name(photograph.path, folder),
         "disc_x": x,
         "disc_y": y,
         "disc_diameter_px": photograph.disc_diameter_px,

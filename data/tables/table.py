@@ -10,16 +10,12 @@ from retinacast.errors import InputError
 
 # Sizes past which a table is refused. Each is far above real use; docs/tables.md lists them.
 MAX_FILE_MEGABYTES = 200
-MAX_WORKBOOK_MEMORY_MEGABYTES = 800
 MAX_ROWS = 500_000
 MAX_COLUMNS = 1_000
 MAX_CELLS = 20_000_000
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_ROWS_ABOVE_HEADER = 50
-MAX_VISITS_PER_EYE = 500
-MAX_MONTHS = 1_800
 MAX_KEYWORD_CHARACTERS = 1_000
-MAX_DESCRIPTION_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -24,21 +24,15 @@ from retinacast.data.tables.numbers import Coding, Column, require_stated_column
 from retinacast.data.tables.options import VISIT_COLUMNS, TableOptions
 from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import Entry, RowReader, check_ids, check_photographs, check_splits, grouped
-from retinacast.data.tables.table import (
-    MAX_MONTHS,
-    MAX_VISITS_PER_EYE,
-    Table,
-    counted,
-    places,
-    quoted,
-    some,
-)
+from retinacast.data.tables.table import Table, counted, places, quoted, some
 from retinacast.data.tables.workbooks import cell_text
 
 # "required": there must be an image column. "if named": any that it names must open. "if found": neither.
 Photographs = Literal["required", "if named", "if found"]
 _REQUIRED = (("patient_id",), ("eye",), ("date", "months"))
 _MONTHS_IN = {"days": 1 / DAYS_PER_MONTH, "weeks": 7 / DAYS_PER_MONTH, "months": 1, "years": 12}
+_MAX_VISITS_PER_EYE = 500
+_MAX_MONTHS = 1_800
 _LONGEST_GAP_YEARS = 20
 _BIRTH = re.compile(
     r"(patients?)?([dy]ob|(date|year)ofbirth|birth(date|day|year)|born)|geburtsdatum|出生日期"
@@ -164,9 +158,9 @@ def _months(reader: RowReader, column_unit: str | None, text: str) -> float:
         raise cells.CellError(f"The time {quoted(text)} is not in days, weeks, months or years.")
     if number in (-99, -999) and not reader.options.trust_dates:
         raise cells.CellError(f"The time {quoted(text)} may be a code for a missing time. {KEEP_DATES}")
-    if not abs(months := number * _MONTHS_IN[unit]) <= MAX_MONTHS:
+    if not abs(months := number * _MONTHS_IN[unit]) <= _MAX_MONTHS:
         raise cells.CellError(
-            f"{number:g} {unit} is over the limit of {MAX_MONTHS:,} months. If they are days, pass "
+            f"{number:g} {unit} is over the limit of {_MAX_MONTHS:,} months. If they are days, pass "
             "--time-unit days."
         )
     return months
@@ -249,10 +243,10 @@ def _check_days(table: Table, days: Sequence[Sequence[_VisitEntry]], two_valued:
 def _check_eyes(table: Table, entries: Sequence[_VisitEntry], options: TableOptions) -> None:
     for own in grouped(entries, _VisitEntry.eye_key):
         eye = f"Patient {quoted(own[0].patient_id or '')}, {own[0].eye},"
-        if (count := len({entry.time for entry in own})) > MAX_VISITS_PER_EYE:
+        if (count := len({entry.time for entry in own})) > _MAX_VISITS_PER_EYE:
             table.refuse(
                 f"{eye} has {count:,} visits from {own[0].row.place} on, over the limit of "
-                f"{MAX_VISITS_PER_EYE} for one eye."
+                f"{_MAX_VISITS_PER_EYE} for one eye."
             )
         timed = [] if options.trust_dates else [entry for entry in own if entry.time is not None]
         for before, after in itertools.pairwise(sorted(timed, key=lambda entry: entry.time or 0)):
@@ -310,15 +304,8 @@ def _precedence(entry: _VisitEntry) -> tuple[object, ...]:
     if not (photograph := entry.photograph):
         return True, texts
     disc = not photograph.disc, photograph.disc or (), -(photograph.disc_diameter_px or 0)
-    return (
-        False,
-        bool(entry.flags),
-        photograph.path.name,
-        photograph.path,
-        disc,
-        photograph.kind or "~",
-        texts,
-    )
+    file = photograph.path.name, photograph.path
+    return False, bool(entry.flags), file, disc, photograph.kind or "~", texts
 
 
 def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:

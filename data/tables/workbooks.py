@@ -21,17 +21,11 @@ from xml.etree.ElementTree import ParseError, iterparse
 
 import numpy as np
 
-from retinacast.data.tables.table import (
-    MAX_FILE_MEGABYTES,
-    MAX_ROWS,
-    MAX_WORKBOOK_MEMORY_MEGABYTES,
-    quoted,
-    read_bytes,
-    too_many_rows,
-)
+from retinacast.data.tables.table import MAX_FILE_MEGABYTES, MAX_ROWS, quoted, read_bytes, too_many_rows
 from retinacast.errors import InputError
 
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_MAX_MEMORY_MEGABYTES = 800
 _LAST_ROW = 1_048_576
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})"')
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
@@ -201,7 +195,7 @@ class _CalamineWorkbook(Workbook):
     """The formats that openpyxl does not read: xls, xlsb, strict xlsx, and ods, whose merges are given."""
 
     def __init__(self, path: Path, data: bytes, ods_merges: Mapping[str, _Merges] | None = None) -> None:
-        program, limit = Path(__file__).with_name("calamine_process.py"), MAX_WORKBOOK_MEMORY_MEGABYTES
+        program, limit = Path(__file__).with_name("calamine_process.py"), _MAX_MEMORY_MEGABYTES
         command = [sys.executable, "-P", str(program), str(limit), "excel" if ods_merges is None else "ods"]
         result = subprocess.run(command, input=data, capture_output=True, check=False)
         error = result.stderr.decode(errors="replace").strip()
@@ -220,9 +214,8 @@ class _CalamineWorkbook(Workbook):
 
     def _read(self, name: str) -> tuple[Iterable[list[str]], _Merges]:
         sheet = self._sheets[name]
-        return (list(map(cell_text, row)) for row in sheet["rows"]), self._ods_merges.get(
-            name, sheet["merges"]
-        )
+        merges = self._ods_merges.get(name, sheet["merges"])
+        return (list(map(cell_text, row)) for row in sheet["rows"]), merges
 
 
 def _ods_merges(xml: bytes) -> dict[str, _Merges]:

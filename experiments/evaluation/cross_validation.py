@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from retinacast.commands.evaluate import cross_validate
-from retinacast.console import run_script
+from retinacast.console import Assignments, run_script
 from retinacast.data.objectives import parse_months
 from retinacast.settings import combine, parse_assignments
 
@@ -18,7 +18,7 @@ def main(
     model: str | None = None,
     preset: str | None = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
-    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE")] = None,
+    assignments: Assignments = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN")] = None,
     months: Annotated[str | None, typer.Option(metavar="12,24,60", help="The horizons to score.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Also replace others' files.")] = False,

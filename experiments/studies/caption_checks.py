@@ -18,7 +18,7 @@ import typer
 from retinacast.captioning import Captioner
 from retinacast.captioning.evaluate import finding_places
 from retinacast.commands.train import train
-from retinacast.console import print_table, run_script
+from retinacast.console import Assignments, print_table, run_script
 from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import CaptionExample, Photograph
 from retinacast.data.simulation import simulate
@@ -116,9 +116,7 @@ def _named(captioner: Captioner, examples: Sequence[CaptionExample]) -> Named:
 
 def main(
     out: Annotated[Path, typer.Option(help="The folder for the cohort and the run.")],
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Repeatable.")
-    ] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Measure a captioner's attention, and its use of new keywords, on simulated eyes."""
     report(out, parse_assignments(assignments or ()))

@@ -13,7 +13,7 @@ import pandas as pd
 import typer
 
 from retinacast.commands.train import train
-from retinacast.console import print_table, run_script
+from retinacast.console import Assignments, print_table, run_script
 from retinacast.data.clips import cut
 from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import EyeHistory
@@ -59,10 +59,8 @@ def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Pa
 def report(out: Path, overrides: Mapping[str, Any], count: int = _EYES) -> None:
     cohort = simulate(out / "simulated", eyes=count, conversion_rate=_CONVERSION_RATE, seed=_SEED)
     run = train(cohort.visits, out / "run", overwrite=True, **{**_SETTINGS, **overrides})
-    eyes, forecaster = (
-        [eye for eye in run.training_records() if eye.split == "test"],
-        Forecaster.from_run(run),
-    )
+    eyes = [eye for eye in run.training_records() if eye.split == "test"]
+    forecaster = Forecaster.from_run(run)
     about = f"{run.settings.model}, {run.settings.preset} preset, on {len(eyes)} simulated test eyes"
 
     rows = []
@@ -92,9 +90,7 @@ def report(out: Path, overrides: Mapping[str, Any], count: int = _EYES) -> None:
 
 def main(
     out: Annotated[Path, typer.Option(help="The folder for the cohort and the run.")],
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Repeatable.")
-    ] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Measure calibration and Grad-CAM on a new simulated cohort."""
     report(out, parse_assignments(assignments or ()))

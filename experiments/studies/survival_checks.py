@@ -5,12 +5,11 @@ The model reads each visit's cup-to-disc ratio, with noise, and no photograph. S
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
-from retinacast.console import print_table, run_script
+from retinacast.console import Assignments, print_table, run_script
 from retinacast.data.clips import Question, cut
 from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory, Visit
@@ -115,23 +114,17 @@ def report_coverage(overrides: Mapping[str, Any]) -> None:
         (measured_cohort(_CLINICS_EYES, seed)[1], settings | {"seed": seed}) for seed in range(_COHORTS)
     )
     intervals, true = zip(*(risks_and_truth(trained_on(*cohort), *test) for cohort in cohorts), strict=True)
-    print_table(
-        f"What the 95% interval covers, over {_COHORTS} simulated cohorts of {_CLINICS_EYES} eyes",
-        ("months", "the other cohorts' mean risk", "the simulator's truth", "mean width"),
-        (
-            [f"{months:g}", f"{others:.0%}", f"{truth:.0%}", f"{width:.3f}"]
-            for months, (others, truth, width) in zip(
-                CLINICS_MONTHS, coverage(np.array(intervals), true[0]), strict=True
-            )
-        ),
-    )
+    shares = coverage(np.array(intervals), true[0])
+    rows = [
+        [f"{months:g}", f"{others:.0%}", f"{truth:.0%}", f"{width:.3f}"]
+        for months, (others, truth, width) in zip(CLINICS_MONTHS, shares, strict=True)
+    ]
+    title = f"What the 95% interval covers, over {_COHORTS} simulated cohorts of {_CLINICS_EYES} eyes"
+    header = ("months", "the other cohorts' mean risk", "the simulator's truth", "mean width")
+    print_table(title, header, rows)
 
 
-def main(
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Repeatable.")
-    ] = None,
-) -> None:
+def main(assignments: Assignments = None) -> None:
     """Compare glim-survival's risks and intervals with a simulator's truth."""
     overrides = parse_assignments(assignments or ())
     report_truth(overrides)

@@ -20,9 +20,6 @@ Preset = Annotated[
     str | None, typer.Option(help="default, paper, small or tumor-cifar.", show_default="default")
 ]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
-]
 
 
 def whole_numbers(flag: str, text: str) -> list[int]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from retinacast.cli.options import Assignments, Config, Overwrite, Preset, whole_numbers
-from retinacast.console import print_table, remark, say
+from retinacast.cli.options import Config, Overwrite, Preset, whole_numbers
+from retinacast.console import Assignments, print_table, remark, say
 from retinacast.data.tables.options import TableOptions
 
 

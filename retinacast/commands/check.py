@@ -17,7 +17,7 @@ from retinacast.data.tables.columns import MEASUREMENTS_ALONE, may_name_any_file
 from retinacast.data.tables.image_paths import ImageFinder
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading, announce, write_captions, write_visits
-from retinacast.data.tables.table import Table, counted, quoted
+from retinacast.data.tables.table import Table, quoted
 from retinacast.data.tables.visits import visits_from
 from retinacast.errors import InputError
 from retinacast.files import skipped_rows_beside
@@ -77,7 +77,7 @@ def check(
         reading = captions_from(opened, options, need_descriptions=for_training)
         summary = _caption_summary(reading.records)
     if reading.problems or not (clean and outputs):
-        announce(reading, None)
+        reading.announce()
     else:
         announce(reading, outputs, skipped_rows_beside(clean).name)
         write: Callable[[Path, Any, Path], None] = write_visits if kind == "visits" else write_captions
@@ -140,14 +140,10 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
         summary["median_gap_months"] = statistics.median(gaps)
         summary["longest_gap_months"] = max(gaps)
     if spans := [follow_up_months(eye.visits) for eye in eyes]:
-        summary["median_follow_up_months"], summary["longest_follow_up_months"] = (
-            statistics.median(spans),
-            max(spans),
-        )
-        for years in (1, 2, 5):
-            summary[f"eyes_followed_for_{counted(years, 'year').replace(' ', '_')}"] = sum(
-                s >= 12 * years for s in spans
-            )
+        summary["median_follow_up_months"] = statistics.median(spans)
+        summary["longest_follow_up_months"] = max(spans)
+        for name, months in (("1_year", 12), ("2_years", 24), ("5_years", 60)):
+            summary[f"eyes_followed_for_{name}"] = sum(span >= months for span in spans)
     return summary | _split_sizes(eyes, "eyes")
 
 

@@ -2,33 +2,25 @@
 
 import math
 import os
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
-from retinacast.data.photograph_lists import (
-    POLAR_SUFFIX,
-    as_sources,
-    list_photographs,
-    relative_name,
-    short_name,
-)
+from retinacast.data.photograph_lists import POLAR_SUFFIX, as_sources, list_photographs, short_name
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.photographs.preparation import NO_CLEAR_DISC, STEREO_PAIR, Prepared, prepare_photographs
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.sources import Source, path_of, source_path
+from retinacast.data.tables.image_paths import folded, relative_name
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import announce
-from retinacast.errors import InputError
 from retinacast.files import write_csv, write_text
 from retinacast.outputs import Outputs
 from retinacast.reporting.pages import embed_image, render
 
 _SIZE = 224
-_COLUMNS = ("image", "disc_x", "disc_y", "disc_source", "polar", "flags", "image_kind", "disc_diameter_px")
 _MAX_STEM_BYTES = 200
 PHOTOGRAPHS_ON_A_PAGE = 240
 _THUMBNAIL_SIDE = 224
@@ -68,8 +60,6 @@ def prepare(
     """
     sources = as_sources(photographs)
     out = source_path(out)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Name a folder to write to.")
     outputs = Outputs(out, "prepare", filter(None, map(path_of, sources)), overwrite)
     outputs.add("discs.csv")
     reading = list_photographs(sources, options or TableOptions())
@@ -87,28 +77,22 @@ def prepare(
 
         results = map_in_parallel(write, list(zip(prepared, names, strict=True)), "Writing polar images")
         _write_contact_sheet(staging, prepared)
-        write_csv(staging / "discs.csv", _COLUMNS, (_row(result, out.resolve()) for result in results))
+        rows = [_row(result, out.resolve()) for result in results]
+        write_csv(staging / "discs.csv", list(rows[0]), rows)
     return results
 
 
 def _polar_image(view: Prepared, polar: Path) -> PolarImage:
     photograph, doubts = view.photograph, set(view.flags) - {STEREO_PAIR}
-    x, y = round(view.window.x, 2), round(view.window.y, 2)
     # A wrong kind gives a wrong position too.
     source = "table" if photograph.disc else "" if doubts else "found"
     kind = photograph.kind or ("" if doubts - {NO_CLEAR_DISC} else view.kind)
-    disc_x, disc_y = (x, y) if source else (None, None)
-    return PolarImage(
-        photograph.path, disc_x, disc_y, source, polar, view.flags, kind, photograph.disc_diameter_px
-    )
+    x, y = (round(view.window.x, 2), round(view.window.y, 2)) if source else (None, None)
+    return PolarImage(photograph.path, x, y, source, polar, view.flags, kind, photograph.disc_diameter_px)
 
 
 def _polar_names(paths: Sequence[Path]) -> Iterator[str]:
     """A file name for each. Stems that a file system could take for the same get -2, -3 and so on."""
-
-    def folded(stem: str) -> str:
-        return unicodedata.normalize("NFC", stem).casefold()
-
     stems = [os.fsencode(path.stem)[:_MAX_STEM_BYTES].decode(errors="ignore") for path in paths]
     taken, copies = set(map(folded, stems)), dict[str, int]()
     for stem in stems:

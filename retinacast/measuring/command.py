@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from retinacast.console import remark
-from retinacast.data.photograph_lists import as_sources, is_table, list_photographs, relative_name
+from retinacast.data.photograph_lists import as_sources, is_table, list_photographs
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.data.sources import Source, kind_of, path_of, read_visits, source_name, source_path
 from retinacast.data.tables.dicom import is_dicom
+from retinacast.data.tables.image_paths import relative_name
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import announce
 from retinacast.data.tables.table import some

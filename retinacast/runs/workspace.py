@@ -15,7 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from retinacast.data.tables.reading import Reading, announce_list, write_skipped
+from retinacast.data.tables.reading import Reading, write_skipped
 from retinacast.errors import InputError
 from retinacast.files import file_digest, make_private, replacing, write_csv, write_json, write_text
 from retinacast.outputs import Outputs
@@ -74,7 +74,7 @@ class Workspace:
 
     def keep_skipped_rows(self, reading: Reading) -> None:
         """Print the reading's notes, and write its list of skipped rows."""
-        announce_list(reading, self.folder / SKIPPED)
+        reading.announce(self.folder / SKIPPED)
         if reading.skipped:
             write_skipped(self._staged / SKIPPED, reading)
 
