@@ -61,7 +61,7 @@ $(LOWEST)/.installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -r requirements.txt --editable '.[dask,onnx]'
-	$(LOWEST)/bin/uv pip freeze --quiet --python $(LOWEST) --exclude-editable > $(LOWEST)/versions.txt
+	$(LOWEST)/bin/uv pip freeze --quiet --python $(LOWEST) --exclude-editable --exclude setuptools > $(LOWEST)/versions.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
 	touch $@
 
