@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import build_in_sequence, register
 from retinacast.layers.image_embedding import MultiScaleBlock, NormalizedConvolution
 
 
@@ -27,8 +27,7 @@ class ResidualBlock(keras.layers.Layer):
         self.shortcut = NormalizedConvolution(filters, 1, stride) if stride > 1 else None
 
     def build(self, input_shape: tuple) -> None:
-        self.first.build(input_shape)
-        self.second.build(self.compute_output_shape(input_shape))
+        build_in_sequence([self.first, self.second], input_shape)
         if self.shortcut is not None:
             self.shortcut.build(input_shape)
 
@@ -66,17 +65,11 @@ class AttentionMap(keras.layers.Layer):
         ]
 
     def build(self, input_shape: tuple) -> None:
-        def built(layers: list, shape: tuple) -> tuple:
-            for layer in layers:
-                layer.build(shape)
-                shape = layer.compute_output_shape(shape)
-            return shape
-
-        shape = built([self.stem], (None, None, None, 3))
+        shape = build_in_sequence([self.stem], (None, None, None, 3))
         for stage, projection in zip(self.stages, self.projections, strict=True):
-            shape = built(stage, shape)
+            shape = build_in_sequence(stage, shape)
             projection.build(shape)
-        built([*self.mixing, *self.rising], (None, None, None, 8 * self.width))
+        build_in_sequence([*self.mixing, *self.rising], (None, None, None, 8 * self.width))
 
     def call(self, images: Any, training: bool = False) -> Any:
         maps, scales = ops.max_pool(self.stem(images, training=training), 3, 2, "same"), []
@@ -111,13 +104,8 @@ class GuidedClassifier(keras.layers.Layer):
         self.dropout = keras.layers.Dropout(dropout)
 
     def build(self, images_shape: tuple) -> None:
-        shape = (None, None, None, 3)
-        layers: list[keras.layers.Layer] = [self.stem, *self.blocks]
-        for layer in layers:
-            layer.build(shape)
-            shape = layer.compute_output_shape(shape)
-        self.dense[0].build((None, shape[-1]))
-        self.dense[1].build((None, self.dense[0].units))
+        shape = build_in_sequence([self.stem, *self.blocks], (None, None, None, 3))
+        build_in_sequence(self.dense, (None, shape[-1]))
 
     def call(self, images: Any, attention: Any, training: bool = False) -> Any:
         areas = self._areas(images, ops.stop_gradient(attention))

@@ -1,5 +1,6 @@
 """What our layers share: registration, float32 for times, statistics of the training data, and freezing."""
 
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
@@ -15,6 +16,14 @@ class Float32Layer(keras.layers.Layer):
 
     def __init__(self, dtype: Any = "float32", **kwargs: Any) -> None:
         super().__init__(dtype=dtype, **kwargs)
+
+
+def build_in_sequence(layers: Iterable[keras.layers.Layer], shape: tuple) -> tuple:
+    """Build each layer for the output of the one before it, and return the shape that the last gives."""
+    for layer in layers:
+        layer.build(shape)
+        shape = layer.compute_output_shape(shape)
+    return shape
 
 
 def is_present(months: Any, *masks: Any) -> Any:

@@ -21,9 +21,6 @@ class ResponseNormalization(keras.layers.Layer):
         neighbours = ops.cast([[abs(one - other) <= 2 for one in channels] for other in channels], maps.dtype)
         return maps * (2 + 1e-4 * ops.matmul(ops.square(maps), neighbours)) ** -0.75
 
-    def compute_output_shape(self, maps_shape: tuple) -> tuple:
-        return maps_shape
-
 
 @register
 class InstancePooling(keras.layers.Layer):
@@ -51,9 +48,6 @@ class InstancePooling(keras.layers.Layer):
         weights = ops.softmax(self.attend(instances, training=training)[..., 0])
         return ops.concatenate([tokens[:, 0], ops.sum(weights[..., None] * instances, axis=1)], axis=-1)
 
-    def compute_output_shape(self, tokens_shape: tuple) -> tuple:
-        return (tokens_shape[0], tokens_shape[-1] + self.units)
-
 
 @register
 class TwoHeads(keras.layers.Layer):
@@ -78,9 +72,6 @@ class TwoHeads(keras.layers.Layer):
             return ops.where(keras.random.uniform(tf.shape(first), seed=self.seeds) < 0.5, first, second)
         return (first + second) / 2
 
-    def compute_output_shape(self, features_shape: tuple) -> tuple:
-        return (*features_shape[:-1], 1)
-
 
 @register
 class GlobalAttention(keras.layers.Layer):
@@ -94,9 +85,6 @@ class GlobalAttention(keras.layers.Layer):
     def call(self, maps: Any) -> Any:
         maps = maps * self.dense[1](self.dense[0](ops.mean(maps, axis=(1, 2))))[:, None, None]
         return maps * ops.sigmoid(ops.mean(maps, axis=-1, keepdims=True))
-
-    def compute_output_shape(self, maps_shape: tuple) -> tuple:
-        return maps_shape
 
 
 @register
@@ -119,9 +107,6 @@ class CategoryAttention(keras.layers.Layer):
         scores = ops.mean(ops.max(found, axis=(1, 2), keepdims=True), axis=-1)
         return maps * ops.mean(scores * ops.mean(found, axis=-1), axis=-1, keepdims=True)
 
-    def compute_output_shape(self, maps_shape: tuple) -> tuple:
-        return maps_shape
-
 
 @register
 class PolarTransform(keras.layers.Layer):
@@ -142,6 +127,3 @@ class PolarTransform(keras.layers.Layer):
                 index = (row.clip(0, size - 1) * size + column.clip(0, size - 1)).astype("int32")
                 unrolled += ops.take(pixels, index, axis=1) * ops.cast(share, images.dtype)
         return ops.reshape(unrolled, (-1, size, size, channels))
-
-    def compute_output_shape(self, images_shape: tuple) -> tuple:
-        return images_shape

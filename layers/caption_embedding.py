@@ -21,9 +21,6 @@ class KeywordMean(keras.layers.Layer):
         real = ops.cast(token_mask, states.dtype)[:, 1:, None]
         return ops.sum(states[:, 1:] * real, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
 
-    def compute_output_shape(self, states_shape: tuple) -> tuple:
-        return (states_shape[0], states_shape[2])
-
 
 @register
 class BagOfWords(keras.layers.Layer):
@@ -36,9 +33,6 @@ class BagOfWords(keras.layers.Layer):
     def call(self, token_ids: Any, token_mask: Any) -> Any:
         words = ops.one_hot(ops.cast(token_ids, "int32"), self.vocabulary_size)
         return ops.sum((words * ops.cast(token_mask, words.dtype)[:, :, None])[:, 1:], axis=1)
-
-    def compute_output_shape(self, token_ids_shape: tuple) -> tuple:
-        return (token_ids_shape[0], self.vocabulary_size)
 
 
 @register
@@ -54,9 +48,6 @@ class TokensToWords(keras.layers.Layer):
         belongs = ops.logical_and(ops.equal(token_places[:, None, :], places), places > 0)
         shares = ops.cast(belongs, states.dtype)
         return ops.matmul(shares / ops.maximum(ops.sum(shares, axis=-1, keepdims=True), 1.0), states)
-
-    def compute_output_shape(self, states_shape: tuple) -> tuple:
-        return (states_shape[0], None, states_shape[2])
 
 
 @register
@@ -87,9 +78,6 @@ class FeatureScaling(keras.layers.Layer):
         present = ops.any(ops.not_equal(features, 0), axis=-1, keepdims=True)
         return ops.where(present, (features - self.mean) / self.spread, 0.0)
 
-    def compute_output_shape(self, features_shape: tuple) -> tuple:
-        return features_shape
-
 
 @register
 class RegionEmbedding(keras.layers.Layer):
@@ -113,6 +101,3 @@ class RegionEmbedding(keras.layers.Layer):
 
     def call(self, regions: Any) -> Any:
         return self.norm(self.project(regions) + self.places)
-
-    def compute_output_shape(self, regions_shape: tuple) -> tuple:
-        return (*regions_shape[:2], self.width)

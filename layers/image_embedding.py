@@ -1,6 +1,5 @@
 """GLIM-Net's convolutional input embedding: the multi-scale network of DeepGF (Li et al., 2020)."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import build_in_sequence, register
 
 EPSILON = 1e-3
 MOMENTUM = 0.9
@@ -121,12 +120,9 @@ class MultiScaleBlock(keras.layers.Layer):
     def __init__(
         self, filters: int, stride: int = 1, convolution: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
-        convolution = dict(convolution or {})
         super().__init__(**kwargs)
         self.filters, self.stride = filters, stride
-        self._convolution: Callable[..., NormalizedConvolution] = partial(
-            NormalizedConvolution, **convolution
-        )
+        self._convolution = partial(NormalizedConvolution, **(convolution or {}))
 
     def build(self, input_shape: tuple) -> None:
         width, stride, conv = input_shape[-1], self.stride, self._convolution
@@ -206,11 +202,7 @@ class MultiScaleEmbedding(keras.layers.Layer):
         self.blocks = [MultiScaleBlock(own, 2 if n else 1, convolution) for n, own in enumerate(filters)]
 
     def build(self, input_shape: tuple) -> None:
-        shape = (None, None, None, input_shape[-1])
-        layers: list[keras.layers.Layer] = [self.stem, *self.blocks]
-        for layer in layers:
-            layer.build(shape)
-            shape = layer.compute_output_shape(shape)
+        build_in_sequence([self.stem, *self.blocks], (None, None, None, input_shape[-1]))
 
     def feature_maps(self, images: Any, training: bool = False) -> list[Any]:
         """Each block's output: by default from a quarter of the image's size down to a 32nd."""

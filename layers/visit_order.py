@@ -40,9 +40,6 @@ class LatestPhotograph(keras.layers.Layer):
         photographed = ops.cast(ops.any(ops.not_equal(features, 0.0), axis=-1), "float32")
         return pick(features, earlier(photographed, 0)[0])
 
-    def compute_output_shape(self, features_shape: tuple) -> tuple:
-        return features_shape
-
 
 @register
 class LatestLabel(Float32Layer):
@@ -52,9 +49,6 @@ class LatestLabel(Float32Layer):
         index, known = earlier(ops.cast(ops.logical_and(present > 0, labels >= 0), labels.dtype), 0)
         return ops.where(known, pick(labels, index), 0.0)
 
-    def compute_output_shape(self, labels_shape: tuple) -> tuple:
-        return labels_shape
-
 
 @register
 class VisitTimes(Float32Layer):
@@ -63,9 +57,6 @@ class VisitTimes(Float32Layer):
     def call(self, elapsed_months: Any, present: Any) -> Any:
         gap_months = months_since_previous(elapsed_months, present)
         return ops.log(1 + ops.stack([elapsed_months / 12, gap_months / 12, ops.cumsum(present, 1)], -1))
-
-    def compute_output_shape(self, elapsed_months_shape: tuple) -> tuple:
-        return (*elapsed_months_shape, 3)
 
 
 @register

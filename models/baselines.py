@@ -24,14 +24,6 @@ from retinacast.layers.visit_embedding import LabelEmbedding
 from retinacast.layers.visit_order import LatestLabel, VisitTimes
 from retinacast.layers.vit import NORM_EPSILON, PatchTokens, VisionTransformerBlock
 from retinacast.models import visits
-from retinacast.models.visits import (
-    baseline,
-    hidden_head,
-    image_tokens,
-    one_photograph,
-    risks_from,
-    visit_inputs,
-)
 from retinacast.settings import ForecasterSettings
 from retinacast.settings.baselines import BaselineSettings
 
@@ -43,7 +35,7 @@ def attention_network(settings: ForecasterSettings) -> AttentionMap:
 
 def build_ag_cnn(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
     """AG-CNN (Li et al., CVPR 2019), without the ophthalmologists' maps that the original is fitted to."""
-    photograph = one_photograph(settings)
+    photograph = visits.one_photograph(settings)
     image = centred(photograph)
     classifier = GuidedClassifier(
         settings.cnn_width, settings.head_width, settings.dropout, name="classifier"
@@ -56,7 +48,7 @@ def build_deep_cnn(settings: ForecasterSettings, pretrained: bool = True) -> ker
 
     With a `cnn_width` of 96, the convolutions have 96, 256, 384 and 256 filters.
     """
-    photograph, width = one_photograph(settings), settings.cnn_width
+    photograph, width = visits.one_photograph(settings), settings.cnn_width
     maps = centred(photograph)
     first = (11, 4) if settings.image_size >= 128 else (7, 2)
     for filters, (window, stride) in ((width, first), (width * 8 // 3, (5, 1))):
@@ -65,12 +57,12 @@ def build_deep_cnn(settings: ForecasterSettings, pretrained: bool = True) -> ker
     maps = layers.Conv2D(4 * width, 3, padding="same", activation="relu")(maps)
     maps = layers.Conv2D(width * 8 // 3, 3, padding="same", activation="relu", name="feature_map")(maps)
     features = layers.Dropout(settings.dropout)(layers.Flatten()(layers.MaxPooling2D(3, 2, "same")(maps)))
-    return from_latest_photograph(photograph, hidden_head(features, settings), settings)
+    return from_latest_photograph(photograph, visits.hidden_head(features, settings), settings)
 
 
 def build_mil_vt(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
     """MIL-VT (Yu et al., MICCAI 2021): a vision transformer with a second head on its patches."""
-    photograph, patch = one_photograph(settings), 16 if settings.image_size >= 128 else 8
+    photograph, patch = visits.one_photograph(settings), 16 if settings.image_size >= 128 else 8
     tokens = PatchTokens()(layers.Conv2D(settings.d_model, patch, patch, name="patches")(centred(photograph)))
     for n in range(1, settings.encoder_layers + 1):
         tokens = VisionTransformerBlock(settings.heads, name=f"block_{n}")(tokens)
@@ -86,7 +78,7 @@ def build_cabnet(settings: ForecasterSettings, pretrained: bool = True) -> keras
     """
     if settings.image_size < 32:
         raise InputError(f"cabnet needs an image_size of 32 or more, and got {settings.image_size}.")
-    photograph = one_photograph(settings)
+    photograph = visits.one_photograph(settings)
     backbone = keras.applications.MobileNet(
         photograph.shape[1:], alpha=settings.cnn_width / 32, include_top=False, weights=None
     )
@@ -118,7 +110,7 @@ def build_cog_net(settings: ForecasterSettings, pretrained: bool = True) -> kera
         shortcut = NormalizedConvolution(scaled(filters[-1]), 1, 2)(maps)
         return layers.Add()([layers.MaxPooling2D(3, 2, "same")(separable(maps, *filters)), shortcut])
 
-    photograph = one_photograph(settings)
+    photograph = visits.one_photograph(settings)
     maps = NormalizedConvolution(scaled(32), 3, 2, relu=True)(centred(photograph))
     maps = NormalizedConvolution(scaled(64), 3, relu=True)(maps)
     for filters in (128, 256, 728):
@@ -126,28 +118,28 @@ def build_cog_net(settings: ForecasterSettings, pretrained: bool = True) -> kera
     for _ in range(settings.encoder_layers):
         maps = layers.Add()([separable(maps, 728, 728, 728), maps])
     maps = layers.ReLU(name="feature_map")(separable(halved(maps, 728, 1024), 1536, 2048))
-    features = hidden_head(layers.GlobalAveragePooling2D()(maps), settings)
+    features = visits.hidden_head(layers.GlobalAveragePooling2D()(maps), settings)
     return from_latest_photograph(photograph, features, settings)
 
 
 def centred(photograph: Any) -> Any:
     """0..255 -> -1..1."""
-    return keras.layers.Rescaling(1 / 127.5, -1)(photograph)
+    return layers.Rescaling(1 / 127.5, -1)(photograph)
 
 
 def from_latest_photograph(
-    photograph: Any, features: Any, settings: ForecasterSettings, logit: keras.layers.Layer | None = None
+    photograph: Any, features: Any, settings: ForecasterSettings, logit: layers.Layer | None = None
 ) -> keras.Model:
     """The forecaster whose image encoder leads from the input `photograph` to `features`."""
-    inputs, encoder = visit_inputs(settings), keras.Model(photograph, features, name="image_encoder")
-    tokens = image_tokens(inputs, settings, settings.d_model, False, encoder, latest=True)
-    risks = risks_from(tokens, logit)
-    return baseline(inputs, risks, settings, inputs["months"], inputs["labels"])
+    inputs, encoder = visits.visit_inputs(settings), keras.Model(photograph, features, name="image_encoder")
+    tokens = visits.image_tokens(inputs, settings, settings.d_model, False, encoder, latest=True)
+    risks = visits.risks_from(tokens, logit)
+    return visits.baseline(inputs, risks, settings, inputs["months"], inputs["labels"])
 
 
-def normalization() -> keras.layers.BatchNormalization:
+def normalization() -> layers.BatchNormalization:
     """As GLIM-Net's: moving statistics that converge within a short training, taken over all devices."""
-    return keras.layers.BatchNormalization(momentum=0.9, synchronized=True)
+    return layers.BatchNormalization(momentum=0.9, synchronized=True)
 
 
 def build_deepgf(settings: BaselineSettings, pretrained: bool = True) -> keras.Model:
@@ -184,7 +176,7 @@ def build_dlstm(settings: BaselineSettings, pretrained: bool = True) -> keras.Mo
     lstm = DistancedLSTM(settings.d_model, settings.time_unit_months, name="lstm")
     if settings.image_encoder == "own":
         photograph = visits.one_photograph(settings)
-        encoder = keras.Model(photograph, keras.layers.Flatten()(centred(photograph)), name="image_encoder")
+        encoder = keras.Model(photograph, layers.Flatten()(centred(photograph)), name="image_encoder")
         lstm = ConvolutionalDistancedLSTM(settings.cnn_width, settings.time_unit_months, name="lstm")
     tokens = visits.image_tokens(inputs, settings, settings.d_model, pretrained, encoder)
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
@@ -197,7 +189,7 @@ def build_tlstm(settings: BaselineSettings, pretrained: bool = True) -> keras.Mo
     images = visits.image_tokens(inputs, settings, settings.d_model, pretrained)
     # With a vector for each of the three values, "unknown" does not lie on a line with the other two.
     labels = LabelEmbedding(3, learned=True, name="label_embedding")(inputs["labels"], inputs["mask"])
-    tokens = keras.layers.Concatenate(name="images_and_labels")([images, labels])
+    tokens = layers.Concatenate(name="images_and_labels")([images, labels])
     lstm = OverVisits("time-modulated", settings.d_model, settings.time_unit_months, name="lstm")
     states = lstm(tokens, visits.elapsed_months(inputs), inputs["mask"])
     return _forecaster(states, inputs, settings)
@@ -212,7 +204,7 @@ def _forecaster(states: Any, inputs: dict[str, Any], settings: BaselineSettings,
 
 def always_negative(settings: ForecasterSettings, pretrained: bool = True) -> keras.Model:
     inputs = visits.visit_inputs(settings)
-    risks = keras.layers.Rescaling(0.0, dtype="float32", name="risk")(inputs["mask"])
+    risks = layers.Rescaling(0.0, dtype="float32", name="risk")(inputs["mask"])
     return _blind(inputs, risks, settings, "months", "labels")
 
 
@@ -240,6 +232,6 @@ def photograph_regression(settings: ForecasterSettings, pretrained: bool = True)
 def _blind(inputs: dict[str, Any], risks: Any, settings: ForecasterSettings, *unused: str) -> keras.Model:
     """Every forecaster has an image embedding. This one's is the mean colour, which nothing reads."""
     photograph = visits.one_photograph(settings)
-    encoder = keras.Model(photograph, keras.layers.GlobalAveragePooling2D()(photograph), name="image_encoder")
+    encoder = keras.Model(photograph, layers.GlobalAveragePooling2D()(photograph), name="image_encoder")
     tokens = visits.image_tokens(inputs, settings, 3, False, encoder)
     return visits.baseline(inputs, risks, settings, tokens, *(inputs[name] for name in unused))

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import keras
@@ -18,33 +18,27 @@ from retinacast.models.own import blamed_on, build_own
 from retinacast.models.statistics import Statistics, adapt_captioner, adapt_forecaster
 from retinacast.settings import Settings, resolve
 
-
-class Entry(NamedTuple):
-    """A model's presets are under the same name in `settings.MODELS`, which is read without TensorFlow."""
-
-    build: Callable[..., keras.Model]
-    adapt: Callable[[keras.Model, Any, Statistics], None] = adapt_forecaster
-
-
-REGISTRY = {
-    "glim": Entry(build_glim),
-    "c-glim": Entry(build_conditional_glim),
-    "glim-survival": Entry(build_survival_glim),
-    "captioner": Entry(build_captioner, adapt_captioner),
-    "transformer": Entry(partial(build_glim, name="transformer")),
-    "deepgf": Entry(baselines.build_deepgf),
-    "dlstm": Entry(baselines.build_dlstm),
-    "tlstm": Entry(baselines.build_tlstm),
-    "ag-cnn": Entry(baselines.build_ag_cnn),
-    "deep-cnn": Entry(baselines.build_deep_cnn),
-    "mil-vt": Entry(baselines.build_mil_vt),
-    "cabnet": Entry(baselines.build_cabnet),
-    "cog-net": Entry(baselines.build_cog_net),
-    "always-negative": Entry(baselines.always_negative),
-    "carry-forward": Entry(baselines.carry_forward),
-    "times-regression": Entry(baselines.times_regression),
-    "photograph-regression": Entry(baselines.photograph_regression),
+# A model's presets are under the same name in `settings.MODELS`, which is read without TensorFlow.
+REGISTRY: dict[str, Callable[..., keras.Model]] = {
+    "glim": build_glim,
+    "c-glim": build_conditional_glim,
+    "glim-survival": build_survival_glim,
+    "captioner": build_captioner,
+    "transformer": partial(build_glim, name="transformer"),
+    "deepgf": baselines.build_deepgf,
+    "dlstm": baselines.build_dlstm,
+    "tlstm": baselines.build_tlstm,
+    "ag-cnn": baselines.build_ag_cnn,
+    "deep-cnn": baselines.build_deep_cnn,
+    "mil-vt": baselines.build_mil_vt,
+    "cabnet": baselines.build_cabnet,
+    "cog-net": baselines.build_cog_net,
+    "always-negative": baselines.always_negative,
+    "carry-forward": baselines.carry_forward,
+    "times-regression": baselines.times_regression,
+    "photograph-regression": baselines.photograph_regression,
 }
+_ADAPT: dict[str, Callable[..., None]] = {"forecasting": adapt_forecaster, "captioning": adapt_captioner}
 
 # The settings that each living model was built or opened with, for `save_run`.
 SETTINGS_OF: WeakKeyDictionary[keras.Model, Settings] = WeakKeyDictionary()
@@ -75,15 +69,15 @@ def build_from(
     settings: Settings, pretrained: bool = True, statistics: Statistics | None = None
 ) -> keras.Model:
     """With `pretrained=False` nothing is downloaded, which suits only looking at the architecture."""
-    entry = REGISTRY.get(settings.model, Entry(build_own))
+    builder = REGISTRY.get(settings.model, build_own)
     in_effect = settings.model_copy(update=statistics.forced) if statistics else settings
     own = settings.full_name if settings.own_parts else ""
     with seeded(settings.seed), blamed_on(own, "layers that take the arguments of ours"):
-        model = entry.build(in_effect, pretrained=pretrained, **(statistics.arguments if statistics else {}))
+        model = builder(in_effect, pretrained=pretrained, **(statistics.arguments if statistics else {}))
         if (members := getattr(settings, "members", 1)) > 1:
             model = ensemble(model, members)
     if statistics:
-        entry.adapt(model, in_effect, statistics)
+        _ADAPT[settings.task](model, in_effect, statistics)
     SETTINGS_OF[model] = settings
     return model
 

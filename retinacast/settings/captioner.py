@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from retinacast.settings.common import Settings, Share, When, setting
+from retinacast.settings.common import Settings, Share, When, of_training, setting
 
 # A word of fewer patients' notes than this could point to one of them.
 FEW_PATIENTS = 5
@@ -41,7 +41,7 @@ class CaptionerSettings(Settings):
     reinforcement: tuple[Annotated[int, Field(ge=1)], ...] = setting(
         (512, 300), "Widths of the layers after the keyword encoder.", when=_BILSTM
     )
-    hide_keywords: Share = setting(0.0, "Share of examples trained without keywords.", changes="training")
+    hide_keywords: Share = of_training(0.0, "Share of examples trained without keywords.")
 
     decoder: Literal["bilstm", "attention"] = setting(
         "bilstm", "The paper's `bilstm`, or `attention`.", shapes_data=True
@@ -69,18 +69,10 @@ class CaptionerSettings(Settings):
     )
     min_word_count: int = setting(2, "Rarer words are unknown.", shapes_data=True, ge=1)
     min_keyword_count: int = setting(1, "The same for keywords.", shapes_data=True, ge=1)
-    max_words: int = setting(
-        50, "The longest description.", changes="training", shapes_data=True, ge=1, le=1000
-    )
-    no_repeat_words: int = setting(
-        0, "Never repeat a phrase of this length; 0 allows any.", changes="training", ge=0
-    )
-    consensus_samples: int = setting(
-        0, "Sampled drafts that choose among the beams.", changes="training", ge=0, le=1000
-    )
-    min_epoch_examples: int = setting(
-        0, "Repeat a small table up to this size in each epoch.", changes="training", ge=0
-    )
+    max_words: int = of_training(50, "The longest description.", shapes_data=True, ge=1, le=1000)
+    no_repeat_words: int = of_training(0, "Never repeat a phrase of this length; 0 allows any.", ge=0)
+    consensus_samples: int = of_training(0, "Sampled drafts that choose among the beams.", ge=0, le=1000)
+    min_epoch_examples: int = of_training(0, "Repeat a small table up to this size in each epoch.", ge=0)
 
     @property
     def attends(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -74,6 +75,9 @@ def setting(
     return Field(default, description=description, json_schema_extra=role, **limits)
 
 
+# A setting with which a run can be trained further at another value.
+of_training = partial(setting, changes="training")
+
 PRETRAINED = When("the image encoder is a pretrained one", lambda s: s.pretrained_encoder)
 _PHOTOGRAPHS = When("the model reads photographs", lambda s: s.reads_photographs)
 _STAGED = When("the schedule is staged", lambda s: s.schedule == "staged")
@@ -91,22 +95,14 @@ class Settings(BaseModel):
 
     model: str = setting("glim", "`glim`, `c-glim`, `glim-survival`, `captioner`, a baseline, or your own.")
     preset: str = setting("default", "The values to start from.")
-    seed: int = setting(
-        0,
-        "Decides the split, first weights, order of examples and augmentation.",
-        changes="training",
-        ge=0,
-        lt=2**31,
+    seed: int = of_training(
+        0, "Decides the split, first weights, order of examples and augmentation.", ge=0, lt=2**31
     )
-    validation_share: float = setting(
-        0.2,
-        "Share of patients who choose the epoch, calibration and thresholds.",
-        changes="training",
-        gt=0,
-        lt=1,
+    validation_share: float = of_training(
+        0.2, "Share of patients who choose the epoch, calibration and thresholds.", gt=0, lt=1
     )
-    test_share: Share = setting(
-        0.2, "Share of patients held out. With 0, `evaluate` needs another table.", changes="training"
+    test_share: Share = of_training(
+        0.2, "Share of patients held out. With 0, `evaluate` needs another table."
     )
 
     view: View = setting(
@@ -124,58 +120,48 @@ class Settings(BaseModel):
         "`linear` (Table IV's w/o CIE), `change` and, in a baseline, `own`.",
     )
     encoder_weights: str = setting("", "Other weights for a pretrained encoder.", when=PRETRAINED)
-    fine_tune_blocks: int = setting(
-        0, "Train this many of its last blocks.", changes="training", when=PRETRAINED, ge=0
-    )
-    fine_tune_rate_factor: float = setting(
+    fine_tune_blocks: int = of_training(0, "Train this many of its last blocks.", when=PRETRAINED, ge=0)
+    fine_tune_rate_factor: float = of_training(
         0.1,
         "Their learning rate, as a multiple of the others'.",
-        changes="training",
         when=When("fine_tune_blocks is above 0", lambda s: s.fine_tune_blocks),
         gt=0,
     )
 
-    epochs: int = setting(20, "Passes over the training examples.", changes="training", ge=1)
-    batch_size: int = setting(16, "Clips, or captions, in a step.", changes="training", ge=1)
-    learning_rate: float = setting(
+    epochs: int = of_training(20, "Passes over the training examples.", ge=1)
+    batch_size: int = of_training(16, "Clips, or captions, in a step.", ge=1)
+    learning_rate: float = of_training(
         1e-3,
         "Adam's rate, unless the schedule is staged.",
-        changes="training",
         when=When("the schedule is not staged", lambda s: s.schedule != "staged"),
         gt=0,
     )
-    schedule: Literal["constant", "cosine", "staged"] = setting(
-        "constant", "`constant`, `cosine`, or `staged` for active convergence.", changes="training"
+    schedule: Literal["constant", "cosine", "staged"] = of_training(
+        "constant", "`constant`, `cosine`, or `staged` for active convergence."
     )
-    stage_epochs: int = setting(
-        5, "Epochs in each stage but the last.", changes="training", when=_STAGED, ge=1
+    stage_epochs: int = of_training(5, "Epochs in each stage but the last.", when=_STAGED, ge=1)
+    stage_learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = of_training(
+        (), "A rate for each stage.", when=_STAGED
     )
-    stage_learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = setting(
-        (), "A rate for each stage.", changes="training", when=_STAGED
+    stage_shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = of_training(
+        (), "The share of examples that each stage keeps.", when=_STAGED
     )
-    stage_shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = setting(
-        (), "The share of examples that each stage keeps.", changes="training", when=_STAGED
-    )
-    weight_decay: float = setting(0.0, "Decoupled decay of matrices and kernels.", changes="training", ge=0)
-    clip_norm: float = setting(0.0, "The gradient's largest norm; 0 for no limit.", changes="training", ge=0)
-    loss: ImportPath = setting("", "[Your own loss](experiments.md#your-own-idea).", changes="training")
-    monitor: Literal["val_loss", "val_auc"] = setting(
+    weight_decay: float = of_training(0.0, "Decoupled decay of matrices and kernels.", ge=0)
+    clip_norm: float = of_training(0.0, "The gradient's largest norm; 0 for no limit.", ge=0)
+    loss: ImportPath = of_training("", "[Your own loss](experiments.md#your-own-idea).")
+    monitor: Literal["val_loss", "val_auc"] = of_training(
         "val_loss",
         "What chooses the best epoch: `val_loss` (with `l2`), or `val_auc` if validation has both labels.",
-        changes="training",
     )
-    patience: int = setting(
-        0, "Stop after this many epochs without improving; 0 for never.", changes="training", ge=0
-    )
+    patience: int = of_training(0, "Stop after this many epochs without improving; 0 for never.", ge=0)
 
-    all_devices: bool = setting(False, "Share each batch among all GPUs.", changes="training")
-    precision: Literal["float32", "bfloat16", "auto"] = setting(
+    all_devices: bool = of_training(False, "Share each batch among all GPUs.")
+    precision: Literal["float32", "bfloat16", "auto"] = of_training(
         "float32",
         "`float32`, [`bfloat16` or `auto`](python.md#precision).",
-        changes="training",
         when=When("the model has an encoder that can use bfloat16", lambda s: s.has_encoder_for_bfloat16),
     )
-    xla: bool = setting(False, "Compile the training step with XLA.", changes="training")
+    xla: bool = of_training(False, "Compile the training step with XLA.")
     csv_log: bool = setting(False, "Write `training-log.csv` in the run's folder.", changes="logs")
     tensorboard: bool = setting(False, "Write `tensorboard/` there.", changes="logs")
 

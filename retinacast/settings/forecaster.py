@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from retinacast.settings.common import PRETRAINED, ImportPath, Settings, Share, When, setting
+from retinacast.settings.common import PRETRAINED, ImportPath, Settings, Share, When, of_training, setting
 
 # Hazards are constant within these periods. Saved runs hold their controls' odds for each.
 PERIOD_ENDS_MONTHS = (6, 12, 24, 36, 60, 96)
@@ -150,50 +150,32 @@ class ForecasterSettings(Settings):
         False, "The released code's unmasked attention. Every output is marked.", shapes_data=True
     )
 
-    clip_visits: int = setting(
-        6, "Train on every run of this many visits; 0 for whole histories.", changes="training", ge=0
+    clip_visits: int = of_training(6, "Train on every run of this many visits; 0 for whole histories.", ge=0)
+    target_visit: int = of_training(0, "Forecast only this visit of each clip; 0 for all.", ge=0)
+    target_replication: bool = of_training(
+        False, "Also ask for a whole sequence's label at its earlier visits.", shapes_data=True
     )
-    target_visit: int = setting(
-        0, "Forecast only this visit of each clip; 0 for all.", changes="training", ge=0
+    horizon_visits: int = of_training(
+        2, "Later visits that `c-glim` trains on (Eq. 10).", when=in_models("c-glim"), ge=1
     )
-    target_replication: bool = setting(
-        False,
-        "Also ask for a whole sequence's label at its earlier visits.",
-        changes="training",
-        shapes_data=True,
-    )
-    horizon_visits: int = setting(
-        2,
-        "Later visits that `c-glim` trains on (Eq. 10).",
-        changes="training",
-        when=in_models("c-glim"),
-        ge=1,
-    )
-    confirm_conversion: bool = setting(
-        False,
-        "For `glim-survival`, a conversion needs two positive visits in a row.",
-        changes="training",
-        shapes_data=True,
+    confirm_conversion: bool = of_training(
+        False, "For `glim-survival`, a conversion needs two positive visits in a row.", shapes_data=True
     )
     use_labels: bool = setting(True, "False never shows the model an earlier label.", shapes_data=True)
-    hide_labels: Share = setting(
-        0.0,
-        "Share of clips trained without labels. The rest lose half that share of theirs.",
-        changes="training",
+    hide_labels: Share = of_training(
+        0.0, "Share of clips trained without labels. The rest lose half that share of theirs."
     )
-    augment: bool = setting(
+    augment: bool = of_training(
         False,
         "Vary the photographs, unless the encoder is frozen.",
-        changes="training",
         when=When("an image encoder is trained", lambda s: s.reads_photographs and not s.frozen_encoder),
     )
-    augmentation: Literal["camera", "symmetries"] = setting(
+    augmentation: Literal["camera", "symmetries"] = of_training(
         "camera",
         "`camera` mirrors, tilts and varies the light. `symmetries` flips and turns by quarters.",
-        changes="training",
         when=When("augment is true", lambda s: s.augment),
     )
-    calibrate: bool = setting(True, "Calibrate on the validation patients.", changes="training")
+    calibrate: bool = of_training(True, "Calibrate on the validation patients.")
     outcome: str = setting(
         "",
         "What a positive label means, for the eye pages, such as `field loss beyond -6 dB`.",
