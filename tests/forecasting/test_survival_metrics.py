@@ -6,9 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, logit
-from sksurv import metrics
-from sksurv.nonparametric import kaplan_meier_estimator
-from sksurv.util import Surv
 
 from retinacast.data.records import EyeHistory, Visit
 from retinacast.forecasting.controls import fit_controls, horizon_controls
@@ -31,6 +28,11 @@ def censored(rows, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_scores_are_scikit_survivals(seed):
+    pytest.importorskip("sksurv")
+    from sksurv import metrics
+    from sksurv.nonparametric import kaplan_meier_estimator
+    from sksurv.util import Surv
+
     times, risk = censored(150, seed)
     risk, outcomes = risk.round(1), Surv.from_arrays(times.converted, times.months)
     (ours,) = score_at_horizon(times, {"": risk}, 24, Resampling(range(150), 0)).values()
