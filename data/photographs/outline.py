@@ -79,7 +79,7 @@ def find_outline(pixels: np.ndarray) -> Outline:
         inner = small[top : rows.stop - smear, left : columns.stop - smear]
         lit = _unlike_corners(inner)
         if lit is None and not has_frame:
-            return plain
+            return plain if plain.is_round else _circle_within_hairline(small, scale) or plain
         edge = _brighter_than_black(inner, thinnest=5) if lit is None else _edge(lit)
         candidates.append(_outline(edge + np.array([left, top], np.int32), scale, is_framed=True))
         if candidates[-1].is_round:
@@ -89,6 +89,13 @@ def find_outline(pixels: np.ndarray) -> Outline:
     set_aside = np.abs(np.ptp(plain.outline, axis=0) - np.ptp(framed.outline, axis=0)) / scale
     is_padded = (framed.shape, framed.shows_rim) == (plain.shape, plain.shows_rim) and set_aside.max() < 6
     return plain if plain.is_round or plain.is_oval or is_padded else framed
+
+
+def _circle_within_hairline(pixels: np.ndarray, scale: np.ndarray) -> Outline | None:
+    """A line too faint to count as a frame still hides the surround's colour in the corners."""
+    lit = _unlike_corners(pixels[1:-1, 1:-1])
+    found = None if lit is None else _outline(_edge(lit) + 1, scale, is_framed=True)
+    return found if found and found.is_round else None
 
 
 def _outline(edge: np.ndarray, scale: np.ndarray, *, is_framed: bool) -> Outline:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from retinacast.data.photographs import disc
@@ -43,9 +43,8 @@ def test_a_whole_photograph_cut_tight_keeps_its_disc_and_scale(eye, true_disc, p
 
 @settings(max_examples=25)
 @given(COLOURS, st.integers(0, 255), st.sampled_from([0, 1, 3, 25]))
+@example(colour=(104, 87, 87), grey=92, line=1)
 def test_no_frame_or_surround_moves_the_field(eye, colour, grey, line):
-    # A hairline of nearly the surround's colour is neither a frame nor flat: a limit in docs/photographs.md.
-    assume(line != 1 or not 0 < np.abs(np.subtract(colour, grey)).max() < 30)
     plain, found = disc.find_field(eye), disc.find_field(framed(on(grey, eye), line, colour))
     assert not found.is_crop
     assert (found.x - line, found.y - line) == pytest.approx((plain.x, plain.y), abs=3)
