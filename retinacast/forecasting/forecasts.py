@@ -25,7 +25,7 @@ from retinacast.measuring.covariate import VCDR, as_in_training
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import Estimate
 from retinacast.runs import Run
-from retinacast.runs.facts import ForecasterFacts
+from retinacast.runs.facts import ForecasterFacts, Measuring
 from retinacast.runs.run import files_read
 from retinacast.settings import ForecasterSettings
 
@@ -129,7 +129,10 @@ def open_forecaster_run(run: Run | Path | str) -> tuple[Run, ForecasterSettings]
 def checked_eyes(
     run: Run, reading: Reading[EyeHistory], table: Source, accept_columns: Sequence[str]
 ) -> tuple[Sequence[EyeHistory], ForecasterFacts]:
-    """A table's eyes as the run reads them, and the run's facts with the ranges of any accepted columns."""
+    """A table's eyes as the run reads them, and the run's facts as they hold for that table.
+
+    Those have the ranges of any accepted columns, and trust no doubtful ratio outside the run's own table.
+    """
     run, settings = open_forecaster_run(run)
     facts, name = run.facts, source_name(table)
     reads_ratio = VCDR in map(plain_header, settings.covariates) and not facts.measures_ratio
@@ -138,6 +141,8 @@ def checked_eyes(
             f"{name} has no column for the covariate {VCDR}. This run learned from a table's own ratios, "
             f"which differ from measured ones. Name the column with --column {VCDR}=HEADER."
         )
+    if facts.measuring and not run.manifest.data.is_of(reading.records, settings):
+        facts = facts.model_copy(update={"measuring": Measuring(weights=facts.measuring.weights)})
     eyes = without_guessed_views(as_in_training(reading.records, facts), settings)
     ranges = checked_ranges(eyes, settings, facts.training_ranges, accept_columns, name)
     return eyes, facts.model_copy(update={"training_ranges": ranges})

@@ -44,7 +44,7 @@ from retinacast.models.registry import SETTINGS_OF
 from retinacast.models.statistics import Shortcut, Statistics
 from retinacast.models.visits import from_features, image_encoder_of
 from retinacast.runs import Run, Trained
-from retinacast.runs.facts import ForecasterFacts
+from retinacast.runs.facts import ForecasterFacts, Measuring
 from retinacast.settings import ForecasterSettings
 from retinacast.training.datasets import Datasets
 
@@ -64,7 +64,7 @@ class ForecastDatasets(Datasets):
         self.views = visuals_of(None, settings)
         self._frozen: dict[tuple[str, bool], Any] = {}
         # `records` stay as the table has them, since a run keeps their fingerprint.
-        how = (start_from and start_from.facts.measuring) or LATEST
+        how = Measuring(weights=((start_from and start_from.facts.measuring) or LATEST).weights)
         self._eyes = with_measured_ratio(eyes, settings.covariates, how)
         self.measuring = None if self._eyes is eyes else how
         if self.measuring and (absent := absent_covariates(self.part("train"), settings.covariates)):

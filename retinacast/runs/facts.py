@@ -105,7 +105,7 @@ class BeforeAndAfter(BaseModel):
 
 
 class Measuring(BaseModel):
-    """How a run measures ratios: with which of the weights that ship, and whether a doubtful one counts."""
+    """How a run measures ratios: the weights, and whether a doubtful one counts in the run's own table."""
 
     weights: str = Field(pattern=r"^outliner-\d+$")
     trusted: bool = False

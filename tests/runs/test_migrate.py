@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import retinacast
-from tests.cohorts import read_rows
+from tests.cohorts import read_rows, rows_from, write_rows
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "format-1" / "forecasters"
 LATER = SAVED.parent / "57ad926"
@@ -59,6 +59,14 @@ def test_a_run_of_57ad926_forecasts_as_it_did(name, table, months, tmp_path, dow
     downloaded(retinacast.forecast, run, LATER / "simulated" / table, tmp_path / "risks.csv", months=months)
     assert_holds(tmp_path / "risks.csv", LATER / f"{name}-forecasts.csv")
     assert {record.split for record in run.training_records()} >= {"validation", "test"}
+
+
+@pytest.mark.slow
+def test_a_run_of_57ad926_takes_no_doubtful_ratio_from_another_table(tmp_path, downloaded):
+    rows = [row | {"patient_id": "new"} for row in rows_from(LATER / "simulated" / "visits.csv")[:3]]
+    table = write_rows(tmp_path / "visits.csv", rows)  # These discs have too few pixels.
+    (row,) = downloaded(retinacast.forecast, LATER / "vcdr", table, months=[12])
+    assert row.risk is None and "vcdr" in row.flags[0]
 
 
 @pytest.mark.parametrize("name", ["survival", "recalibrated", "members", "penalty"])
