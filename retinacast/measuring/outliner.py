@@ -1,6 +1,7 @@
 """The fitted outliner on a decoded picture: find the disc, then trace disc and cup in a close view."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -49,7 +50,7 @@ _LEAST_SHARE_INSIDE = 0.97
 _RATIO_RANGE = 0.05, 0.98
 # Few real cups were smaller than this in calibration, so below it the correction fades to nothing.
 _LEAST_CALIBRATED = 0.4
-# A rectangle this much wider than it is high may be two crops.
+# A rectangle this much longer one way than the other may be two crops.
 _WIDE = 1.7
 # In log odds. A disc above or below the field's centre adds to what the vessels say of a turned photograph.
 _TURNED, _OFF_AXIS_EVIDENCE, _SWOLLEN = 2.0, 3.0, -1.0
@@ -191,13 +192,14 @@ class Outliner:
         return Measurement(photograph.path, disc, cup, flags, values["half_width"] or None)
 
     def _has_two_discs(self, pixels: np.ndarray, outline: np.ndarray) -> bool:
-        """Whether each half of a wide picture has a disc of its own."""
-        left, top, width, height = cv2.boundingRect(outline)
-        if width < _WIDE * height:
+        """Whether each half of a wide or tall picture has a disc of its own."""
+        corner, size = np.reshape(cv2.boundingRect(outline), (2, 2))
+        if size.max() < _WIDE * size.min():
             return False
-        halves = (Window(left + share * width, top + height / 2, width / 4) for share in (0.25, 0.75))
+        middle, step = corner + size / 2, (size == size.max()) * size / 4
+        halves = (Window(x, y, step.max()) for x, y in (middle - step, middle + step))
         one, other = (search(self.look, pixels, [half]) for half in halves)
-        return bool(one and other and abs(one.disc.x - other.disc.x) > one.disc.diameter)
+        return bool(one and other and math.dist(one.disc[:2], other.disc[:2]) > one.disc.diameter)
 
 
 def _compiled(model: keras.Model) -> Any:

@@ -88,6 +88,7 @@ def test_two_eyes_in_one_picture_or_no_colour_give_no_ratio(outliner, eyes):
     for pixels, reason in [
         (np.hstack([eyes[0].pixels, eyes[1].pixels[:, ::-1]]), BOTH_EYES),
         (np.hstack([crop_of(eyes[0]), crop_of(eyes[1])[:, ::-1]]), BOTH_EYES),
+        (np.vstack([crop_of(eyes[0]), crop_of(eyes[1])[:, ::-1]]), BOTH_EYES),
         (eyes[0].pixels[..., [1, 1, 1]].copy(), NOT_IN_COLOUR),
     ]:
         found = measure_pixels(outliner, pixels)
