@@ -134,7 +134,7 @@ def _reduced(clip: Clip, forecaster: Forecaster) -> Iterator[tuple[str, Clip]]:
             else visit
             for visit in visits
         )
-        yield name, replace(clip, eye=replace(clip.eye, visits=changed))
+        yield f"{name} (set to {average:.3g})", replace(clip, eye=replace(clip.eye, visits=changed))
     for count in range(1, len(clip.shown)):
         if not why_no_risk(visits[clip.shown[-count] : last + 1], settings, ranges):
             name = "the earlier visits" if count == 1 else f"all but the latest {count} visits"

@@ -132,12 +132,12 @@ def trust_in(run: Run, months: float | None) -> str:
         return f"This model has not been tested on enough patients to say how far it can be trusted{ranking}."
     verdict = min(judged, key=lambda each: abs((each.months or 0) - (months or 0)))
     period = f"over {verdict.months:g} months" if verdict.months else "at their next visits"
-    comparison = {"better": "better than", "worse": "worse than"}.get(verdict.outcome, "no better than")
-    result = f"did {comparison} a simple rule"
+    comparison = verdict.outcome if verdict.outcome in ("better", "worse") else "not clearly better"
+    result = f"was {comparison} than a simple rule"
     if verdict.auc is not None:
         result = (
             f"gave the higher risk to the eye that turned positive in {100 * verdict.auc:.0f} of 100 pairs "
-            f"(guessing gets 50), which is {comparison} a simple rule"
+            f"(guessing gets 50), which is {comparison} than a simple rule"
         )
     level = f", and its risks were {verdict.miscalibration}" if verdict.miscalibration else ""
     return f"Tested on other patients of {run.data_name} {period}, this model {result}{level}{ranking}."

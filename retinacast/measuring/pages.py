@@ -29,7 +29,7 @@ from retinacast.reporting.pages import (
     render,
 )
 
-# Over 95% of the differences between two photographs of one eye are smaller. See docs/results.md.
+# About 95% of the differences between two photographs of one eye are smaller. See docs/results.md.
 NOISE = 0.1
 
 INDEX = "index.html"

@@ -112,7 +112,7 @@ def test_each_risk_of_a_course_is_the_forecast_from_those_inputs(run):
     assert course.risks[:, 0] == pytest.approx([risk(eye.visits[:n]) for n in (1, 2, 3)], abs=1e-5)
     assert course.future_risks[-1, 0] == pytest.approx(risk(eye.visits, 24), abs=1e-5)
     assert course.without["the earlier visits"] == pytest.approx(risk(eye.visits[-1:]), abs=1e-5)
-    assert course.without["iop"] == pytest.approx(
+    assert course.without[f"iop (set to {average['iop']:.3g})"] == pytest.approx(
         risk(replace(visit, covariates=average) for visit in eye.visits), abs=1e-5
     )
     other = next(other for other in run.training_records() if other.patient_id != eye.patient_id)
@@ -142,7 +142,7 @@ def test_the_sentence_on_trust_is_that_of_the_nearest_tested_horizon():
         )
     ]
     assert "in 90 of 100 pairs (guessing gets 50), which is better than" in trust_in(run, 12)
-    assert all(words in trust_in(run, 60) for words in ("over 24 months", "81 of", "no better", "too low"))
+    assert all(words in trust_in(run, 60) for words in ("over 24 months", "81 of", "not clearly", "too low"))
     run.facts.verdicts, run.facts.calibration = run.facts.verdicts[2:], None
     assert all(words in trust_in(run, 60) for words in ("not been tested", "not calibrated"))
 
