@@ -46,6 +46,8 @@ def require_sound(model: keras.Model, settings: ForecasterSettings) -> None:
             for sign in (0, 1, -1):
                 for weight, value, added in zip(part.trainable_weights, saved, noise, strict=True):
                     weight.assign(value + sign * added)
+                    if sign and weight.constraint:  # As after a step of training.
+                        weight.assign(weight.constraint(weight))
                 _require_risks(risks := _risks(part, inputs), settings, name, as_built=not sign)
                 if not settings.sees_future:
                     _require_no_leak(part, inputs, risks, name)

@@ -133,6 +133,8 @@ def _sources(module: str, folder: Path | None) -> dict[str, str]:
     """The code, without comments, of a module and of those in `folder` that it imports, by their names."""
     found, waiting = {}, [module]
     for name in waiting:
+        if "." in name:  # Python runs its package's __init__.py first.
+            waiting.append(name.rpartition(".")[0])
         if name in found or not (name and folder and (file := _file_of(name, folder))):
             continue
         try:

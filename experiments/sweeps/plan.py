@@ -18,6 +18,8 @@ from retinacast.settings import ForecasterSettings, Settings, preset_values, val
 from retinacast.settings.encoders import FILE_SETTINGS, weights_digest
 
 _PRESETS = ("default", "paper", "small", "tumor-cifar")
+# A captioner's loss ignores the first. The others change what is measured: unknown words are easy to guess.
+_NOT_BY_CAPTIONS_LOSS = {"beams", "loss", "text", "slots", "max_words", "min_word_count", "min_word_patients"}
 
 
 class Request(NamedTuple):
@@ -32,7 +34,7 @@ class Request(NamedTuple):
 class PlannedRun:
     """`name` is a digest of the settings and the data, so that equal trainings are one run in every sweep.
 
-    `requests` are the tables that its `row` needs of it. `sources` are the digests of the user's own code.
+    `requests` are the tables that its `row` needs. `fingerprint` and `sources` are of the data and own code.
     """
 
     out: Path
@@ -41,7 +43,8 @@ class PlannedRun:
     fold: Fold | None
     row: ExperimentRow
     requests: tuple[Request, ...]
-    sources: tuple[tuple[str, str], ...] = ()
+    fingerprint: str
+    sources: tuple[tuple[str, str], ...]
 
     @property
     def title(self) -> str:
@@ -89,6 +92,10 @@ class PlannedRow:
         protocol, number, _ = self.requests[0]
         return Request("captions" if protocol == "controls" else protocol, number, "validation")
 
+    def values(self, name: str) -> list[Any]:
+        """A setting in each run, or None if the model lacks it. With `select`, these are the chosen ones."""
+        return [getattr(each, name, None) for each in [run.settings for run in self.runs] or self.settings]
+
     def sets(self, name: str) -> bool:
         """Whether the row itself gives this setting, so that the command line can't."""
         return name in _for_preset(self.row.overrides, self.settings[0].preset)
@@ -135,11 +142,8 @@ def with_runs(
         digest = digest_of(
             sorted(settings.model_dump(mode="json").items()), fingerprint, files, str(fold), *sources
         )
-        runs.append(
-            PlannedRun(
-                out, f"{settings.short_name}-{digest[:12]}", settings, fold, row.row, requests, sources
-            )
-        )
+        name = f"{settings.short_name}-{digest[:12]}"
+        runs.append(PlannedRun(out, name, settings, fold, row.row, requests, fingerprint, sources))
     return replace(row, runs=runs)
 
 
@@ -227,8 +231,10 @@ def _requests(
         raise InputError("The fifth and sixth visits are scored by their labels, and not by conversions.")
     if (number > 1 or figure == "horizons") and not objective.dated:
         raise InputError(f"Only c-glim forecasts a label beyond the next visit, not {settings.model}.")
-    if figure == "time-matrix" and "initial_a" in settings.unused():
-        raise InputError("The figure 'time-matrix' needs time-sensitive attention.")
+    if figure == "time-matrix" and (
+        "initial_a" in settings.unused() or settings.own_parts.keys() & {"model", "attention_layer"}
+    ):
+        raise InputError("The figure 'time-matrix' draws Eq. 6, so it needs our time-sensitive attention.")
     scored = Request(experiment.protocol, number)
     if figure == "training-curves":
         return scored, scored._replace(split="train"), scored._replace(split="validation")
@@ -246,8 +252,8 @@ def _require_known_names(experiment: Experiment, rows: Sequence[PlannedRow]) -> 
             raise InputError(f"select: {unknown_name('validation score', select, choices)}")
         if (criterion := select.removeprefix("val_")) in task.metrics:
             metrics.append(criterion)
-        elif task.number in experiment.grid:
-            raise InputError(f"select: val_loss does not depend on {task.number}. Choose by another score.")
+        elif unfit := sorted(experiment.grid.keys() & _NOT_BY_CAPTIONS_LOSS):
+            raise InputError(f"select: val_loss can't compare values of {unfit[0]}. Choose by another score.")
     for name in (*metrics, *(metric for row in published.values() for metric in row)):
         if name not in task.metrics:
             raise unknown_name("metric", name, task.metrics)

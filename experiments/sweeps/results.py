@@ -104,8 +104,7 @@ def results_of(
 
     def line_of(row: PlannedRow, request: Request | None, wanted: Sequence[str]) -> Line:
         tables = {seed: _joined(runs, request) for seed, runs in _whole_seeds(row, experiment).items()}
-        sees_future = getattr(row.settings[0], "sees_future", False)
-        name = f"{row.row.name} (SEES THE FUTURE)" if sees_future else row.row.name
+        name = f"{row.row.name} (SEES THE FUTURE)" if any(row.values("sees_future")) else row.row.name
         return Line(name, row, Predictions(tables, SCORERS[task].column, task, wanted))
 
     lines = [line_of(row, None, [*metrics, *experiment.differences]) for row in rows]
@@ -205,12 +204,12 @@ def _entry(line: Line, experiment: Experiment, metrics: Sequence[str]) -> dict[s
         "chosen": "; ".join(
             name if len(chosen) == 1 else f"{name} ({count} runs)" for name, count in chosen.most_common()
         ),
-        "model": settings.model,
-        "preset": settings.preset,
-        "encoder": "" if is_control else settings.image_encoder,
+        "model": _listed(line.row.values("model")),
+        "preset": _listed(line.row.values("preset")),
+        "encoder": "" if is_control else _listed(line.row.values("image_encoder")),
         "control": is_control,
-        "sees_future": getattr(settings, "sees_future", False) and not is_control,
-        "threshold": {True: "validation", False: "half", None: None}[getattr(settings, "calibrate", None)],
+        "sees_future": any(line.row.values("sees_future")) and not is_control,
+        "threshold": {True: "validation", False: "half", None: None}[line.row.values("calibrate")[0]],
         "skipped": line.row.skipped,
         "seeds": list(line.predictions.tables),
         "scores": {
@@ -351,7 +350,7 @@ def _notes_on_scores(
     if experiment.select:
         notes.append(f"Each row's point of the grid was chosen by {experiment.select}, for each split apart.")
     elif experiment.grid:
-        notes.append("To choose a point of the grid, use the validation scores, or the key select.")
+        notes.append("To choose a point of the grid, use the key select: the best test score is optimistic.")
     if any(row["control"] for row in rows):
         notes.append("A control that needs a model or image features uses those of the first row.")
     reasons = [(name, why) for row in rows for name, why in row["undefined"].items()]

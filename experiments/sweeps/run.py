@@ -23,7 +23,7 @@ from retinacast.commands.train import Extras, Fold, sources_of, train_and_keep
 from retinacast.console import print_table, progress_bar, remark, say, stderr
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.sources import Source, path_of, source_name, source_path
-from retinacast.data.splits import cross_validation_splits
+from retinacast.data.splits import assign_splits, cross_validation_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import photograph_paths
 from retinacast.data.tables.table import counted
@@ -48,6 +48,7 @@ from retinacast.outputs import Outputs
 from retinacast.parts import folder_of, import_module
 from retinacast.runs.provenance import Record, fingerprint, is_simulated, read_for, split_key
 from retinacast.runs.run import TENSORBOARD
+from retinacast.settings import Settings
 
 _OWN_FOLDERS = ("data", "jobs", "runs")
 _RESULTS = "results.json"
@@ -171,7 +172,7 @@ def _with_runs(
     def columns_read(row: PlannedRow) -> object:
         return getattr(row.settings[0], "covariates", ()), row.settings[0].reads_photographs
 
-    fingerprints, announced, records = {}, set(), list[Record]()
+    fingerprints, announced, readings = {}, set(), []
     for columns, row in {columns_read(row): row for row in rows}.items():
         reading = read_for(row.settings[0], table, options)
         if len(reading.skipped) not in announced:
@@ -179,7 +180,10 @@ def _with_runs(
         announced.add(len(reading.skipped))
         outputs.protect(photograph_paths(reading))
         fingerprints[columns] = fingerprint(reading.records, row.settings[0])
-        records += reading.records
+        readings.append(reading.records)
+    records = [record for reading in readings for record in reading]
+    if readings[1:] and not experiment.folds and (experiment.differences or experiment.select):
+        _require_same_test_patients(readings, rows[0].settings)
     outputs.protect(file for row in rows for file in local_files(row.settings[0]))
     encoders = {getattr(row.settings[0], "keyword_encoder", None) for row in rows}
     if len(encoders) > 1 and not any(record.keywords.strip() for record in records):
@@ -207,6 +211,18 @@ def _with_runs(
         for row in rows
     ]
     return [replace(row, runs=()) if row.skipped else row for row in named], records
+
+
+def _require_same_test_patients(readings: Sequence[Sequence[Record]], seeds: Sequence[Settings]) -> None:
+    """One patient fewer, as when a bad cell is skipped, is enough for a seed to draw another split."""
+    for settings in seeds:
+        shares = settings.validation_share, settings.test_share, settings.seed
+        placed = {(split_key(r), r.split == "test") for own in readings for r in assign_splits(own, *shares)}
+        if len(placed) > len(dict(placed)):
+            raise InputError(
+                "The rows read different parts of the table, so they would not be tested on the same "
+                "patients. Add folds = 5 to the sweep's file, or give the table a column split."
+            )
 
 
 def _link_logs(rows: Sequence[PlannedRow], folder: Path) -> None:
@@ -283,8 +299,9 @@ def work(job: Job) -> None:
                 raise InputError(
                     f"{' or '.join(job.modules)} changed during the sweep. Start the sweep again."
                 )
+            extras = Extras(fold=run.fold, fingerprint=run.fingerprint)
             saved, records, model = train_and_keep(
-                run.settings, job.table, run.folder, job.options, extras=Extras(fold=run.fold)
+                run.settings, job.table, run.folder, job.options, extras=extras
             )
 
             from retinacast.experiments.sweeps.protocols import tables_for  # This imports TensorFlow.

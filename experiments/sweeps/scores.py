@@ -98,7 +98,7 @@ def _caption_control_titles() -> Mapping[str, str]:
 SCORERS = {
     "forecasting": Scorer(
         "risk",
-        ["patient_id", "eye", "visit", "months_ahead"],
+        ["patient_id", "eye", "date", "months", "months_ahead"],  # A skipped row would shift `visit`.
         ["label", "at_risk", "negative_until", "positive_by"],
         "forecasts",
         lambda: HORIZON_TITLES | NEXT_VISIT_TITLES,
@@ -175,10 +175,11 @@ class Predictions:
         """Overlapping clips forecast a visit several times, so its forecasts are matched in their order."""
 
         def keyed(table: pd.DataFrame) -> pd.DataFrame:
-            keys = table[self.scorer.keys].astype(str).fillna("")
-            return keys.assign(repeat=keys.groupby(self.scorer.keys).cumcount(), place=table.index)
+            keys = table[names].astype(str).fillna("")
+            return keys.assign(repeat=keys.groupby(names).cumcount(), place=table.index)
 
-        both = keyed(ours).merge(keyed(theirs), on=[*self.scorer.keys, "repeat"])
+        names = [name for name in self.scorer.keys if name in ours]
+        both = keyed(ours).merge(keyed(theirs), on=[*names, "repeat"])
         return ours.loc[both.place_x], theirs.loc[both.place_y]
 
     def _patients(self, tables: Sequence[pd.DataFrame]) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ def list_runs(folder: Path | str = "runs") -> list[dict[str, Any]]:
     """Print and return a row for each run under `folder`, at any depth. No model is loaded.
 
     `settings` has those that differ among the runs, where a run departs from its preset. The scores are on
-    validation patients, so choosing by them leaves the test scores fair.
+    each run's validation patients, and the loss is the one that it was trained with.
     """
     folder = Path(folder)
     found = {path.parent for name in (MANIFEST, UNFINISHED) for path in folder.rglob(name)}

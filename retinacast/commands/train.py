@@ -134,6 +134,7 @@ class Extras:
     start_from: Run | None = None
     more_epochs: int = 0
     fold: Fold | None = None
+    fingerprint: str = ""  # Of the data that a sweep named the run by.
 
 
 def train(
@@ -221,6 +222,8 @@ def train_and_keep(
     if worker_index() is not None:
         strategy_for(settings)
     plan = folder, settings, table.provenance(folder, settings), _recipe(settings, extras)
+    if extras.fingerprint not in ("", plan[2].fingerprint):
+        raise InputError("The table or its photographs changed during the sweep. Start the sweep again.")
     if worker_index():
         return _follow(table.records, Workspace(*plan), extras), table.records, None
     with claim(*plan) as workspace:

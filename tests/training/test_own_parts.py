@@ -13,6 +13,7 @@ from keras import layers, ops
 
 import retinacast
 from retinacast import InputError, parts
+from retinacast.layers.visit_order import Ignoring
 from retinacast.models.checks import require_sound
 from retinacast.models.own import own_loss
 from retinacast.settings import resolve
@@ -125,6 +126,22 @@ def test_a_leak_is_found_behind_weights_that_start_at_zero(what, words, gate):
     assert all(map(np.array_equal, before, model.get_weights()))
 
 
+@keras.saving.register_keras_serializable("tests")
+class Capped(layers.Layer):
+    def build(self, shape):
+        self.cap = self.add_weight((), "ones", constraint=keras.constraints.MaxNorm(1, axis=None))
+
+    def call(self, months):
+        return self.cap * ops.ones_like(months)
+
+
+def test_noise_takes_no_weight_past_its_constraint():
+    settings = resolve("glim", "small", image_encoder="none", covariates=["iop"])
+    inputs = retinacast.models.visit_inputs(settings)
+    risks = Ignoring()(Capped()(inputs["months"]), list(inputs.values()))
+    require_sound(keras.Model(inputs, risks), settings)
+
+
 def test_the_released_codes_attention_is_a_leak_unless_it_is_asked_for():
     model = retinacast.models.build("glim", "small", **TINY, sees_future=True)
     with pytest.raises(InputError, match="sees the future"):
@@ -162,6 +179,14 @@ def test_the_digest_follows_the_code_of_a_module_and_of_its_helpers():
     edit("helper.py", "1", "1000")
     assert digest() != first
     assert parts.find("idea:SLOPE") == 1000
+
+    Path("ideas").mkdir()
+    Path("ideas/__init__.py").write_text("SLOPE = 1\n")
+    Path("ideas/more.py").touch()
+    edit("idea.py", "from helper", "import ideas.more\nfrom helper")
+    first = digest()
+    edit("ideas/__init__.py", "1", "1000")
+    assert digest() != first
 
 
 @pytest.mark.parametrize("path", ["trap:loss", "os:getcwd"])

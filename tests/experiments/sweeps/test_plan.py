@@ -142,6 +142,11 @@ def test_make_gives_a_study_the_visit_table(target, tmp_path):
         ("select = 'val_loss'", "select chooses among the points"),
         ("select = 'auc'\n[grid]\ndropout = [0, 0.1]", "Did you mean 'val_auc'"),
         ("select = 'val_auc'\n[grid]\ntest_share = [0.1, 0.2]", "same patients at every point"),
+        (
+            "select = 'val_loss'\n[settings]\nmodel = 'captioner'\n[grid]\nmin_word_count = [2, 9]",
+            "can't compare values of min_word_count",
+        ),
+        ("figure = 'time-matrix'\n[settings]\nattention_layer = 'mine:Additive'", "draws Eq. 6"),
         ("folds = 1", "folds: input should be greater"),
         ("folds = 2\n[settings]\ntest_share = 0.1", "remove test_share"),
         ("differences = ['auc_within_folds']", "needs folds"),

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import retinacast
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps import pool
+from retinacast.experiments.sweeps.run import work
 from retinacast.experiments.sweeps.scores import save_predictions
 from retinacast.files import write_csv, write_json
 from tests.cohorts import read_rows, rows_from
@@ -187,6 +188,42 @@ def test_select_goes_by_validation_and_only_the_chosen_point_is_scored(select, s
 def test_a_fold_chooses_by_its_own_validation_patients_and_passes_over_a_failed_point(sweep):
     (row,) = sweep('select = "val_auc"\nfolds = 2\n[grid]\nepochs = [13, 2]')["rows"]
     assert [(run["fold"], run["point"]) for run in row["runs"]] == [(1, {"epochs": 13}), (2, {"epochs": 2})]
+
+
+def test_a_selected_row_is_described_and_marked_by_the_point_that_was_chosen(sweep, monkeypatch):
+    monkeypatch.setattr(
+        "retinacast.experiments.sweeps.results._merit",
+        lambda run, select: run.settings.sees_future + (run.settings.image_encoder == "linear"),
+    )
+    grid = 'image_encoder = ["multiscale", "linear"]\nsees_future = [false, true]'
+    (row,) = sweep(f'select = "val_loss"\n[settings]\npreset = "small"\n[grid]\n{grid}')["rows"]
+    assert (row["name"], row["encoder"], row["sees_future"]) == ("base (SEES THE FUTURE)", "linear", True)
+
+
+def test_rows_that_would_draw_other_test_patients_need_folds(sweep, small_cohort, tmp_path):
+    rows = rows_from(small_cohort)
+    rows = [row | {"iop": "high"} if row["patient_id"] == rows[0]["patient_id"] else row for row in rows]
+    write_csv(table := tmp_path / "visits.csv", list(rows[0]), rows)
+    text = 'differences = ["auc"]\n[rows]\na = {}\nb = { covariates = ["iop"] }'
+    given = {"data": table, "options": retinacast.TableOptions(skip_bad_rows=True)}
+    with pytest.raises(InputError, match="not be tested on the same patients"):
+        sweep(text, **given)
+    assert sweep(f"folds = 2\n{text}", **given)["differences"]
+    assert sweep(text)["differences"]
+
+
+def test_a_table_that_is_edited_during_a_sweep_is_not_trained_on_under_the_old_name(
+    sweep, trained, small_cohort, tmp_path, monkeypatch
+):
+    rows = rows_from(small_cohort)
+    write_csv(table := tmp_path / "visits.csv", list(rows[0]), rows)
+    sweep("seeds = [0]", data=table)
+    shutil.rmtree(trained[0].run.folder)
+    write_csv(table, list(rows[0]), rows[:-1])
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="changed during the sweep"):
+        patch.setattr("os.dup2", lambda *_: None)  # A worker sends its output to the run's log.
+        work(trained[0])
+    assert not trained[0].run.folder.exists()
 
 
 def test_a_grid_without_select_shows_validation_scores_too(sweep, tmp_path):

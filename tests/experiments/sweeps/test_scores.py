@@ -47,6 +47,16 @@ def test_a_difference_is_on_the_forecasts_that_both_rows_made_in_whatever_order(
     assert (difference.value, "different outcomes" in difference.note) == (None, True)
 
 
+def test_a_row_that_skipped_a_visit_is_paired_by_date_and_not_by_count():
+    rng, labels = np.random.default_rng(0), np.arange(40) % 3 == 0
+    yearly = [
+        made_up_predictions(labels, rng.uniform(size=40)).assign(visit=n, months=12.0 * n) for n in range(3)
+    ]
+    ours, theirs = (pd.concat(t, ignore_index=True) for t in (yearly, [yearly[0], yearly[2].assign(visit=1)]))
+    difference, _, count = row_of(ours).minus(row_of(theirs), "auc")
+    assert (difference.value, count) == (0, 80)
+
+
 def test_pairing_finds_a_lead_that_the_rows_own_intervals_hide():
     rng, labels = np.random.default_rng(0), np.arange(200) % 3 == 0
     shared = rng.normal(size=200)
