@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from retinacast.commands.train import TASKS, TrainingTable
+from retinacast.commands.train import TrainingTable, make_datasets
 from retinacast.console import print_table, say, stderr
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.plan import PlannedRow
+from retinacast.forecasting.cohort import require_trainable
 from retinacast.runs.provenance import Record
 from retinacast.settings import Settings
 
@@ -118,7 +119,6 @@ def _cost_of(settings: Settings, records: Sequence[Record], times_larger: float)
     )
     repeats = 1 if trains_encoder else math.ceil(min(in_table, _RECORDS) / len(train))
 
-    make_datasets, _ = TASKS[settings.task].load()
     ends: list[float] = []
     timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     short, start = settings.model_copy(update={"epochs": 3, "patience": 0}), time.perf_counter()
@@ -157,7 +157,7 @@ def _samples(settings: Settings, records: Sequence[Record]) -> tuple[list[Record
     while True:
         first = list(itertools.chain(*(own[::step] for own in splits)))
         try:
-            TASKS[settings.task].check(first, settings)
+            require_trainable(first, settings)
         except InputError:  # It lacks a class, say.
             if step == 1:
                 raise

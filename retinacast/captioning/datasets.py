@@ -138,6 +138,12 @@ class CaptionDatasets(Datasets):
                 "Build it with adapt_to=data.train, or give retinacast.datasets its run as start_from."
             )
 
+    def finish(self, model: keras.Model, history: list[dict[str, Any]], settings: Any) -> Trained:
+        facts = CaptionerFacts(
+            keyword_encoder=self.keyword_encoder, usage=self.lexicon.usage, usual_flags=self.usual_flags
+        )
+        return Trained(model, history, facts, self.lexicon.to_files())
+
     def _in_effect(self, settings: CaptionerSettings) -> CaptionerSettings:
         return settings.model_copy(update={"keyword_encoder": self.keyword_encoder})
 
@@ -146,16 +152,6 @@ class CaptionDatasets(Datasets):
         if model is not None and self._captioner.model is not model:
             self._captioner = Captioner(model, self.lexicon)
         return self._captioner
-
-
-def finish(
-    model: keras.Model, data: CaptionDatasets, history: list[dict[str, Any]], settings: Any = None
-) -> Trained:
-    """All that a run holds of a trained model."""
-    facts = CaptionerFacts(
-        keyword_encoder=data.keyword_encoder, usage=data.lexicon.usage, usual_flags=data.usual_flags
-    )
-    return Trained(model, history, facts, data.lexicon.to_files())
 
 
 def _rarity(examples: CaptionExamples) -> dict[str, float]:

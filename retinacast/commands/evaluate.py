@@ -1,6 +1,7 @@
 """From a saved run, or from settings to cross-validate, to metrics.json, predictions.csv and report.html."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,12 @@ from retinacast.data.sources import Source, source_name
 from retinacast.data.splits import cross_validation_splits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
-from retinacast.forecasting.cohort import training_clips
+from retinacast.forecasting.cohort import require_trainable
 from retinacast.forecasting.forecasts import checked_eyes
 from retinacast.forecasting.predictions import columns_of, excluded_visits
 from retinacast.forecasting.report import Evaluation, declare_files
 from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import (
-    HeldOut,
     announce_records,
     for_folds,
     held_out_of,
@@ -95,13 +95,13 @@ def evaluate(
             if table is None
             else whole_table(table, settings, folds, options)
         )
-        return _in_folds(_evaluation(held_out, settings, horizons, by, measure, outputs), folds, outputs)
+        return _in_folds(Evaluation(held_out, settings, horizons, by, measure), folds, outputs)
 
     held_out, facts = held_out_of(run, table, options, new_patients), run.facts
     if table is not None and held_out.reading and held_out.design == "other_table":
         _, facts = checked_eyes(run, held_out.reading, table, accept_columns)
     name = f"The test split of {run.folder}" if table is None else source_name(table)
-    evaluation = _evaluation(held_out, settings, horizons, by, measure, outputs, name)
+    evaluation = _checked(Evaluation(held_out, settings, horizons, by, measure), outputs, name)
 
     # A mistake above should not wait for TensorFlow.
     from retinacast.forecasting.forecaster import Forecaster
@@ -136,38 +136,31 @@ def cross_validate(
     outputs = results_folder(Path(out), [*files_read(table), *files_read(config)], overwrite)
     horizons = checked_months(months, settings, "The cross-validation")
     held_out = whole_table(table, settings, folds, None)
-    return _in_folds(_evaluation(held_out, settings, horizons, by, False, outputs), folds, outputs)
+    return _in_folds(Evaluation(held_out, settings, horizons, by, False), folds, outputs)
 
 
-def _evaluation(
-    held_out: HeldOut,
-    settings: ForecasterSettings,
-    months: Sequence[float],
-    by: Sequence[str],
-    measure: bool,
-    outputs: Outputs,
-    name: str = "",
-) -> Evaluation:
+def _checked(asked: Evaluation, outputs: Outputs, name: str = "") -> Evaluation:
     """Raises InputError for all that can be known to fail without a model."""
-    eyes = held_out.records
-    by = match_columns(by, columns_of(held_out.own_table or eyes))
-    declare_files(outputs, months)
+    held_out, eyes = asked.held_out, asked.held_out.records
+    by = match_columns(asked.by, columns_of(held_out.own_table or eyes))
+    declare_files(outputs, asked.months)
     announce_records(held_out, outputs)
-    if excluded_visits(eyes, settings, None).total() == sum(len(eye.visits) for eye in eyes):
+    if excluded_visits(eyes, asked.settings, None).total() == sum(len(eye.visits) for eye in eyes):
         raise InputError(
             f"{name or held_out.provenance.data} has nothing to score: no visit that the model would "
             "forecast from is followed by a labelled one. For risks alone, use `retinacast forecast`."
         )
-    return Evaluation(held_out, settings, months, by, measure)
+    return replace(asked, by=by)
 
 
-def _in_folds(evaluation: Evaluation, folds: int, outputs: Outputs) -> dict[str, Any]:
+def _in_folds(asked: Evaluation, folds: int, outputs: Outputs) -> dict[str, Any]:
+    evaluation = _checked(asked, outputs)
     settings, tested = evaluation.settings, []
     splits = cross_validation_splits(
         evaluation.held_out.records, folds, settings.validation_share, settings.seed
     )
     for eyes in splits:  # A fold that can't be trained is refused before any other is.
-        training_clips(eyes, settings)
+        require_trainable(eyes, settings)
 
     # These import TensorFlow, which a mistake above should not wait for.
     from retinacast.forecasting.training import ForecastDatasets, fitted_forecaster

@@ -34,7 +34,6 @@ from retinacast.runs.facts import BeforeAndAfter, ForecasterFacts
 from retinacast.runs.model_card import recalibration_table
 from retinacast.runs.provenance import describe
 from retinacast.runs.run import MODEL, files_read
-from retinacast.runs.seen import digests_kept
 from retinacast.runs.workspace import claim
 from retinacast.settings import ForecasterSettings
 
@@ -83,9 +82,7 @@ def recalibrate(
     forecaster = Forecaster(run.model, settings, facts)
     _require_right_ranking(predictions(forecaster, fitting), source_name(table))
     eyes += [replace(eye, split="train") for eye in reading.records if eye.patient_id in held_out.seen]
-    data = describe(
-        table, options, reading.records, folder, settings, reading.codings, reading.columns.get("label", "")
-    )
+    data = describe(table, options, reading, folder, settings)
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
     recipe = {**run.manifest.recipe, "recalibrated": f"the model {run.manifest.files[MODEL][:12]}"}
     with claim(folder, settings, data, recipe) as workspace:
@@ -96,10 +93,8 @@ def recalibrate(
             )
         workspace.begin(overwrite)
         workspace.keep_skipped_rows(reading)
-        digests = digests_kept(run)
-        new = workspace.finish(
-            Trained(run.model, run.history, _recalibrated(forecaster, fitting, test), digests), eyes
-        )
+        trained = Trained(run.model, run.history, _recalibrated(forecaster, fitting, test))
+        new = workspace.finish(trained, eyes, run)
     patients = [counted(len({eye.patient_id for eye in some}), "patient") for some in (fitting, test)]
     name = f"{data.name} (simulated)" if data.simulated else data.name
     title = f"{name}: fitted on {patients[0]}, and scored on the other {patients[1]}"

@@ -14,7 +14,7 @@ from retinacast.outputs import Outputs
 from retinacast.runs import Run
 from retinacast.runs.archive import require_within_limits
 from retinacast.runs.migrate import FORMAT_VERSION
-from retinacast.runs.model_card import holds_training_text, model_card
+from retinacast.runs.model_card import model_card
 from retinacast.runs.provenance import PACKED
 from retinacast.runs.run import CARD, HISTORY, MANIFEST, MODEL, SPLIT, UNFINISHED, Manifest
 from retinacast.runs.seen import DIGEST_FILES
@@ -100,7 +100,7 @@ def pack(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -> 
     run, out = Run.open(run), Path(out)
     if out.suffix != ".zip":
         raise InputError(f"The output is an archive, so --out should end in .zip, unlike {out}.")
-    if holds_training_text(run.manifest.settings):
+    if getattr(run.settings, "holds_training_text", False):
         raise InputError(
             f"{run.folder} holds its training text, with any names and ids in it, so it is not packed. "
             "Train it with slots=true and min_word_patients above 1."

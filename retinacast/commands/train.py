@@ -5,7 +5,7 @@ TensorFlow is imported only once the table has been checked, so that a mistake d
 
 import importlib.util
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,13 +19,13 @@ from retinacast.data.tables.reading import Reading, photograph_paths
 from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
 from retinacast.files import digest_of
-from retinacast.forecasting.cohort import training_clips
+from retinacast.forecasting.cohort import require_trainable
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Provenance, Record, describe, read_for, split_key
 from retinacast.runs.run import MODEL, SPLIT
-from retinacast.runs.seen import digests_kept, patient_of, seen_in_training, why_patients_unknown
+from retinacast.runs.seen import patient_of, seen_in_training, why_patients_unknown
 from retinacast.runs.workspace import Workspace, claim, complete_more_epochs
-from retinacast.settings import Settings, combine, overrides_in
+from retinacast.settings import ForecasterSettings, Settings, combine, overrides_in
 from retinacast.training.devices import (
     announce_device,
     from_leader,
@@ -38,36 +38,21 @@ if TYPE_CHECKING:
     from retinacast.training.datasets import Datasets
 
 
-class Task(NamedTuple):
-    """`check` refuses records that can't be trained on. `load` imports the task's `Datasets` and `finish`."""
-
-    unit: str
-    check: Callable[[Sequence[Record], Any], object]
-    load: "Callable[[], tuple[Callable[..., Datasets], Callable[..., Trained]]]"
-    further_files: tuple[str, ...] = ()
-
-
-def _load_forecasting() -> tuple:
-    from retinacast.forecasting.training import ForecastDatasets, finish
-
-    return ForecastDatasets, finish
-
-
-def _load_captioning() -> tuple:
-    from retinacast.captioning.datasets import CaptionDatasets, finish
-
-    return CaptionDatasets, finish
-
-
-TASKS = {
-    "forecasting": Task("eyes", training_clips, _load_forecasting),
-    "captioning": Task(
-        "photographs",
-        lambda records, settings: None,
-        _load_captioning,
-        ("vocabulary.json", "keywords.json", "keyword-tokens.json"),
-    ),
+_FURTHER_FILES = {
+    "forecasting": (),
+    "captioning": ("vocabulary.json", "keywords.json", "keyword-tokens.json"),
 }
+
+
+def make_datasets(records: Sequence[Record], settings: Any, start_from: Run | None = None) -> "Datasets":
+    """The data sets of the settings' task. This imports TensorFlow."""
+    if isinstance(settings, ForecasterSettings):
+        from retinacast.forecasting.training import ForecastDatasets
+
+        return ForecastDatasets(records, settings, start_from)
+    from retinacast.captioning.datasets import CaptionDatasets
+
+    return CaptionDatasets(records, settings, start_from)
 
 
 @dataclass(frozen=True)
@@ -97,19 +82,11 @@ class TrainingTable:
         records = assign_splits(records, settings.validation_share, settings.test_share, settings.seed)
         if start_from:
             records = _with_earlier_splits(records, reading.records, start_from)
-        TASKS[settings.task].check(records, settings)
+        require_trainable(records, settings)
         return cls(source, options, reading, records)
 
     def provenance(self, folder: Path, settings: Settings) -> Provenance:
-        return describe(
-            self.source,
-            self.options,
-            self.reading.records,
-            folder,
-            settings,
-            self.reading.codings,
-            self.reading.columns.get("label", ""),
-        )
+        return describe(self.source, self.options, self.reading, folder, settings)
 
     def files(self) -> list[Path]:
         return [*filter(None, [path_of(self.source)]), *photograph_paths(self.reading)]
@@ -166,7 +143,7 @@ def train(
         more_epochs: train the finished run in `out` for this many more epochs.
         settings: single settings to override. `image_encoder` may be a Keras model.
     """
-    if isinstance(loss, str) and ":" in loss:
+    if isinstance(loss, str) and (not loss or ":" in loss):
         settings["loss"], loss = loss, None
     elif loss is not None:
         settings["loss"] = ""
@@ -233,14 +210,14 @@ def train_and_keep(
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             from_leader(False)
             return Run.open(folder), table.records, None
-        workspace.refuse_to_replace(TASKS[settings.task].further_files, table.files(), overwrite)
+        workspace.refuse_to_replace(_FURTHER_FILES[settings.task], table.files(), overwrite)
         workspace.begin(overwrite, extras.more_epochs)
         from_leader(True)
         _require_agreement(True, folder)
         workspace.keep_skipped_rows(table.reading)
         remark(_announcement(settings, table.records))
         trained = _train(table.records, workspace, extras)
-        run = workspace.finish(trained, table.records)
+        run = workspace.finish(trained, table.records, extras.start_from)
     from_leader(True)
     return run, table.records, trained.model
 
@@ -249,7 +226,6 @@ def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> T
     from retinacast.training.fit import fit_new_model
 
     announce_device(settings := workspace.settings)
-    make_datasets, finish = TASKS[settings.task].load()
     data = make_datasets(records, settings, extras.start_from)
     model, history = fit_new_model(
         data,
@@ -259,8 +235,7 @@ def _train(records: Sequence[Record], workspace: Workspace, extras: Extras) -> T
         log_folder=None if worker_index() else workspace.folder,
         earlier=extras.start_from.history if extras.start_from and extras.more_epochs else (),
     )
-    trained = finish(model, data, history)
-    return replace(trained, files=trained.files | digests_kept(extras.start_from))
+    return data.finish(model, history, settings)
 
 
 def _recipe(settings: Settings, extras: Extras) -> dict[str, str]:
@@ -314,9 +289,10 @@ def _require_agreement(agrees: bool, folder: Path) -> None:
 
 def _announcement(settings: Settings, records: Sequence[Record]) -> str:
     counts = [sum(record.split == split for record in records) for split in SPLITS]
+    unit = "eyes" if isinstance(settings, ForecasterSettings) else "photographs"
     return (
         f"Training {settings.full_name} ({settings.preset} preset) on {counts[0]} "
-        f"{TASKS[settings.task].unit}, with {counts[1]} for validation and {counts[2]} held out for testing."
+        f"{unit}, with {counts[1]} for validation and {counts[2]} held out for testing."
     )
 
 
@@ -339,7 +315,6 @@ def datasets(
     chosen = combine(model, preset, config, settings, earlier.settings if earlier else None)
     read = TrainingTable.read(table, chosen, options, earlier)
     read.reading.announce()
-    make_datasets, _ = TASKS[chosen.task].load()
     data = make_datasets(read.records, chosen, earlier)
     data.table, data.overrides = read, overrides_in(config, settings)
     return data
@@ -378,15 +353,13 @@ def save_run(
     if model not in SETTINGS_OF or (data.start_from and data.start_from.built_by_script):
         recipe["built by"] = "a script"
     with claim(folder, settings, provenance, recipe) as workspace:
-        workspace.refuse_to_replace(TASKS[settings.task].further_files, data.table.files(), overwrite)
+        workspace.refuse_to_replace(_FURTHER_FILES[settings.task], data.table.files(), overwrite)
         if workspace.holds_a_run() and not overwrite:
             raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")
-        _, finish = TASKS[settings.task].load()
-        trained = finish(model, data, [{**entry, "best": False} for entry in entries], settings)
-        trained = replace(trained, files=trained.files | digests_kept(data.start_from))
+        trained = data.finish(model, [{**entry, "best": False} for entry in entries], settings)
         workspace.begin(overwrite)
         workspace.keep_skipped_rows(replace(data.table.reading, notes=()))
-        return workspace.finish(trained, data.records)
+        return workspace.finish(trained, data.records, data.start_from)
 
 
 def _with_earlier_splits(records: Sequence[Record], as_read: Sequence[Record], run: Run) -> list[Record]:
@@ -397,11 +370,8 @@ def _with_earlier_splits(records: Sequence[Record], as_read: Sequence[Record], r
         earlier = splits.get(split_key(record))
         if earlier and not (run.recalibrated and earlier == "validation"):  # That has no training split.
             return "train" if earlier == "test" and patient_of(record) in seen else earlier
-        return (
-            "train"
-            if record.split == "test" and (earlier or patient_of(record) in seen)
-            else str(record.split)
-        )
+        is_met = earlier or patient_of(record) in seen
+        return "train" if record.split == "test" and is_met else str(record.split)
 
     records = [
         record if given.split else replace(record, split=split_of(record))

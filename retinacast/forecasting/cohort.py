@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retinacast.data.clips import Clip, clips_with_targets
+from retinacast.data.clips import clips_with_targets
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory
 from retinacast.data.tables.table import abridged
 from retinacast.errors import InputError
 from retinacast.measuring.covariate import needs_measuring
-from retinacast.settings import ForecasterSettings
+from retinacast.settings import ForecasterSettings, Settings
 
 
 def covariate_values(eyes: Sequence[EyeHistory], names: Sequence[str]) -> np.ndarray:
@@ -34,8 +34,10 @@ def absent_covariates(eyes: Sequence[EyeHistory], names: Sequence[str]) -> list[
     return [name for name, absent in zip(names, blank, strict=True) if absent]
 
 
-def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> tuple[list[Clip], list[Clip]]:
-    """The training and validation clips. Raises InputError if there is too little to learn from."""
+def require_trainable(eyes: Sequence[EyeHistory], settings: Settings) -> None:
+    """Raises InputError if a forecaster has too little to learn from. A captioner checks its own data."""
+    if not isinstance(settings, ForecasterSettings):
+        return
     train, validation = ([eye for eye in eyes if eye.split == split] for split in ("train", "validation"))
     covariate_values(eyes, settings.covariates)
     absent = absent_covariates(train, settings.covariates)
@@ -70,4 +72,3 @@ def training_clips(eyes: Sequence[EyeHistory], settings: ForecasterSettings) -> 
     if len(labels) < 2:
         kind = "positive" if labels == {1} else "negative"
         raise InputError(f"Every visit that training would forecast is {kind}. A model needs both kinds.")
-    return clips

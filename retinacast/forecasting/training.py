@@ -14,14 +14,16 @@ import numpy as np
 from keras import ops
 from sklearn.model_selection import GroupKFold
 
+from retinacast.console import remark
 from retinacast.data.clips import Clip, Question, clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, padded_inputs
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Split
 from retinacast.data.splits import resampled_patients
+from retinacast.data.tables.table import counted, some
 from retinacast.data.training_ranges import training_ranges
 from retinacast.errors import InputError
-from retinacast.forecasting.cohort import absent_covariates, covariate_values
+from retinacast.forecasting.cohort import absent_covariates, covariate_values, require_trainable
 from retinacast.forecasting.controls import (
     WIDTHS_MONTHS,
     conversion_intervals,
@@ -30,6 +32,7 @@ from retinacast.forecasting.controls import (
     sample_for_regression,
     total_log_likelihood,
 )
+from retinacast.forecasting.flags import without_guessed_views
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.predictions import scored_visits
 from retinacast.forecasting.validation import calibrate, record_test, record_validation
@@ -69,6 +72,18 @@ class ForecastDatasets(Datasets):
         self.measuring = None if self._eyes is eyes else how
         if self.measuring and (absent := absent_covariates(self.part("train"), settings.covariates)):
             raise InputError(f"Setting covariates: no training photograph has a disc to give {absent[0]}.")
+        self._leave_out_guessed_views()
+
+    def _leave_out_guessed_views(self) -> None:
+        """The model learns from no view that it would not be scored on, or asked to forecast from."""
+        before = {photograph for eye in self._eyes for photograph in eye.photographs}
+        self._eyes = without_guessed_views(self._eyes, self.settings)
+        if guessed := before.difference(*(eye.photographs for eye in self._eyes)):
+            remark(
+                f"Note: Left out {counted(len(guessed), 'photograph')} whose view is only a guess: "
+                f"{some(sorted(each.path.name for each in guessed))}. `retinacast prepare` shows why."
+            )
+            require_trainable(self._eyes, self.settings)
 
     def part(self, split: Split) -> list[EyeHistory]:
         return [eye for eye in self._eyes if eye.split == split]
@@ -114,6 +129,11 @@ class ForecastDatasets(Datasets):
         super().require_fitting(model)
         require_sound(model, SETTINGS_OF.get(model, self.settings))
 
+    def finish(self, model: keras.Model, history: list[dict[str, Any]], settings: Any) -> Trained:
+        forecaster = fitted_forecaster(model, self, settings)
+        record_test(forecaster, self.part("test"))
+        return Trained(model, history, forecaster.facts)
+
     def _draws(self) -> dict[str, np.ndarray]:
         return resampled_patients(self.part("train"), self.settings.members, self.settings.seed)
 
@@ -128,15 +148,6 @@ class ForecastDatasets(Datasets):
             return visuals
         key = encoder_digest(image_encoder_of(model)), settings.embeds_in_bfloat16
         return self._frozen.setdefault(key, visuals)
-
-
-def finish(
-    model: keras.Model, data: ForecastDatasets, history: list[dict[str, Any]], settings: Any = None
-) -> Trained:
-    """All that a run keeps of a trained model. `settings` are the model's."""
-    forecaster = fitted_forecaster(model, data, settings or data.settings)
-    record_test(forecaster, data.part("test"))
-    return Trained(model, history, forecaster.facts)
 
 
 def fitted_forecaster(model: keras.Model, data: ForecastDatasets, settings: ForecasterSettings) -> Forecaster:
@@ -203,9 +214,9 @@ def _histories(layer: Any, questions: Sequence[Question], settings: ForecasterSe
     clips = list({id(question.clip): question.clip for question in questions}.values())
     of_clip: dict[int, np.ndarray] = {}
     for start in range(0, len(clips), _EYES_AT_ONCE):
-        inputs = padded_inputs(some := clips[start : start + _EYES_AT_ONCE], None, settings)
+        inputs = padded_inputs(batch := clips[start : start + _EYES_AT_ONCE], None, settings)
         histories = layer.histories(*(ops.array(inputs[name]) for name in ("covariates", "months", "mask")))
-        of_clip.update(zip(map(id, some), ops.convert_to_numpy(histories), strict=True))
+        of_clip.update(zip(map(id, batch), ops.convert_to_numpy(histories), strict=True))
     return np.array([of_clip[id(clip)][clip.shown.index(visit)] for clip, visit, _ in questions])
 
 

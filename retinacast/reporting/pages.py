@@ -93,9 +93,9 @@ def page_style() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def chart(width_inches: float = 4.2, height_inches: float = 3.3) -> Iterator[tuple[Figure, Axes]]:
+def chart(width_inches: float, height_inches: float) -> Iterator[tuple[Figure, Axes]]:
     """A figure in the pages' style. Draw and call `embed_figure` inside the block."""
-    with matplotlib.rc_context(_STYLE):
+    with page_style():
         figure = Figure(figsize=(width_inches, height_inches), layout="constrained")
         yield figure, figure.subplots()
 
@@ -103,7 +103,7 @@ def chart(width_inches: float = 4.2, height_inches: float = 3.3) -> Iterator[tup
 def embed_figure(figure: Figure) -> str:
     """An SVG data address, for the `src` of an <img>."""
     buffer = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
+    with page_style():
         figure.savefig(buffer, format="svg", metadata={"Date": None}, transparent=True)
     return _data_address("image/svg+xml", buffer)
 
@@ -166,21 +166,14 @@ def learning_curves(
         return None
     with small_chart() as (figure, axes):
         for history in histories:
-            epochs = [entry["epoch"] for entry in history]
+            epochs = np.array([entry["epoch"] for entry in history])
             for key, label in keys.items():
                 values = np.array([entry.get(key) for entry in history], dtype=float)
                 style: Any = {"color": BLUE} if key.startswith("val") else {"color": MUTED, "dashes": (4, 2)}
                 axes.plot(epochs, values, label=label, linewidth=1.8 if len(histories) == 1 else 1, **style)
                 if key.startswith("val"):
-                    kept = [index for index, entry in enumerate(history) if entry.get("best")][-1:]
-                    axes.plot(
-                        [epochs[i] for i in kept],
-                        values[kept],
-                        "o",
-                        color=ORANGE,
-                        label="Epoch kept",
-                        zorder=4,
-                    )
+                    kept = np.flatnonzero([entry.get("best") for entry in history])[-1:]
+                    axes.plot(epochs[kept], values[kept], "o", color=ORANGE, label="Epoch kept", zorder=4)
         longest = max(histories, key=len)
         starts = [after for before, after in pairwise(longest) if after.get("stage") != before.get("stage")]
         for number, entry in enumerate(starts, start=2):

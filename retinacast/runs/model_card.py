@@ -45,16 +45,11 @@ def _purpose(manifest: Manifest) -> str:
     return f"{name}. {use}"
 
 
-def holds_training_text(settings: dict[str, Any]) -> bool:
-    return not settings.get("slots", True) or settings.get("min_word_patients") == 1
-
-
 def score_table(scores: Sequence[SplitScore]) -> tuple[Sequence[str], list[list[object]]]:
     """The header and rows of a forecaster's scores at the end of training."""
-    counted = ("split", "eyes", "forecasts", "positive")
-    aucs = ["undefined" if score.auc is None else f"{score.auc:.3f}" for score in scores]
-    return (*counted, "AUC"), [
-        [*(getattr(s, name) for name in counted), auc] for s, auc in zip(scores, aucs, strict=True)
+    return ("split", "eyes", "forecasts", "positive", "AUC"), [
+        [s.split, s.eyes, s.forecasts, s.positive, "undefined" if s.auc is None else f"{s.auc:.3f}"]
+        for s in scores
     ]
 
 
@@ -83,23 +78,15 @@ def _data_table(records: Sequence[Record]) -> str:
     if not isinstance(records[0], EyeHistory):
         rows = ((split, patients[split] or "not given", len(part)) for split, part in parts.items())
         return _table(("split", "patients", "photographs"), rows)
-    return _table(
-        ("split", "patients", "eyes", "visits", "eyes that convert"),
-        (
-            (
-                split,
-                patients[split],
-                len(eyes),
-                sum(len(e.visits) for e in eyes),
-                sum(e.converts for e in eyes),
-            )
-            for split, eyes in parts.items()
-        ),
+    counts = (
+        (split, patients[split], len(eyes), sum(len(e.visits) for e in eyes), sum(e.converts for e in eyes))
+        for split, eyes in parts.items()
     )
+    return _table(("split", "patients", "eyes", "visits", "eyes that convert"), counts)
 
 
 def _facts(manifest: Manifest) -> Any:
-    return FACTS[model_settings(manifest.settings["model"]).kind.task].model_validate(manifest.facts)
+    return FACTS[validate(manifest.settings).task].model_validate(manifest.facts)
 
 
 def _scores(manifest: Manifest, history: Sequence[dict[str, Any]]) -> list[str]:
@@ -120,7 +107,8 @@ def _scores(manifest: Manifest, history: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def limits_of(manifest: Manifest) -> list[str]:
-    settings, facts = manifest.settings, _facts(manifest)
+    settings: Any = validate(manifest.settings)
+    facts = _facts(manifest)
     limits = [
         "It knows only the cameras, patients and grading of its table. Evaluate it on others before use."
     ]
@@ -134,7 +122,7 @@ def limits_of(manifest: Manifest) -> list[str]:
     if "trained by" in manifest.recipe:
         limits.append("Its owner's script trained it, so the settings of training need not have applied.")
     if not isinstance(facts, ForecasterFacts):
-        if holds_training_text(settings):
+        if settings.holds_training_text:
             limits.append(
                 "**It holds training text**, with any names and numbers in it, and its drafts can repeat "
                 "them. Share it only as you would share its table."
@@ -142,11 +130,11 @@ def limits_of(manifest: Manifest) -> list[str]:
         return [*limits, "A description is a draft. It can name a finding that is absent, or miss one."]
     shortest, longest = facts.horizon_months
     limits.append(f"It was trained on forecasts {shortest:.1f} to {longest:.1f} months ahead.")
-    if settings["sees_future"]:
+    if settings.sees_future:
         limits.append("**It sees the future:** later photographs reach its output, so that is no forecast.")
-    if settings.get("target_replication"):
+    if settings.target_replication:
         limits.append("Where the next visit had no label, training may have used a later one.")
-    if settings["use_labels"] and not settings["hide_labels"]:
+    if settings.use_labels and not settings.hide_labels:
         limits.append("It was always told the earlier labels, so it does not suit ungraded eyes.")
     if not facts.calibration:
         limits.append("Its risks are not calibrated: use them only to rank eyes.")

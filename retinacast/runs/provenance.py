@@ -81,13 +81,7 @@ def read_for(
 
 
 def describe(
-    source: Source,
-    options: TableOptions | None,
-    records: Sequence[Record],
-    folder: Path,
-    settings: Settings,
-    codings: Mapping[str, Coding] | None = None,
-    label_column: str = "",
+    source: Source, options: TableOptions | None, reading: Reading, folder: Path, settings: Settings
 ) -> Provenance:
     table, options = path_of(source), options or TableOptions()
     if options.image_folder is not None:
@@ -96,10 +90,10 @@ def describe(
         name=name_of(source),
         paths=[os.path.relpath(table, folder), os.path.normpath(table.absolute())] if table else [],
         options=TypeAdapter(TableOptions).dump_python(options, mode="json"),
-        fingerprint=fingerprint(records, settings),
-        simulated=is_simulated(records),
-        codings=dict(codings or {}),
-        label_column=label_column,
+        fingerprint=fingerprint(reading.records, settings),
+        simulated=is_simulated(reading.records),
+        codings=dict(reading.codings),
+        label_column=reading.columns.get("label", ""),
     )
 
 
@@ -193,17 +187,16 @@ def read_again(
             f"The run {folder} was trained on {data.paths[-1]}, which is no longer there. "
             "Name the table after the run folder."
         )
+    errors = {}
     for table in found:
-        with suppress(InputError):
+        try:
             records = read_for(settings, table, _options_at(table, data), data.codings).records
             if own := with_saved_splits(records, data, settings, splits):
                 return own
-    try:
-        read_for(settings, found[0], _options_at(found[0], data), data.codings)
-    except InputError as error:
-        raise InputError(
-            f"{error}\nTo pass flags for the run's table, name it after the run folder."
-        ) from None
+        except InputError as error:
+            errors[table] = error
+    if cause := errors.get(found[0]):
+        raise InputError(f"{cause}\nTo pass flags for the run's table, name it after the run folder.")
     raise InputError(
         f"{found[0]} or its photographs have changed since the run {folder} was trained. "
         "To use the table as it is now, name it after the run folder."

@@ -35,7 +35,7 @@ from retinacast.runs.run import (
     Trained,
     read_manifest,
 )
-from retinacast.runs.seen import DIGEST_FILES, digest_files
+from retinacast.runs.seen import DIGEST_FILES, digest_files, digests_kept
 from retinacast.screening import screen_model
 from retinacast.settings import Settings, validate
 from retinacast.version import __version__
@@ -90,10 +90,8 @@ class Workspace:
         self._refuse_if_different(_plan_of(run), "a finished run", _ADVICE + more)
         for name in run.manifest.files:
             run.file(name)
-        if (outcome := getattr(self.settings, "outcome", "")) not in (
-            "",
-            getattr(run.settings, "outcome", ""),
-        ):
+        outcome = getattr(self.settings, "outcome", "")
+        if outcome and outcome != getattr(run.settings, "outcome", ""):
             saved = json.loads((self.folder / MANIFEST).read_bytes())
             write_json(self.folder / MANIFEST, saved | {"settings": saved["settings"] | {"outcome": outcome}})
         if self._saved_plan() in (None, self._plan):
@@ -121,10 +119,12 @@ class Workspace:
         """Whether some process has begun this very run in the folder."""
         return self._saved_plan() == self._plan
 
-    def finish(self, trained: Trained, records: Sequence[Record]) -> Run:
+    def finish(self, trained: Trained, records: Sequence[Record], earlier: Run | None = None) -> Run:
+        """Put the run in place. The patients whom an `earlier` run met count as met by this one too."""
         from retinacast.models.checks import risks_of_own_layers  # It imports TensorFlow.
 
-        trained = replace(trained, files=trained.files | digest_files(records, self.settings, trained.files))
+        digests = digest_files(records, self.settings, digests_kept(earlier))
+        trained = replace(trained, files=trained.files | digests)
         self._stage(trained, records)
         names = sorted([MODEL, HISTORY, SPLIT, *trained.files])
         manifest = Manifest(
@@ -287,8 +287,5 @@ def refuse_other_contents(folder: Path) -> None:
 
 
 def _names_in(folder: Path) -> set[str]:
-    return (
-        {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-        if folder.exists()
-        else set()
-    )
+    paths = folder.iterdir() if folder.exists() else ()
+    return {path.name for path in paths if not path.name.startswith(".")}

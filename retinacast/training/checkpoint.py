@@ -101,6 +101,7 @@ class Checkpoint(keras.callbacks.Callback):
                 state = json.loads(saved["state"].tobytes())
                 values = [saved[f"variable_{n}"].reshape(v.shape) for n, v in enumerate(variables)]
                 best_weights = [saved[f"best_{n}"] for n in range(len(model.weights))]
+                kept = np.arange(len(self.train.examples))[state["kept"]].tolist()  # Each must exist.
         except MemoryError:  # No damage, so the checkpoint must not be trained over.
             raise
         except Exception:  # Damage surfaces as any of a dozen errors of zipfile and NumPy.
@@ -110,7 +111,7 @@ class Checkpoint(keras.callbacks.Callback):
             variable.assign(value)
         for name in _SAVED_AS_JSON:
             setattr(self.best, name, state[name])
-        self.best.best_weights, self.train.kept = best_weights, state["kept"]
+        self.best.best_weights, self.train.kept = best_weights, kept
         remark(f"Resuming after epoch {len(self.best.history)}.")
 
 

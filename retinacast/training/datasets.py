@@ -11,7 +11,7 @@ from retinacast.data.batches import Batches, Examples
 from retinacast.data.records import Split
 from retinacast.errors import InputError
 from retinacast.models.statistics import Statistics
-from retinacast.runs import Run
+from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Record
 
 # Batches whose examples are sorted by length together. Adam's momentum spans about ten.
@@ -80,6 +80,10 @@ class Datasets(ABC):
         # Without photographs, padding is half of the work. A small table is better shuffled freely.
         pooled = not settings.reads_photographs and len(examples) >= _LEAST_TO_POOL
         return Batches(examples, settings.batch_size, settings.seed, _POOL if pooled else 1)
+
+    @abstractmethod
+    def finish(self, model: keras.Model, history: list[dict[str, Any]], settings: Any) -> Trained:
+        """All that a run keeps of a trained model. `settings` are the model's."""
 
     @abstractmethod
     def examples(self, split: Split, model: keras.Model | None = None) -> Examples:

@@ -97,7 +97,12 @@ def fit(
         # Metrics that are built while the step is traced would have it traced twice.
         each.compute_metrics(None, tf.zeros((1, 1)), tf.zeros((1, 1)))
 
-    best, hardest = KeepBest(settings, train, earlier), _active_convergence(settings, train)
+    best = KeepBest(settings, train, earlier)
+    by_settings: list[Callback] = []
+    if settings.schedule == "staged":
+        by_settings.append(_SameOnAllMachines(train, settings.stage_shares, settings.stage_epochs))
+    if settings.precision == "bfloat16":
+        by_settings.append(_StepsInBfloat16())
     saving = [Checkpoint(checkpoint, best)] if checkpoint else []
     if saving:
         saving[0].restore(fitted)
@@ -105,7 +110,7 @@ def fit(
         best.start_from_earlier(fitted, validation)
     train.epoch = len(best.history)
 
-    on_whole_model = [*_schedule(settings), *callbacks, *_logs(settings, log_folder, train.epoch)]
+    on_whole_model = [_schedule(settings), *callbacks, *_logs(settings, log_folder, train.epoch)]
     with (
         progress_bar() as bar,
         _with_plain_errors(settings, train, validation),
@@ -121,8 +126,7 @@ def fit(
                 epochs=settings.epochs,
                 callbacks=[
                     _CheckLogs(),
-                    *hardest,
-                    *_precision(settings),
+                    *by_settings,
                     _OnWholeModel(on_whole_model, model),
                     best,
                     *saving,
@@ -163,25 +167,15 @@ def _decay(epoch: int, settings: Settings) -> float:
     return (1 + math.cos(math.pi * max(epoch, 0) / settings.epochs)) / 2
 
 
-def _schedule(settings: Settings) -> list[Callback]:
+def _schedule(settings: Settings) -> Callback:
     if settings.schedule == "staged":
-        return [StagedLearningRate(settings.stage_learning_rates, settings.stage_epochs)]
+        return StagedLearningRate(settings.stage_learning_rates, settings.stage_epochs)
 
     def decayed(epoch: int, rate: float) -> float:
         """From the present rate, so that a user's ReduceLROnPlateau is not undone."""
         return rate * _decay(epoch, settings) / _decay(epoch - 1, settings)
 
-    return [keras.callbacks.LearningRateScheduler(decayed)]
-
-
-def _active_convergence(settings: Settings, train: Batches) -> list[Callback]:
-    if settings.schedule != "staged":
-        return []
-    return [_SameOnAllMachines(train, settings.stage_shares, settings.stage_epochs)]
-
-
-def _precision(settings: Settings) -> list[Callback]:
-    return [_StepsInBfloat16()] if settings.precision == "bfloat16" else []
+    return keras.callbacks.LearningRateScheduler(decayed)
 
 
 def _logs(settings: Settings, folder: Path | None, epochs_done: int) -> list[Callback]:

@@ -8,7 +8,7 @@ import pytest
 import retinacast
 from retinacast import InputError, caption, train
 from retinacast.captioning import Captioner
-from retinacast.captioning.datasets import CaptionDatasets, finish
+from retinacast.captioning.datasets import CaptionDatasets
 from retinacast.data.sources import read_captions
 from retinacast.models.captioner import part_of
 from retinacast.settings import resolve
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 def train_captioner(examples, settings, checkpoint=None):
     model, history = fit_new_model(data := CaptionDatasets(examples, settings), checkpoint)
-    return finish(model, data, history)
+    return data.finish(model, history, settings)
 
 
 @pytest.fixture(scope="module")

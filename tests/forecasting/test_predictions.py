@@ -135,3 +135,20 @@ def test_a_black_frame_is_as_if_there_were_no_photograph(tmp_path):
         results.append((read_rows(tmp_path / "scores" / "predictions.csv"), metrics["cohort"], batch))
     np.testing.assert_equal(*results)
     assert results[0][1]["excluded_visits"]["no_photograph"] == 1
+
+
+def test_a_photograph_whose_view_is_a_guess_is_not_trained_on(tmp_path, capsys):
+    rows = rows_from(SAVED / "simulated" / "visits.csv")
+    pixels = np.asarray(Image.open(rows[0]["image"]))
+    half = pixels[:, : pixels.shape[1] // 2]
+    # With its mirror image, either half of an eye has no disc, or two.
+    Image.fromarray(np.hstack([half, half[:, ::-1]])).save(mirrored := tmp_path / "mirrored.png")
+    results = []
+    for image in (mirrored, ""):
+        rows[0]["image"] = image
+        data = retinacast.datasets(write_rows(tmp_path / "visits.csv", rows), preset="small", augment=False)
+        results.append(
+            [part[n] for part in (data.train, data.validation, data.test) for n in range(len(part))]
+        )
+    np.testing.assert_equal(*results)
+    assert "view is only a guess: mirrored.png" in capsys.readouterr().err

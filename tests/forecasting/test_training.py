@@ -12,7 +12,7 @@ from retinacast.data.splits import assign_splits
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.forecasts import forecast_eyes
 from retinacast.forecasting.predictions import predictions
-from retinacast.forecasting.training import ForecastDatasets, finish
+from retinacast.forecasting.training import ForecastDatasets
 from retinacast.settings import resolve
 from retinacast.training.fit import fit_new_model
 
@@ -66,7 +66,7 @@ def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(
 
     def trained(eyes):
         model, history = downloaded(fit_new_model, data := ForecastDatasets(eyes, settings))
-        return finish(model, data, history)
+        return data.finish(model, history, settings)
 
     with_test, without = trained(eyes), trained([eye for eye in eyes if eye.split != "test"])
     np.testing.assert_equal(with_test.model.get_weights(), without.model.get_weights())

@@ -124,8 +124,8 @@ def test_an_image_folder_is_found_from_any_directory_and_after_a_move(
     (project / "camera" / "visits.csv").rename(project / "visits.csv")
     monkeypatch.chdir(project)
     options = retinacast.TableOptions(image_folder=Path("camera"))
-    records = read_visits("visits.csv", options).records
-    data = describe(Path("visits.csv"), options, records, Path("run"), small_run.settings)
+    reading = read_visits("visits.csv", options)
+    data = describe(Path("visits.csv"), options, reading, Path("run"), small_run.settings)
     edit_manifest(project / "run", lambda manifest: manifest.update(data=data.model_dump(mode="json")))
     monkeypatch.chdir(tmp_path)
     assert len(Run.open(project / "run").training_records()) == 16
