@@ -1,4 +1,4 @@
-"""Pretrained convolutional networks: those of keras.applications, and timm's ResNet-18."""
+"""Pretrained convolutional networks: those of keras.applications, and timm's ResNet-18 and VGG."""
 
 import socket
 import sys
@@ -25,16 +25,42 @@ _CAFFE_MEANS = (123.68, 116.779, 103.939)
 
 
 def build_vgg(name: str, size: int, weights: str | None) -> keras.Model:
-    """(batch, 224, 224, 3) -> (batch, 4096), the layer fc2. `name` is "VGG16" or "VGG19"."""
+    """(batch, 224, 224, 3) -> (batch, 4096), the layer fc2. `name` is "VGG16" or "VGG19".
+
+    `weights` is a file of Keras's, or a folder or hub name with timm's model.safetensors.
+    """
     file = f"{name.lower()}_weights_tf_dim_ordering_tf_kernels.h5, which includes the dense layers"
-    classifier = _network(name, weights, file)
-    images = keras.Input((size, size, 3), name="images")
-    x = centre_colours(classifier)(images)
+    if weights and not (Path(weights).expanduser().is_file() or weights.endswith((".h5", ".keras"))):
+        path = fetch_file(weights, "model.safetensors")
+        _load_vgg(classifier := _network(name, None, file), path)
+        colours = standardise_colours()
+    else:
+        colours = centre_colours(classifier := _network(name, weights, file))
+    x = colours(images := keras.Input((size, size, 3), name="images"))
     for layer in classifier.layers[1:-1]:
         if layer.name == "flatten":
             x = keras.layers.Identity(name="feature_map")(x)
         x = layer(x)
     return keras.Model(images, x, name="image_encoder")
+
+
+def _load_vgg(classifier: keras.Model, path: Path) -> None:
+    """timm numbers the convolutions, their ReLUs and the poolings, and has fc1 and fc2 as convolutions."""
+    layers, expected, number = {}, {}, 0
+    for layer in classifier.layers[1:-1]:
+        if layer.weights:
+            name = f"features.{number}" if layer.kernel.ndim == 4 else f"pre_logits.{layer.name}"
+            window = layer.kernel.shape[:-1] if layer.kernel.ndim == 4 else (1, 1, layer.kernel.shape[0])
+            if layer.name == "fc1":
+                window = classifier.get_layer("flatten").input.shape[1:]
+            layers[name], filters = layer, layer.kernel.shape[-1]
+            expected |= {f"{name}.weight": (filters, window[2], *window[:2]), f"{name}.bias": (filters,)}
+        number += 2 if layer.weights else 1
+    arrays = {name: array for name, array in read_safetensors(path).items() if not name.startswith("head.")}
+    check_shapes(expected, arrays, path)
+    for name, layer in layers.items():
+        kernel = arrays[f"{name}.weight"].transpose(2, 3, 1, 0).reshape(layer.kernel.shape)
+        layer.set_weights([kernel, arrays[f"{name}.bias"]])
 
 
 def build_application(application: Application, size: int, weights: str | None) -> keras.Model:

@@ -20,6 +20,11 @@ REFERENCE = {
         17.6084, -11.9882, 12.1258, -9.9084, 0.8341, 25.6886, -2.6844, -7.5754,
     ],
 }
+# The same for timm/vgg16.tv_in1k and `pictures(224)`.
+VGG16_REFERENCE = [
+    -4.974, 5.3786, -1.6231, -6.5646, 8.1254, 2.4416, 2.72, 0.4229,
+    -2.3487, -6.4576, 8.189, -5.0971, 7.4381, 8.1689, 6.5483, 5.2189,
+]
 # fmt: on
 
 
@@ -125,6 +130,19 @@ def test_vgg_is_fc2_after_keras_own_preprocessing(tmp_path, monkeypatch, name):
     encoder = keras.saving.load_model(tmp_path / "encoder.keras", safe_mode=True)
     np.testing.assert_allclose(encoder(pictures(224)), expected, atol=1e-3)
     assert encoder.get_layer("feature_map").output.shape == (None, 7, 7, 2)
+
+
+@pytest.mark.slow
+def test_timms_vgg16_gives_the_features_that_timm_gives(downloaded):
+    encoder = downloaded(build_image_encoder, "vgg16", 224, "timm/vgg16.tv_in1k")
+    np.testing.assert_allclose(fingerprint(encoder(pictures(224))[0]), VGG16_REFERENCE, atol=1e-3)
+
+
+def test_vgg_refuses_the_safetensors_of_another_network(tmp_path, monkeypatch):
+    monkeypatch.setattr(keras.applications, "VGG19", narrow_vgg)
+    save_file({"features.0.weight": np.zeros((2, 3, 3, 3), "float32")}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"3 missing \(features\.0\.bias; pre_logits\.fc2\.weight"):
+        build_image_encoder("vgg19", 224, str(tmp_path))
 
 
 def test_vgg_names_a_weights_file_that_is_absent_or_damaged(tmp_path, monkeypatch):
