@@ -17,8 +17,8 @@ glove = $(if $(GLOVE),--set "glove_file=$(GLOVE)")
 GLIM := $(addprefix glim-,table2 table4 table5 table6 table7 table8 fig5 fig6)
 CAPTION := $(addprefix caption-,table1 table2 fig3)
 # $1 is the data, if any, and $2 the experiment, if it is not the target.
-sweep = $(BIN)/retinacast sweep $(or $2,$@) --out $(OUT)/sweeps $(if $1,--data "$1") $(if $(PRESET),--preset $(PRESET)) \
-	$(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
+sweep = $(BIN)/retinacast sweep $(or $2,$@) $(if $1,--data "$1") $(common)
+common = --out $(OUT)/sweeps $(if $(PRESET),--preset $(PRESET)) $(if $(SEEDS),--seeds $(SEEDS)) $(overrides) $(FLAGS)
 
 .DEFAULT_GOAL := help
 .PHONY: help install lock demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
@@ -27,7 +27,7 @@ sweep = $(BIN)/retinacast sweep $(or $2,$@) --out $(OUT)/sweeps $(if $1,--data "
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
-	@echo "The papers' targets take DATA, PRESET, SEEDS, SET, GLOVE and FLAGS: see docs/sweeps.md."
+	@echo "The papers' targets take DATA, PRESET, SEEDS, SET, GLOVE and FLAGS: see docs/experiments.md."
 
 install: $(READY) ## Create .venv and install retinacast in it
 
@@ -97,13 +97,10 @@ glim-table3 glim-table3-sizes: $(READY)
 $(CAPTION): $(READY)
 	$(call sweep,$(or $(DEEPEYENET),$(DATA))) $(glove)
 
-# There are three data sets, so DATA goes to the targets that can read it. A failed table stops no other.
-reproduce: $(READY) ## All twelve [SIGF=folder DEEPEYENET=folder CIFAR=folder or zip]
-	@$(MAKE) --keep-going --no-print-directory $(GLIM) $(CAPTION) glim-table3 DATA= $(if $(DATA),$(kind_of_data)="$(DATA)")
-
-kind_of_data = $(or $(shell test -d "$(DATA)/train/label" && echo SIGF), \
-	$(shell ls "$(DATA)" | grep -qi '^DeepEyeNet_train' && echo DEEPEYENET), \
-	$(error DATA is neither SIGF nor DeepEyeNet. Name it with SIGF=, DEEPEYENET= or CIFAR=))
+reproduce: $(READY) ## All twelve, on one page [SIGF=folder DEEPEYENET=folder CIFAR=folder or zip]
+	$(if $(DATA),$(error There are three data sets. Name each with SIGF=, DEEPEYENET= or CIFAR=))
+	$(BIN)/retinacast reproduce $(if $(SIGF),--sigf "$(SIGF)") $(if $(DEEPEYENET),--deepeyenet "$(DEEPEYENET)") \
+		$(if $(CIFAR),--cifar "$(CIFAR)") $(glove) $(common)
 
 grape-models: $(READY) ## Compare the sequence models on GRAPE: DATA=folder
 	$(BIN)/retinacast sweep sequence-models --out $(OUT)/sweeps --data "$(call table,visits.csv)" $(overrides) $(FLAGS)

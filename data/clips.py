@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Visit
+from retinacast.errors import InputError
 from retinacast.settings import ForecasterSettings
+
+PAPER_CLIP_VISITS = 6
 
 
 @dataclass(frozen=True)
@@ -58,19 +61,31 @@ def cut(eye: EyeHistory, settings: ForecasterSettings, start: int = 0, end: int 
     return Clip(eye, shown, end, graded=settings.use_labels)
 
 
+def windows(eye: EyeHistory, length: int) -> list[tuple[int, int]]:
+    """The start and end of every run of `length` visits, as in Section IV-B of the paper.
+
+    An eye with fewer visits is one clip, and `length` 0 means its whole history. The authors use only a
+    selection of the runs of six, so where the data set brings its clips, those are taken.
+    """
+    if eye.clips and length == PAPER_CLIP_VISITS:
+        if any(clip[-1] - clip[0] >= len(clip) for clip in eye.clips):
+            raise InputError(f"A clip of {eye.patient_id} {eye.eye} skips a visit that another clip has.")
+        return [(clip[0], clip[-1] + 1) for clip in eye.clips]
+    span = min(length or len(eye.visits), len(eye.visits))
+    return [(start, start + span) for start in range(len(eye.visits) - span + 1)]
+
+
 def clips_with_targets(
     eyes: Iterable[EyeHistory], settings: ForecasterSettings, length: int, target_visit: int = 0
 ) -> list[Clip]:
-    """Every run of `length` visits that has something to forecast, as in Section IV-B of the paper.
+    """Each of the `windows` that has something to forecast.
 
-    An eye with fewer visits is one clip, and `length` 0 means whole histories. With `target_visit`, counted
-    from 1, only that visit of each run is forecast.
+    With `target_visit`, counted from 1, only that visit of each clip is forecast.
     """
     clips, objective = [], objective_of(settings)
     for eye in eyes:
-        span = min(length or len(eye.visits), len(eye.visits))
-        for start in range(len(eye.visits) - span + 1):
-            clip = cut(eye, settings, start, start + span)
+        for start, end in windows(eye, length):
+            clip = cut(eye, settings, start, end)
             if target_visit:
                 clip = replace(clip, begin=start + target_visit - 1, end=min(clip.end, start + target_visit))
             last = next((v for v in reversed(clip.shown) if any(objective.targets(clip, v))), None)

@@ -114,7 +114,8 @@ def _sigf_sequence(table: Table, paths: list[Path], label_file: Path | None, spl
             misnamed.append(path.name)
         visits.append(cells)
     visits.sort(key=lambda cells: cells.get("date", ""))
-    rows = [TableRow(cells["image"], cells) for cells in visits]
+    clip = paths[0].parent.name if paths[0].parent.parent.name == "all" else ""
+    rows = [TableRow(cells["image"], cells, clip=clip) for cells in visits]
     if misnamed:
         # Without its date, no label in the folder can be matched to a photograph.
         table.refuse(f"Names should be like SD0001_1990_04_11_OS.JPG, unlike {some(misnamed)}.", *rows)

@@ -69,12 +69,16 @@ class Visit:
 
 @dataclass(frozen=True)
 class EyeHistory:
-    """All visits of one eye ("OD" or "OS"), earliest first."""
+    """All visits of one eye ("OD" or "OS"), earliest first.
+
+    `clips` are those that a published data set cut from this eye, each as the indices of its visits.
+    """
 
     patient_id: str
     eye: str
     visits: tuple[Visit, ...]
     split: Split | None = None
+    clips: tuple[tuple[int, ...], ...] = ()
 
     @property
     def photographs(self) -> list[Photograph]:

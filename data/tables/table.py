@@ -22,12 +22,13 @@ MAX_KEYWORD_CHARACTERS = 1_000
 class TableRow:
     """Cells by header. `place` is "row 5", or a file's name where rows come from files.
 
-    `lacks` has the last headers, if a line of text ends before them.
+    `lacks` has the last headers, if a line of text ends before them. `clip` names SIGF's folder.
     """
 
     place: str
     cells: dict[str, str]
     lacks: tuple[str, ...] = ()
+    clip: str = ""
 
 
 @dataclass(frozen=True)

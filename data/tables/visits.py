@@ -3,6 +3,7 @@
 import itertools
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -328,8 +329,10 @@ def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:
 def _history(
     reader: RowReader, days: Sequence[Sequence[_VisitEntry]], headers: Mapping[str, str]
 ) -> EyeHistory:
-    first, visits = days[0][0], []
+    first, visits, clips = days[0][0], [], defaultdict(list)
     for rows in days:
+        for name in {entry.row.clip for entry in rows if entry.row.clip}:
+            clips[name].append(len(visits))
         day = sorted(rows, key=_precedence) if len(rows) > 1 else rows
         entry = _merged(day, reader.options)
         files = grouped(day, lambda each: each.photograph and each.photograph.path)
@@ -347,4 +350,5 @@ def _history(
                 other_photographs=tuple(filter(None, (own[0].photograph for own in files[1:]))),
             )
         )
-    return EyeHistory(first.patient_id or "", first.eye or "", tuple(visits), first.split)
+    published = tuple(sorted(map(tuple, clips.values())))
+    return EyeHistory(first.patient_id or "", first.eye or "", tuple(visits), first.split, published)

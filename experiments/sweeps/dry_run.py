@@ -3,15 +3,15 @@
 import itertools
 import math
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retinacast.commands.train import TrainingTable, make_datasets
-from retinacast.console import print_table, say, stderr
+from retinacast.console import remark, say, stderr
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
+from retinacast.experiments.sweeps.data import Data
 from retinacast.experiments.sweeps.plan import PlannedRow
 from retinacast.forecasting.cohort import require_trainable
 from retinacast.runs.provenance import Record
@@ -20,6 +20,10 @@ from retinacast.settings import Settings
 _PHOTOGRAPHS, _RECORDS = 60, 1000
 # What a run's folder and predictions take besides the weights, measured on small runs.
 _BYTES_PER_RUN, _BYTES_PER_RECORD = 250_000, 300
+_COST_NOTHING = {
+    *("epochs", "learning_rate", "weight_decay", "l2", "dropout", "feature_dropout", "image_dropout"),
+    *("initial_a", "initial_b", "delta_months", "time_encoding", "time_attention"),
+}
 
 
 class Cost(NamedTuple):
@@ -32,75 +36,81 @@ class Cost(NamedTuple):
     bytes_for_photographs: float
 
 
-def list_runs(title: str, rows: Sequence[PlannedRow], folds: int | None) -> dict[str, Any]:
-    listed, earlier = [], set()
-    for row in rows:
-        wanted = itertools.product(row.settings, range(1, folds + 1) if folds else [None])
-        for (settings, fold), run in itertools.zip_longest(wanted, row.runs):
-            if row.skipped:
-                state = f"skipped: {row.skipped}"
-            elif run and run.is_trained:
-                state = "finished" if run.is_finished else "to score"
-            else:
-                state = "shares a training" if (settings, fold) in earlier else "to train"
-                earlier.add((settings, fold))
-            about = {"row": row.row.name, "seed": settings.seed, **({"fold": fold} if fold else {})}
-            listed.append(about | {"preset": settings.preset, "run": run and run.name, "state": state})
-    print_table(title, list(listed[0]), (list(run.values()) for run in listed))
-    say(f"\n{counted(len(earlier), 'run')} to train.{' Timing a few steps of each row.' if earlier else ''}")
-    return {"runs": listed, "failures": []}
+class DryRun:
+    """The cost of the runs that one or more sweeps would train. A run that they share counts once."""
 
+    def __init__(self) -> None:
+        self._runs: dict[tuple, tuple[Settings, Cost]] = {}
+        self._timed: dict[tuple, Cost] = {}
 
-def _costs(
-    rows: Sequence[PlannedRow],
-    listing: Mapping[str, Any],
-    table: Any,
-    options: TableOptions,
-    times_larger: float,
-) -> list[tuple[Settings, int, Cost]]:
-    """Each row's settings, its runs to train, and what one costs. A grid is timed at its first point."""
-    counts = Counter(run["row"] for run in listing["runs"] if run["state"] == "to train")
-    costs, timed = [], {}
-    for row in (row for row in rows if counts[row.row.name]):
+    def add(
+        self,
+        rows: Sequence[PlannedRow],
+        folds: int | None,
+        data: Data,
+        options: TableOptions,
+        times_larger: float = 1,
+    ) -> list[dict[str, Any]]:
+        """List the rows' runs, and time those to train. The real table is `times_larger` than `data`'s."""
+        listed = []
+        for row in rows:
+            wanted = itertools.product(row.settings, range(1, folds + 1) if folds else [None])
+            for (settings, fold), run in itertools.zip_longest(wanted, row.runs):
+                if row.skipped:
+                    state = f"skipped: {row.skipped}"
+                elif run and run.is_trained:
+                    state = "finished" if run.is_finished else "to score"
+                elif (key := (data.name, settings, fold)) in self._runs:
+                    state = "shares a training"
+                else:
+                    state, self._runs[key] = (
+                        "to train",
+                        (settings, self._cost(row, data, options, times_larger)),
+                    )
+                about = {"row": row.row.name, "seed": settings.seed, **({"fold": fold} if fold else {})}
+                listed.append(about | {"preset": settings.preset, "run": run and run.name, "state": state})
+        return listed
+
+    def _cost(self, row: PlannedRow, data: Data, options: TableOptions, times_larger: float) -> Cost:
+        """Rows that differ only in settings that cost nothing are timed once."""
         settings = row.settings[0]
-        key = row.row.group, settings.model, settings.image_encoder, settings.image_size, settings.batch_size
-        if key not in timed:
-            read = TrainingTable.read(table, settings, options, None, row.runs[0].fold if row.runs else None)
-            timed[key] = _cost_of(settings, read.records, times_larger)
-        costs.append((settings, counts[row.row.name], timed[key]))
-    return costs
+        key = data.name, *settings.model_dump(exclude=_COST_NOTHING).values()
+        if key not in self._timed:
+            remark(f"Timing a few steps of {row.row.name}.")
+            read = TrainingTable.read(
+                data.table, settings, options, None, row.runs[0].fold if row.runs else None
+            )
+            self._timed[key] = _cost_of(settings, read.records, times_larger)
+        return self._timed[key]
 
+    def total(self) -> dict[str, float]:
+        runs = self._runs.values()
+        views = {
+            (key[0], s.view, s.image_size): c.bytes_for_photographs for key, (s, c) in self._runs.items()
+        }
+        embedded = {
+            (key[0], s.view, s.image_size, s.image_encoder): cost.seconds_for_photographs
+            for key, (s, cost) in self._runs.items()
+        }
+        seconds = sum(cost.seconds_to_start + s.epochs * cost.seconds_per_epoch for s, cost in runs)
+        return {
+            "minutes": (seconds + sum(embedded.values())) / 60,
+            "megabytes": sum(cost.bytes_per_run for _, cost in runs) / 1e6,
+            "cache_megabytes": sum(views.values()) / 1e6,
+        }
 
-def estimate(
-    rows: Sequence[PlannedRow],
-    listing: Mapping[str, Any],
-    table: Any,
-    options: TableOptions,
-    processes: int,
-    times_larger: float = 1,
-) -> dict[str, Any]:
-    """Print and return what the runs to train will take. The real table is `times_larger` than this one."""
-    costs = _costs(rows, listing, table, options, times_larger)
-    views = {(s.view, s.image_size): cost.bytes_for_photographs for s, _, cost in costs}
-    embedded = {(s.view, s.image_size, s.image_encoder): cost.seconds_for_photographs for s, _, cost in costs}
-    seconds = sum(n * (cost.seconds_to_start + s.epochs * cost.seconds_per_epoch) for s, n, cost in costs)
-    total = {
-        "minutes": (seconds + sum(embedded.values())) / 60,
-        "megabytes": sum(count * cost.bytes_per_run for _, count, cost in costs) / 1e6,
-        "cache_megabytes": sum(views.values()) / 1e6,
-    }
-    if costs:
-        at_once = min(processes, sum(count for _, count, _ in costs))
-        minutes = [f"{math.ceil(total['minutes'] / count):,} min" for count in (1, at_once)]
-        shared = f", or at best {minutes[1]} in {at_once} processes" if at_once > 1 else ""
-        say(f"Training all epochs on this machine takes about {minutes[0]}{shared}. Scoring adds to that.")
-        runs, cache = (math.ceil(total[key]) for key in ("megabytes", "cache_megabytes"))
-        say(
-            f"The runs take about {runs:,} MB of disk"
-            + (f", and the cache up to {cache:,} MB." if cache else ".")
-        )
-    say("No run was saved.")
-    return {"estimate": total}
+    def print_total(self, processes: int) -> None:
+        say(f"\n{counted(len(self._runs), 'run')} to train.")
+        if self._runs:
+            total, at_once = self.total(), min(processes, len(self._runs))
+            minutes = [f"{math.ceil(total['minutes'] / count):,} min" for count in (1, at_once)]
+            shared = f", or at best {minutes[1]} in {at_once} processes" if at_once > 1 else ""
+            say(
+                f"Training all epochs on this machine takes about {minutes[0]}{shared}. Scoring adds to that."
+            )
+            runs, cache = (math.ceil(total[key]) for key in ("megabytes", "cache_megabytes"))
+            cached = f", and the cache up to {cache:,} MB" if cache else ""
+            say(f"The runs take about {runs:,} MB of disk{cached}.")
 
 
 def _cost_of(settings: Settings, records: Sequence[Record], times_larger: float) -> Cost:

@@ -9,14 +9,14 @@ import pandas as pd
 
 from retinacast.captioning import Captioner
 from retinacast.captioning import evaluate as captions
-from retinacast.data.clips import Clip, Question, cut, is_scored
+from retinacast.data.clips import PAPER_CLIP_VISITS, Clip, Question, cut, is_scored, windows
 from retinacast.data.follow_up import at_risk
 from retinacast.data.records import CaptionExample, EyeHistory
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.experiment import HORIZONS_MONTHS
 from retinacast.experiments.sweeps.plan import Request
 from retinacast.forecasting.forecaster import Forecaster
-from retinacast.forecasting.predictions import PAPER_CLIP_VISITS, predictions
+from retinacast.forecasting.predictions import predictions
 from retinacast.models.inspection import time_parameters
 from retinacast.runs import Run
 from retinacast.runs.provenance import Record
@@ -97,11 +97,12 @@ def _with_risks(rows: list[dict], questions: Sequence[Question], forecaster: For
 def _first_four(forecaster: Forecaster, eyes: Sequence[EyeHistory]) -> list[Clip]:
     """The first four visits of each clip of six whose fourth is usable and whose last two are labelled."""
     return [
-        replace(cut(eye, forecaster.settings, start, start + _SHOWN_VISITS), end=start + PAPER_CLIP_VISITS)
+        replace(cut(eye, forecaster.settings, start, start + _SHOWN_VISITS), end=end)
         for eye in forecaster.as_read(eyes)
-        for start in range(len(eye.visits) - PAPER_CLIP_VISITS + 1)
-        if is_scored(eye.visits[start + _SHOWN_VISITS - 1], forecaster.settings)
-        and all(v.label is not None for v in eye.visits[start + _SHOWN_VISITS : start + PAPER_CLIP_VISITS])
+        for start, end in windows(eye, PAPER_CLIP_VISITS)
+        if end - start == PAPER_CLIP_VISITS
+        and is_scored(eye.visits[start + _SHOWN_VISITS - 1], forecaster.settings)
+        and all(visit.label is not None for visit in eye.visits[start + _SHOWN_VISITS : end])
     ]
 
 

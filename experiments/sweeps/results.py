@@ -25,19 +25,24 @@ from retinacast.version import __version__
 _EXAMPLES, _EXAMPLE_PIXELS = 4, 256
 _PROTOCOLS = {
     "visits": "Each forecast of the next visit is scored once.",
-    "clips": "Forecasts are pooled over overlapping clips of six visits, as in the paper.",
+    "clips": "Forecasts are pooled over overlapping clips of six visits.",
     "fourth-visit": "In each clip of six visits, the first four forecast the fifth or the sixth.",
 }
 
 
 class About(NamedTuple):
-    """What a sweep was given, besides its file. `own_split` says whether the data brings its split."""
+    """What a sweep was given, besides its file. `own_split` says whether the data brings its split.
+
+    `clips` counts the data's clips of six visits, and `own_clips` says whether it brings them too.
+    """
 
     name: str
     data: str
     simulated: bool
     own_split: bool
     overrides: Mapping[str, Any]
+    clips: int = 0
+    own_clips: bool = False
 
 
 class Line(NamedTuple):
@@ -347,6 +352,9 @@ def _notes_on_scores(
         if half := [row["name"] for row in rows if row["threshold"] == "half" and not row["control"]]:
             chosen = "0.5" if len(half) == len(rows) else f"{chosen}, but is 0.5 for {_listed(half)}"
         notes.append(f"{_PROTOCOLS[experiment.protocol]} The threshold is {chosen}.")
+    if about.clips:
+        whose = "the data set's own folders" if about.own_clips else "every run of six visits"
+        notes.append(f"The clips are {whose}: {about.clips:,} in all splits. The paper has 1,146 of SIGF's.")
     if experiment.select:
         notes.append(f"Each row's point of the grid was chosen by {experiment.select}, for each split apart.")
     elif experiment.grid:

@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from retinacast.commands.train import Extras, Fold, sources_of, train_and_keep
 from retinacast.console import print_table, progress_bar, remark, say, stderr
+from retinacast.data.clips import PAPER_CLIP_VISITS, windows
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.sources import Source, path_of, source_name, source_path
 from retinacast.data.splits import assign_splits, cross_validation_splits
@@ -30,7 +31,7 @@ from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps import pool, tables
 from retinacast.experiments.sweeps.data import data_for, smaller
-from retinacast.experiments.sweeps.dry_run import estimate, list_runs
+from retinacast.experiments.sweeps.dry_run import DryRun
 from retinacast.experiments.sweeps.experiment import Experiment, find, load, rows_of, swept_number
 from retinacast.experiments.sweeps.plan import (
     PlannedRow,
@@ -76,7 +77,8 @@ def sweep(
     rows: Sequence[str] = (),
     processes: int | None = None,
     scheduler: str | None = None,
-    dry_run: bool = False,
+    dry_run: bool | DryRun = False,
+    published_only: bool = False,
     options: TableOptions | None = None,
     overwrite: bool = False,
     settings: Mapping[str, Any] | None = None,
@@ -86,10 +88,13 @@ def sweep(
 
     Runs that `out` already has, from this sweep or another, are not trained again. A run that fails is
     listed under "failures", and the others go on. `rows` names the only rows to train. `settings` and
-    further keyword arguments override the file's base settings.
+    further keyword arguments override the file's base settings. `published_only` leaves out the rows that
+    the file's paper has no figures for. Several sweeps can add their costs to one `DryRun`.
     """
     path, out, options = find(experiment), Path(out).absolute(), options or TableOptions()
     overrides, file = {**(settings or {}), **further_settings}, load(path)
+    if published_only and file.paper and file.paper.rows:
+        file = file.model_copy(update={"rows": {n: r for n, r in file.rows.items() if n in file.paper.rows}})
     seeds = list(dict.fromkeys(np.ravel(file.seeds if seeds is None else seeds).tolist()))
     names = [rows] if isinstance(rows, str) else rows
     _check_arguments(path, out, seeds, processes)
@@ -104,21 +109,24 @@ def sweep(
     inputs = [path] if data is None else [path, *filter(None, [path_of(data)])]
     outputs = _outputs(file, out / path.stem, inputs, overwrite)
     task = planned[0].settings[0].task
-    found = data_for(file, data, task, out, dry_run, overwrite)
-    # Small runs gain little from a second core each, but runs on one GPU would compete for its memory.
-    processes = processes or (1 if nvidia_gpus() else min(joblib.cpu_count(), _MOST_PROCESSES))
+    found = data_for(file, data, task, out, bool(dry_run), overwrite)
+    processes = processes or usual_processes()
+    costs = dry_run if isinstance(dry_run, DryRun) else DryRun()
     if found.table is None:
-        listing = list_runs(f"{path.stem} on {found.name}, still to be made", chosen, file.folds)
         small, times_larger = smaller(file)
         with TemporaryDirectory() as scratch:
             with stderr.capture():
                 table = data_for(small, data, task, Path(scratch), False, False).table
-            return listing | estimate(chosen, listing, table, options, processes, times_larger)
-    planned, records = _with_runs(planned, file, found.table, options, out, outputs)
-    planned, own_split = only_chosen(planned, names), any(record.split for record in records)
-    if dry_run:
-        listing = list_runs(f"{path.stem} on {found.name}", planned, file.folds)
-        return listing | estimate(planned, listing, found.table, options, processes)
+            listed = costs.add(chosen, file.folds, found._replace(table=table), options, times_larger)
+    else:
+        planned, records = _with_runs(planned, file, found.table, options, out, outputs)
+        planned, own_split = only_chosen(planned, names), any(record.split for record in records)
+        listed = costs.add(planned, file.folds, found, options) if dry_run else []
+    if dry_run or found.table is None:
+        if costs is not dry_run:
+            print_table(f"{path.stem} on {found.name}", list(listed[0]), (run.values() for run in listed))
+            costs.print_total(processes)
+        return {"runs": listed, "failures": [], "estimate": costs.total()}
 
     _link_logs(planned, outputs.folder / TENSORBOARD)
     failures, tested = _run_jobs(_jobs(planned, found.table, options), processes, scheduler), planned
@@ -129,9 +137,18 @@ def sweep(
     simulated = found.simulated or is_simulated(records)
     name = f"{found.name} (simulated)" if simulated and "simulated" not in found.name.split() else found.name
     about = About(path.stem, name, simulated, own_split, overrides)
+    if task == "forecasting" and file.protocol != "visits":
+        eyes = {(eye.patient_id, eye.eye): eye for eye in records}.values()
+        clips = sum(len(windows(eye, PAPER_CLIP_VISITS)) for eye in eyes)
+        about = about._replace(clips=clips, own_clips=all(eye.clips for eye in eyes))
     results, predictions = results_of(about, file, tested, planned if file.grid else (), failures)
     _write(results, predictions, outputs)
     return results
+
+
+def usual_processes() -> int:
+    """Small runs gain little from a second core each, but runs on one GPU would compete for its memory."""
+    return 1 if nvidia_gpus() else min(joblib.cpu_count(), _MOST_PROCESSES)
 
 
 def _check_arguments(path: Path, out: Path, seeds: Sequence[int], processes: int | None) -> None:

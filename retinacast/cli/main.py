@@ -16,7 +16,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for _command in (
     *(inputs.measure, runs.demo, inputs.check, inputs.prepare),
     *(runs.train, runs.forecast, runs.caption, runs.evaluate, runs.recalibrate),
-    *(runs.summary, runs.sweep, runs.runs, runs.pack, runs.export, inputs.tumor_cifar),
+    *(runs.summary, runs.sweep, runs.reproduce, runs.runs, runs.pack, runs.export, inputs.tumor_cifar),
 ):
     app.command()(with_shared_flags(_command))
 

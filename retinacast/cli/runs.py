@@ -328,32 +328,35 @@ def demo(
     experiment.demo(out, seed=seed, overwrite=overwrite)
 
 
+_SweepsFolder = Annotated[Path, typer.Option(help="The folder for all sweeps' runs and tables.")]
+_SweepPreset = Annotated[str | None, typer.Option(help="In place of the file's preset.")]
+_Seeds = Annotated[str | None, typer.Option(metavar="0,1,2", help="In place of the file's seeds.")]
+_Processes = Annotated[
+    int | None, typer.Option(min=1, help="Runs at a time.", show_default="one a core, up to 4; 1 with a GPU")
+]
+_Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the runs' time and disk.")]
+
+
 def sweep(
     experiment: Annotated[str, typer.Argument(help="A TOML file, or one of ours, such as glim-table4.")],
-    out: Annotated[Path, typer.Option(help="The folder for all sweeps' runs and tables.")] = Path(
-        "runs/sweeps"
-    ),
+    out: _SweepsFolder = Path("runs/sweeps"),
     data: Annotated[
         Path | None,
         typer.Option(help="A table or published data set.", show_default="the file's, or simulated"),
     ] = None,
-    preset: Annotated[str | None, typer.Option(help="In place of the file's preset.")] = None,
-    seeds: Annotated[str | None, typer.Option(metavar="0,1,2", help="In place of the file's seeds.")] = None,
+    preset: _SweepPreset = None,
+    seeds: _Seeds = None,
     rows: Annotated[
         list[str] | None,
         typer.Option("--row", metavar="NAME", help="Train only this row. May be repeated."),
     ] = None,
     assignments: Assignments = None,
-    processes: Annotated[
-        int | None,
-        typer.Option(min=1, help="Runs at a time.", show_default="one a core, up to 4; 1 with a GPU"),
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the runs, and estimate their time and disk.")
-    ] = False,
+    processes: _Processes = None,
+    scheduler: _Scheduler = None,
+    dry_run: _DryRun = False,
     overwrite: Overwrite = False,
     *,
     options: TableOptions,
@@ -377,4 +380,40 @@ def sweep(
         settings=parse_assignments(assignments or ()),
     )
     if results["failures"]:
+        raise typer.Exit(1)
+
+
+def reproduce(
+    out: _SweepsFolder = Path("runs/sweeps"),
+    sigf: Annotated[Path | None, typer.Option(help="SIGF's folder.", show_default="simulated")] = None,
+    deepeyenet: Annotated[Path | None, typer.Option(help="Its folder.", show_default="simulated")] = None,
+    cifar: Annotated[Path | None, typer.Option(help="CIFAR-10's images.", show_default="a download")] = None,
+    all_rows: Annotated[bool, typer.Option("--all-rows", help="Train our own further rows too.")] = False,
+    preset: _SweepPreset = None,
+    seeds: _Seeds = None,
+    assignments: Assignments = None,
+    processes: _Processes = None,
+    scheduler: _Scheduler = None,
+    dry_run: _DryRun = False,
+    overwrite: Overwrite = False,
+    *,
+    options: TableOptions,
+) -> None:
+    """Print what both papers' tables and figures will cost, make them, and put them on one page."""
+    from retinacast.experiments.sweeps import reproduce as papers
+    from retinacast.settings import parse_assignments
+
+    if papers.reproduce(
+        out,
+        {"sigf": sigf, "deepeyenet": deepeyenet, "cifar": cifar},
+        all_rows=all_rows,
+        dry_run=dry_run,
+        preset=preset,
+        seeds=None if seeds is None else whole_numbers("--seeds", seeds),
+        processes=processes,
+        scheduler=scheduler,
+        options=options,
+        overwrite=overwrite,
+        settings=parse_assignments(assignments or ()),
+    ):
         raise typer.Exit(1)

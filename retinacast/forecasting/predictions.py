@@ -18,14 +18,14 @@ All values are plain, so a table survives a CSV file. Those of several folds are
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from retinacast.data.clips import Clip, Question, cut, is_scored
+from retinacast.data.clips import PAPER_CLIP_VISITS, Question, cut, is_scored, windows
 from retinacast.data.follow_up import at_risk
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory
@@ -36,7 +36,6 @@ from retinacast.settings import ForecasterSettings
 if TYPE_CHECKING:
     from retinacast.forecasting.forecaster import Forecaster
 
-PAPER_CLIP_VISITS = 6
 _OWN_COLUMNS = ("eye", "patient_id")
 _VISIT_COLUMNS = {
     "question": object,
@@ -129,7 +128,8 @@ def scored_visits(
         visits = eye.visits
         labels = [objective.next_label(eye, index) for index in range(len(visits) - 1)]
         laters = [objective.follow_up(eye, index) for index in range(len(visits) - 1)]
-        for clip in _clips(eye, settings, clip_visits):
+        for start, end in windows(eye, clip_visits):
+            clip = cut(eye, settings, start, end)
             known = [n for n in clip.shown if n + 1 < clip.end and (labels[n] is not None or laters[n])]
             if clip_visits:
                 known = [n for n in known if any(objective.targets(clip, n))]
@@ -173,11 +173,6 @@ def excluded_visits(
 def columns_of(eyes: Sequence[EyeHistory]) -> list[str]:
     """Those that `by` can name."""
     return [*_OWN_COLUMNS, *sorted({name for eye in eyes for visit in eye.visits for name in visit.columns})]
-
-
-def _clips(eye: EyeHistory, settings: ForecasterSettings, length: int) -> Iterator[Clip]:
-    span = min(length or len(eye.visits), len(eye.visits))
-    return (cut(eye, settings, start, start + span) for start in range(len(eye.visits) - span + 1))
 
 
 def _why_unscored(

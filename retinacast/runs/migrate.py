@@ -158,7 +158,7 @@ def _provenance(saved: Mapping[str, Any]) -> dict[str, Any]:
     # The run's own table is read again as it was then: every id, date, picture and number as written.
     options |= dict.fromkeys(("trust_ids", "trust_dates", "trust_photographs", "trust_short_rows"), True)
     options |= {"not_missing": ["*"], "same_day": "first", "time_unit": "months"}
-    absent = {"trained_on": "", "trained_on_simulated": False, "all_photographs": True}
+    absent = {"trained_on": "", "trained_on_simulated": False, "of_format_1": True}
     return {**absent, **saved, "options": options}
 
 

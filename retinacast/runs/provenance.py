@@ -30,7 +30,7 @@ class Provenance(BaseModel):
     A DataFrame has none, nor has a packed run. A recalibrated run's table is the one that it was
     recalibrated on, and `trained_on` names the one that gave its weights. `codings` say how each covariate
     was written in training.
-    `all_photographs` says that the fingerprint covers photographs even if the model reads none.
+    With `of_format_1`, the fingerprint covers photographs even if the model reads none, and no clips.
     """
 
     name: str
@@ -41,13 +41,13 @@ class Provenance(BaseModel):
     trained_on: str = ""
     trained_on_simulated: bool = False
     codings: dict[str, Coding] = {}
-    all_photographs: bool = False
+    of_format_1: bool = False
     # The header of the labels, which names the outcome unless the setting does.
     label_column: str = ""
 
     def is_of(self, records: Sequence[Record], settings: Settings) -> bool:
         """Whether these are the very records that the run was made from."""
-        return fingerprint(records, settings, self.all_photographs) == self.fingerprint
+        return fingerprint(records, settings, self.of_format_1) == self.fingerprint
 
     @field_validator("options")
     @classmethod
@@ -112,7 +112,7 @@ def is_simulated(records: Sequence[Record]) -> bool:
     return any((folder.resolve().parent / MARKER).is_file() for folder in folders)
 
 
-def fingerprint(records: Sequence[Record], settings: Settings, all_photographs: bool = False) -> str:
+def fingerprint(records: Sequence[Record], settings: Settings, of_format_1: bool = False) -> str:
     """A digest of all that training takes from the records, with photographs by content and not by name.
 
     Saved runs hold it, so what goes into it is part of the run format.
@@ -122,7 +122,7 @@ def fingerprint(records: Sequence[Record], settings: Settings, all_photographs: 
     if isinstance(settings, ForecasterSettings):
         covariates = settings.covariates
         with_photographs = (
-            all_photographs or settings.reads_photographs or "vcdr" in map(plain_header, covariates)
+            of_format_1 or settings.reads_photographs or "vcdr" in map(plain_header, covariates)
         )
     digest_at = functools.cache(file_digest)
 
@@ -156,7 +156,7 @@ def fingerprint(records: Sequence[Record], settings: Settings, all_photographs: 
             )
             for v in r.visits
         ]
-        return r.patient_id, r.eye, r.split, visits
+        return r.patient_id, r.eye, r.split, visits, *(() if of_format_1 else r.clips)
 
     return digest_of(*map(essence, records))
 
