@@ -19,6 +19,7 @@ from retinacast.experiments.sweeps.tables import Results, heading
 from retinacast.reporting.pages import BLUE, GREEN, MUTED, ORANGE, RULE, page_style
 
 _WIDTH_INCHES = 7.2  # Two columns of a journal.
+_BETTER_SIDE = {1: "← the row is better", -1: "the row is better →", 0: ""}
 _ATTENTIONS = {
     ("encoder", "self_attention"): ("Encoder", BLUE),
     ("decoder", "self_attention"): ("Decoder, over labels", GREEN),
@@ -54,25 +55,31 @@ def draw(results: Results, folder: Path) -> dict[str, str]:
 def _forest(figure: Figure, results: Results) -> str:
     shown = [each for each in results["differences"] if each["difference"] is not None]
     names, metrics = (list(dict.fromkeys(each[key] for each in shown)) for key in ("row", "metric"))
-    figure.set_size_inches(max(_WIDTH_INCHES, 2.4 + 1.5 * len(metrics)), 1.1 + 0.32 * len(names))
+    figure.set_size_inches(max(_WIDTH_INCHES, 2.4 + 1.5 * len(metrics)), 1.3 + 0.32 * len(names))
     panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for each in shown:
         axes, place = panels[metrics.index(each["metric"])], names.index(each["row"])
         if each["low"] is not None:
-            axes.plot((each["low"], each["high"]), (place, place), color=BLUE, lw=1.5)
+            axes.hlines(place, each["low"], each["high"], color=BLUE, lw=1.5)
         if len(each["values"]) > 1:
             axes.plot(each["values"], [place] * len(each["values"]), "|", color=MUTED, ms=9)
-        axes.plot(each["difference"], place, "o", color=BLUE, ms=5)
+        # Beside a row that is far off, a dot can cover its whole interval.
+        is_clear = each["low"] is not None and not each["low"] <= 0 <= each["high"]
+        axes.plot(each["difference"], place, "o", color=BLUE, mfc=BLUE if is_clear else "white", ms=5)
     for axes, metric in zip(panels, metrics, strict=True):
         axes.axvline(0, color=MUTED, lw=0.8, zorder=0)
-        axes.set_title(textwrap.fill(heading(results, metric), 24), fontsize=9)
+        axes.set_title(textwrap.fill(heading(results, metric), max(64 // len(metrics), 24)), fontsize=9)
+        axes.set_xlabel(_BETTER_SIDE[results["columns"][metric]["sign"]], fontsize=8)
         axes.xaxis.set_major_locator(MaxNLocator(4))
     panels[0].set_yticks(range(len(names)), [textwrap.fill(name, 34) for name in names], fontsize=8)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
     first = results["rows"][0]["name"]
     figure.supxlabel(f"{first}, minus the row", fontsize=9)
     seeds = " A tick is one seed's difference." if len(results["seeds"]) > 1 else ""
-    return f"{first}, minus each other row, on test patients, with paired 95% intervals.{seeds}"
+    return (
+        f"{first}, minus each other row, on test patients, with paired 95% intervals. A dot is filled where "
+        f"its interval leaves out zero.{seeds}"
+    )
 
 
 def _swept(results: Results) -> str | None:
@@ -111,7 +118,8 @@ def _against_number(figure: Figure, results: Results) -> str:
             axes.minorticks_off()
         if len(values) <= 10:
             axes.set_xticks(values, [f"{value:g}" for value in values])
-        axes.set(xlabel=swept, ylabel=heading(results, metric))
+        patients = "\non validation patients" if results["select"] else ""
+        axes.set(xlabel=swept, ylabel=heading(results, metric) + patients)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     bars = "standard deviations over seeds" if len(results["seeds"]) > 1 else "95% intervals"
     return f"Scores on {'validation' if results['select'] else 'test'} patients. Bars are {bars}."

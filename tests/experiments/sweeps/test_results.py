@@ -6,12 +6,13 @@ import subprocess
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import retinacast
 from retinacast.errors import InputError
-from retinacast.experiments.sweeps import pool
+from retinacast.experiments.sweeps import figures, pool
 from retinacast.experiments.sweeps.run import work
 from retinacast.experiments.sweeps.scores import save_predictions
 from retinacast.files import write_csv, write_json
@@ -265,6 +266,15 @@ def test_differences_have_their_verdicts_a_file_and_a_forest_plot(sweep, tmp_pat
         False,
         True,
     )
+
+
+def test_the_forest_plot_fills_clear_differences_and_says_which_side_is_better(sweep):
+    figures._forest(figure := Figure(), results := sweep(DIFFERENCES))
+    for axes, metric in zip(figure.axes, results["differences"][::3], strict=True):
+        more_is_better = results["columns"][metric["metric"]]["sign"] > 0
+        assert axes.get_xlabel().startswith("←") == more_is_better
+    dots = [line for line in figure.axes[0].lines if line.get_marker() == "o"]
+    assert [dot.get_markerfacecolor() == "white" for dot in dots] == [False, False, True]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on the PATH")
