@@ -9,7 +9,6 @@ from typing import Any
 from retinacast.console import print_table
 from retinacast.errors import InputError
 from retinacast.files import digest_of
-from retinacast.forecasting.validation import EYES
 from retinacast.outputs import Outputs
 from retinacast.runs import Run
 from retinacast.runs.archive import require_within_limits
@@ -31,8 +30,9 @@ _TELLING_ID = re.compile(r"\d{6,}|(?=.*\d)(?=.*[^\W\d]).{4,}")
 def list_runs(folder: Path | str = "runs") -> list[dict[str, Any]]:
     """Print and return a row for each run under `folder`, at any depth. No model is loaded.
 
-    `settings` has those that differ among the runs, where a run departs from its preset. The scores are on
-    each run's validation patients, and the loss is the one that it was trained with.
+    `settings` has those that differ among the runs, where a run departs from its preset, and likewise its
+    fold, own code and the rest of its recipe. The scores are on each run's validation patients, and the loss
+    is the one that it was trained with.
     """
     folder = Path(folder)
     found = {path.parent for name in (MANIFEST, UNFINISHED) for path in folder.rglob(name)}
@@ -44,17 +44,21 @@ def list_runs(folder: Path | str = "runs") -> list[dict[str, Any]]:
         try:
             run = Run.open(path)
             rows.append(row | _summary_of(run))
-            runs.append((rows[-1], run.settings))
+            runs.append((rows[-1], run.settings, run.manifest.recipe))
         except InputError as error:
             rows.append(row | {"problem": str(error)})
-    for row, settings in runs:
+    for row, settings, recipe in runs:
         usual = preset_values(settings.model, settings.preset)
         row["settings"] = {
             name: value
             for name, value in settings
             if name not in ("model", "preset")
             and value != usual.get(name, type(settings).model_fields[name].default)
-            and (len(runs) == 1 or any(getattr(other, name, value) != value for _, other in runs))
+            and (len(runs) == 1 or any(getattr(other, name, value) != value for _, other, _ in runs))
+        } | {
+            name: value
+            for name, value in recipe.items()
+            if len(runs) == 1 or any(other.get(name) != value for *_, other in runs)
         }
 
     def cells(row: dict[str, Any]) -> list[Any]:
@@ -82,7 +86,7 @@ def _summary_of(run: Run) -> dict[str, Any]:
     aucs = (
         s.auc
         for s in getattr(run.facts, "scores", ())
-        if (s.split, s.eyes) == ("validation", EYES["negative_now"])
+        if (s.split, s.eyes) == ("validation", "never yet positive")
     )
     marks = {" (simulated)": run.simulated, " (SEES THE FUTURE)": getattr(run.settings, "sees_future", False)}
     return {

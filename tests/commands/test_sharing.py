@@ -3,6 +3,8 @@
 import io
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -39,6 +41,22 @@ def test_runs_shows_what_differs_and_lists_broken_runs_too(small_run, tmp_path, 
     status, printed = program("runs", tmp_path)
     assert status == 0 and "dropout=0.45" in printed and "(simulated)" in printed
     assert program("runs", tmp_path / "absent")[0] == 2
+
+
+def test_runs_tells_apart_those_that_differ_only_in_their_fold_or_code(small_run, tmp_path):
+    for fold in "12":
+        manifest = changed_copy(small_run, tmp_path / fold) / "run.json"
+        recipe = {"fold": fold, "source of variants": "alike"}
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"recipe": recipe}))
+    assert [row["settings"] for row in retinacast.list_runs(tmp_path)] == [{"fold": "1"}, {"fold": "2"}]
+
+
+def test_runs_and_pack_do_not_wait_for_tensorflow(small_run, tmp_path):
+    script = (
+        "import sys, retinacast; _, run, out = sys.argv; retinacast.pack(run, out); "
+        "assert retinacast.list_runs(run)[0]['val_auc'] is not None and 'tensorflow' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, small_run.folder, tmp_path / "run.zip"], check=True)
 
 
 def test_a_packed_run_forecasts_alike_and_tells_of_no_patient_or_path(
