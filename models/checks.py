@@ -141,7 +141,7 @@ def _require_no_leak(part: keras.Model, inputs: Inputs, risks: np.ndarray, name:
             f"{name} sees the future: a forecast changed with {what}. The risk at a visit may depend only on "
             "that visit and earlier ones, so look for attention without a causal mask, a bidirectional "
             "layer, pooling or normalising over visits, or NaN from padding. To keep such a model, set "
-            "sees_future=true, which marks all its results."
+            "sees_future=true. That also removes GLIM-Net's causal mask, and marks all results."
         )
 
 

@@ -110,13 +110,13 @@ def folder_of(module: str) -> Path | None:
 
 
 def describe_failure(error: Exception) -> str:
-    """An error in the user's code, with the last line of theirs that it passed."""
+    """An error in the user's code, with their last line. A sweep's table quotes it, so it has no folder."""
     places = [
-        f"{frame.f_code.co_filename}, line {line}: "
+        f"{Path(frame.f_code.co_filename).name}, line {line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)
         if _is_users(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
     ]
-    cause = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:400]
+    cause = " ".join(re.sub(r"\x1b\[\d*m|\{\{function_node .*?\}\}", "", str(error)).split())[:400]
     return f"{''.join(places[-1:])}{type(error).__name__}: {cause}"
 
 

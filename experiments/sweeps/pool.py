@@ -130,4 +130,4 @@ def _failure_of(future: "Future[Any]") -> str:
         return f"Its process died with status {error.exitcode}, perhaps because it ran out of memory."
     if error is None:
         return ""
-    return (str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")[:400]
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"[:400]

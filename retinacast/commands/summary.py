@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from retinacast.console import stdout
+from retinacast.console import say, stdout
 from retinacast.errors import InputError
 from retinacast.runs import Run
 from retinacast.settings import MODELS, combine
@@ -37,7 +37,10 @@ def print_summary(
     elif preset or config or settings:
         raise InputError("A run's model is built already, so it takes no preset or settings.")
     else:
-        model = Run.open(name).model
+        run = Run.open(name)
+        model, chosen = run.model, run.settings
+    if chosen.own_parts:  # Keras lists a block without the attention within it.
+        say(chosen.full_name)
     columns, width = os.environ.get("COLUMNS"), min(stdout.width, _WIDEST) if stdout.is_terminal else _WIDEST
     os.environ["COLUMNS"] = str(width)  # Keras cuts its table off at the console's width, even in a pipe.
     try:

@@ -131,7 +131,7 @@ def limits_of(manifest: Manifest) -> list[str]:
     shortest, longest = facts.horizon_months
     limits.append(f"It was trained on forecasts {shortest:.1f} to {longest:.1f} months ahead.")
     if settings.sees_future:
-        limits.append("**It sees the future:** later photographs reach its output, so that is no forecast.")
+        limits.append("**It sees the future:** later visits reach its output, so that is no forecast.")
     if settings.target_replication:
         limits.append("Where the next visit had no label, training may have used a later one.")
     if settings.use_labels and not settings.hide_labels:

@@ -81,7 +81,7 @@ def edit(path, old, new):
         ({"time_encoding_layer": "mistakes:Narrow"}, r"\(None, None, 16\), but .* \(None, None, 1\)"),
         ({"model": "variants:Time2Vec"}, "expected a function that takes the settings"),
         ({"model": "mistakes:nothing"}, "functional Keras model, but mistakes:nothing returned a NoneType"),
-        ({"model": "mistakes:raising"}, r"mistakes.py, line \d+: ZeroDivisionError"),
+        ({"model": "mistakes:raising"}, r"model\. mistakes.py, line \d+: ZeroDivisionError"),
         ({"model": "mistakes:last_axis"}, r"Expected one output \(batch, visits\).*\(None, None, 1\)"),
         ({"model": "mistakes:logits"}, "must give risks from 0 to 1"),
         ({"model": "mistakes:with_lambda"}, "Lambda .* which a run can't hold"),
@@ -163,6 +163,11 @@ def test_the_balanced_softmax_shifts_the_logit_by_the_training_prior(small_cohor
     labels = [v.label for eye in data.part("train") for v in eye.visits[1:] if v.label is not None]
     loss = own_loss(data.settings, data.train)
     assert float(loss(np.ones(1), np.full(1, 0.5))) == pytest.approx(-np.log(np.mean(labels)), rel=1e-4)
+
+
+def test_a_summary_names_an_attention_that_its_blocks_hide(capsys):
+    retinacast.summary("glim", "small", **TINY, attention_layer="variants:AdditiveTime")
+    assert "glim with variants:AdditiveTime" in capsys.readouterr().out
 
 
 def test_the_digest_follows_the_code_of_a_module_and_of_its_helpers():

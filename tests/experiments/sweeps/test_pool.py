@@ -15,6 +15,7 @@ from retinacast.errors import InputError
 from retinacast.experiments.sweeps import pool
 
 ROOT = Path(__file__).parents[3]
+LONG_ADVICE = "Fix this. " * 60
 LOCAL = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "threads_per_worker": 1}
 
 
@@ -26,7 +27,7 @@ def work(path):
         if path.name == "crashes":
             os.kill(os.getpid(), signal.SIGKILL)
         if path.name == "mistaken":
-            raise InputError("Fix this.")
+            raise InputError(LONG_ADVICE)
         if path.name == "faulty":
             raise KeyError("oops")
         if path.name == "slow-at-first" and len(pids(path)) == 1:
@@ -65,7 +66,7 @@ def test_a_failure_stops_no_other_task_and_a_process_is_kept_until_it_dies(tmp_p
     tasks = [tmp_path / name for name in ("a", "mistaken", "faulty", "crashes", "b")]
     failures = {task.name: cause for task, cause in pool.on_this_machine(work, tasks, 1)}
     assert "ran out of memory" in failures.pop("crashes")
-    assert failures == {"a": "", "mistaken": "Fix this.", "faulty": "KeyError: 'oops'", "b": ""}
+    assert failures == {"a": "", "mistaken": LONG_ADVICE, "faulty": "KeyError: 'oops'", "b": ""}
     assert pids(tasks[0]) == pids(tasks[3]) != pids(tasks[4])
 
 
