@@ -11,7 +11,15 @@ from natsort import natsorted, ns
 from retinacast.data.photographs.inspection import inspect_photographs
 from retinacast.data.photographs.reading import is_picture
 from retinacast.data.records import Photograph
-from retinacast.data.sources import Source, kind_of, path_of, read_captions, read_visits, source_name
+from retinacast.data.sources import (
+    Source,
+    kind_of,
+    path_of,
+    read_captions,
+    read_visits,
+    source_name,
+    source_path,
+)
 from retinacast.data.tables.dicom import choose_photographs, is_dicom
 from retinacast.data.tables.image_paths import files_under
 from retinacast.data.tables.options import TableOptions
@@ -33,12 +41,8 @@ def list_photographs(sources: Sequence[Source], options: TableOptions) -> Readin
     """Each readable photograph once, in the order named. One `InputError` lists a source's problems."""
     if not sources:
         raise InputError("Name at least one photograph, folder or table.")
-    readings = [_read(source, options) for source in sources]
-    photographs = {
-        replace(photograph, path=Path(os.path.abspath(photograph.path))): None  # noqa: PTH100 (keeps links)
-        for reading in readings
-        for photograph in reading.records
-    }
+    readings = [(_from_table if is_table(each) else _from_files)(each, options) for each in sources]
+    photographs = dict.fromkeys(with_absolute_path(each) for reading in readings for each in reading.records)
     problems = [problem for reading in readings for problem in reading.problems]
     skipped = [row for reading in readings for row in reading.skipped]
     if not photographs:
@@ -57,6 +61,10 @@ def list_photographs(sources: Sequence[Source], options: TableOptions) -> Readin
     ).require_no_problems(name)
 
 
+def with_absolute_path(photograph: Photograph) -> Photograph:
+    return replace(photograph, path=Path(os.path.abspath(photograph.path)))  # noqa: PTH100 (keeps links)
+
+
 def is_table(source: Source) -> bool:
     """Whether a source is a DataFrame or a table's file, and not a photograph or a folder."""
     path = path_of(source)
@@ -66,11 +74,6 @@ def is_table(source: Source) -> bool:
 def short_name(path: Path) -> str:
     """A file's name under its folder's, as text that can be written even if the name is not UTF-8."""
     return os.fsencode(Path(path.parent.name, path.name).as_posix()).decode(errors="replace")
-
-
-def _read(source: Source, options: TableOptions) -> Reading[Photograph]:
-    path = path_of(source)
-    return _from_files(path, options) if path and not is_table(path) else _from_table(source, options)
 
 
 def _from_table(table: Source, options: TableOptions) -> Reading[Photograph]:
@@ -84,7 +87,8 @@ def _from_table(table: Source, options: TableOptions) -> Reading[Photograph]:
     return Reading(tuple(photographs), eyes.skipped, eyes.notes)
 
 
-def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
+def _from_files(named: Source, options: TableOptions) -> Reading[Photograph]:
+    source = source_path(source_name(named))
     paths, notes = [source], []
     if source.is_dir():
         wanted = {path: _is_photograph(path) for path in files_under(source)}
@@ -97,20 +101,15 @@ def _from_files(source: Path, options: TableOptions) -> Reading[Photograph]:
     chosen, dicom_notes = choose_photographs((path for path in paths if dicom[path]), folder, options)
     paths = [path for path in paths if path in chosen or not dicom[path]]
     notes += dicom_notes
-    found = dict(zip(paths, inspect_photographs(paths), strict=True))
-    photographs = tuple(
-        Photograph(path, digest=seen.digest, flags=seen.flags)
-        for path, seen in found.items()
-        if not seen.problem
-    )
-    bad = [
-        SkippedRow(str(path), f"{path} {seen.problem}.", {"image": str(path)})
-        for path, seen in found.items()
-        if seen.problem
-    ]
+    photographs, bad = [], []
+    for path, seen in zip(paths, inspect_photographs(paths), strict=True):
+        if seen.problem:
+            bad.append(SkippedRow(str(path), f"{path} {seen.problem}.", {"image": str(path)}))
+        else:
+            photographs.append(Photograph(path, digest=seen.digest, flags=seen.flags))
     if options.skip_bad_rows:
-        return Reading(photographs, tuple(bad), tuple(notes))
-    return Reading(photographs, notes=tuple(notes), problems=tuple(row.reason for row in bad))
+        return Reading(tuple(photographs), tuple(bad), tuple(notes))
+    return Reading(tuple(photographs), notes=tuple(notes), problems=tuple(row.reason for row in bad))
 
 
 def _is_photograph(path: Path) -> bool:

@@ -36,11 +36,6 @@ def assign_splits(
     that the records already have are kept, and the rest are for training; if none is for validation,
     `validation_share` of the training patients become so.
     """
-    if not (validation_share > 0 and test_share >= 0 and validation_share + test_share < 1):
-        raise InputError(
-            f"validation_share ({validation_share}) must be above 0, and with test_share ({test_share}) "
-            "it must leave some patients to train on."
-        )
     groups = _shuffled_groups(records, seed)
     _require_both_classes(records, "The table")
     given = {group.name: split for group in groups if (split := _given_split(group))}
@@ -97,12 +92,9 @@ def _hold_out(groups: Sequence[_Group], validation_share: float, test_share: flo
         )
     validation = min(max(1, round(validation_share * len(groups))), len(groups) - needed + 1)
     test = min(max(1, round(test_share * len(groups))), len(groups) - validation - 1) if test_share else 0
-    sizes: dict[Split, int] = {
-        "train": len(groups) - validation - test,
-        "validation": validation,
-        "test": test,
-    }
-    return _stratified(groups, sizes)
+    return _stratified(
+        groups, {"train": len(groups) - validation - test, "validation": validation, "test": test}
+    )
 
 
 def _most_shared(groups: Sequence[_Group]) -> str:

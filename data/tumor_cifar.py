@@ -92,9 +92,7 @@ def _backgrounds(source: Path | None, count: int, rng: np.random.Generator) -> n
     try:
         with zipfile.ZipFile(source) as archive:
             return _read_images(source, archive.namelist(), archive.read, count, rng)
-    except OSError as error:
-        raise InputError(f"{source} could not be read: {error.strerror}.") from None
-    except zipfile.BadZipFile as error:
+    except (OSError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{source} is neither a folder of images nor a sound zip of them: {error}."
         ) from None

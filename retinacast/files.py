@@ -47,10 +47,6 @@ def make_private(path: Path) -> None:
             path.chmod(path.stat().st_mode & ~0o077)
 
 
-def skipped_rows_beside(out: Path) -> Path:
-    return out.with_name(f"{out.stem}.skipped.csv")
-
-
 def require_writable_folder(folder: Path) -> None:
     """Raise InputError now, and not after the work, if files could not be written in `folder`."""
     try:
@@ -81,6 +77,12 @@ def unguard_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """The rows of a plain CSV file, by header."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write UTF-8 CSV. Strings are guarded against formulas, so pass numbers as numbers; None is blank."""
 
@@ -103,11 +105,6 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def cache_folder() -> Path:
-    """RETINACAST_CACHE if it is set, else `retinacast` in the user's cache folder."""
-    return Path(os.environ.get("RETINACAST_CACHE") or platformdirs.user_cache_dir("retinacast"))
-
-
 class ArrayCache:
     """Named arrays under a content key. A damaged entry fails its checksum and reads as absent.
 
@@ -115,7 +112,8 @@ class ArrayCache:
     """
 
     def __init__(self, name: str) -> None:
-        self.folder = cache_folder() / name
+        root = os.environ.get("RETINACAST_CACHE") or platformdirs.user_cache_dir("retinacast")
+        self.folder = Path(root, name)
         with suppress(OSError):  # `put` reports a cache that can't be written, and reading needs none.
             self.folder.mkdir(parents=True, exist_ok=True)
             make_private(self.folder)

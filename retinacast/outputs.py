@@ -35,6 +35,8 @@ class Outputs:
         private: whether the files may tell of patients, so that only their owner may read them.
     """
 
+    skipped = "skipped.csv"  # The name for a list of skipped rows.
+
     def __init__(
         self,
         folder: Path,
@@ -60,6 +62,7 @@ class Outputs:
         """For a CSV file that the user named. A folder may hold many, so each has its own record."""
         outputs = cls(out.parent, f"{command}-{digest_of(out.name)[:12]}", inputs, overwrite)
         outputs.add(out.name)
+        outputs.skipped = f"{out.stem}.skipped.csv"
         if out.suffix.lower() != ".csv":
             raise InputError(f"The output is CSV, so --out should end in .csv, unlike {out}.")
         return outputs
@@ -83,16 +86,11 @@ class Outputs:
 
     def is_ours(self, name: str) -> bool:
         """Whether this command wrote the file as it is now. No command writes a link."""
-        path = self.folder / name
-        try:
-            return (
-                name in self.digests
-                and not path.is_symlink()
-                and path.is_file()
-                and file_digest(path) in self.digests[name]
-            )
-        except OSError:
-            return False
+        path, digests = self.folder / name, self.digests.get(name)
+        with suppress(OSError):
+            if digests and path.is_file() and not path.is_symlink():
+                return file_digest(path) in digests
+        return False
 
     def require_own_folder(self) -> None:
         """For an output that is a whole folder: refuse one that holds anything but that earlier output."""
@@ -146,10 +144,8 @@ class Outputs:
         ]
         if last in new and len(new) + len(stale) > 1:
             stale.insert(0, str(last))
-        if old:  # After a kill among the moves, the old files and the new are both known as ours.
-            write_json(self._record, {name: old.get(name, []) + new.get(name, []) for name in old | new})
-        else:
-            write_json(self._record, new)
+        # After a kill among the moves, the old files and the new are both known as ours.
+        write_json(self._record, {name: old.get(name, []) + new.get(name, []) for name in old | new})
         for name in stale:
             (self.folder / name).unlink(missing_ok=True)
         for name in sorted(new, key=lambda name: name == last):

@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -19,7 +18,6 @@ NOT_ALIGNED = "could not be aligned to the eye's first photograph"
 
 # Raise this with any change to the method: it retires what was cached.
 _METHOD_VERSION = 3
-_CACHE = "aligned"
 _MATCHED_SIDE, _BLACK_LEVEL = 96, 12
 _LEAST_CORRELATION, _MOST_STRETCH = 0.3, 1.35
 
@@ -48,21 +46,17 @@ def align_photographs(
     def prepare(pair: tuple[Photograph, Photograph]) -> Prepared:
         own, first = map(square_of.__getitem__, pair)
         entry = _entry(own, first, view, size)
-        changes: dict[str, Any] = {
-            "view": view,
-            "size": size,
-            "key": hashlib.sha256(entry["pixels"].tobytes()).hexdigest(),
-            "flags": own.flags if entry["aligned"] else (*own.flags, NOT_ALIGNED),
-        }
-        return Aligned(**vars(own) | changes, own=own, first=first)
+        key = hashlib.sha256(entry["pixels"].tobytes()).hexdigest()
+        flags = own.flags if entry["aligned"] else (*own.flags, NOT_ALIGNED)
+        return Aligned(**vars(replace(own, view=view, size=size, key=key, flags=flags)), own=own, first=first)
 
     return map_in_parallel(prepare, pairs, "Aligning photographs")
 
 
 def _entry(own: Prepared, first: Prepared, view: View, size: int) -> dict[str, np.ndarray]:
-    cache, key = ArrayCache(_CACHE), digest_of(own.key, first.key, view, size, _METHOD_VERSION)
+    cache, key = ArrayCache("aligned"), digest_of(own.key, first.key, view, size, _METHOD_VERSION)
     # Frames have no keys.
-    if own.key and (entry := cache.get(key)) and entry.keys() == {"pixels", "aligned"}:
+    if own.key and (entry := cache.get(key)):
         return entry
     pixels, aligned = (own.pixels(), True) if own is first else align(own.pixels(), first.pixels())
     middle = (len(pixels) - 1) / 2

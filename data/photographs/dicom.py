@@ -111,19 +111,13 @@ def _plain_samples(dataset: pydicom.Dataset, colour_model: str) -> np.ndarray:
         raise Unreadable(f"lacks the DICOM tag {missing[0]}, so its pixels can't be read")
     if colour_model not in _COLOUR_MODELS:
         raise Unreadable("has a PhotometricInterpretation that can't be read: export it as RGB")
-    for tag, usual in (
-        ("PlanarConfiguration", 0),
-        ("PixelRepresentation", 0),
-        ("BitsStored", dataset.BitsAllocated),
-    ):
+    defaults = {"PlanarConfiguration": 0, "PixelRepresentation": 0, "BitsStored": dataset.BitsAllocated}
+    for tag, usual in defaults.items():
         if dataset.get(tag) is None:
             setattr(dataset, tag, usual)
     is_packed = dataset.file_meta.TransferSyntaxUID == uid.RLELossless
-    if (
-        not is_packed
-        and dataset.SamplesPerPixel == 1
-        and len(dataset.PixelData) // get_expected_length(dataset) == 3
-    ):
+    is_plain_grey = not is_packed and dataset.SamplesPerPixel == 1
+    if is_plain_grey and len(dataset.PixelData) // get_expected_length(dataset) == 3:
         if colour_model != "RGB":
             raise Unreadable(
                 "has three samples for each pixel, as in colour, but its DICOM tags say it has one"
@@ -155,7 +149,7 @@ def _decode_frame(stream: bytes, colour_model: str) -> np.ndarray:
         is_ybr = is_ybr and not _has_colour_transform(stream)
     if samples.ndim == 3 and len(samples) == 3 and samples.shape[2] > 4:
         samples = np.moveaxis(samples, 0, 2)
-    return _from_ybr(samples) if is_ybr and samples.ndim == 3 else samples
+    return convert_color_space(samples, "YBR_FULL", "RGB") if is_ybr and samples.ndim == 3 else samples
 
 
 def _frame_header(stream: bytes) -> tuple[int, ...]:
@@ -188,8 +182,4 @@ def _decode_usual_jpeg(stream: bytes, is_tagged_ybr: bool) -> np.ndarray:
     # Where only the tag says RGB, look: no retina is blue, as it would be with these means.
     _, second, third = samples.mean(axis=(0, 1))
     is_ybr = is_jfif or transform or is_subsampled or is_tagged_ybr or second - 1 <= 128 <= third + 1
-    return _from_ybr(samples) if is_ybr else samples
-
-
-def _from_ybr(samples: np.ndarray) -> np.ndarray:
-    return convert_color_space(samples, "YBR_FULL", "RGB")
+    return convert_color_space(samples, "YBR_FULL", "RGB") if is_ybr else samples

@@ -119,13 +119,14 @@ class Field(Outline):
     peak: Peak | None
 
 
-def find_field(pixels: np.ndarray, kind: Kind | None = None, disc_diameter: float | None = None) -> Field:
-    """The field of an RGB picture. A stated `kind`, or `disc_diameter` in its pixels, wins."""
-    return field_within(find_outline(pixels), pixels, kind, disc_diameter)
-
-
-def field_within(lit: Outline, pixels: np.ndarray, kind: Kind | None, disc_diameter: float | None) -> Field:
-    """`find_field`, for a picture whose outline is known."""
+def find_field(
+    pixels: np.ndarray,
+    kind: Kind | None = None,
+    disc_diameter: float | None = None,
+    lit: Outline | None = None,
+) -> Field:
+    """The field of an RGB picture, whose outline is `lit`. A stated `kind` or `disc_diameter` wins."""
+    lit = lit or find_outline(pixels)
     is_stereo = not lit.is_round and is_stereo_pair(pixels, lit)
     if is_stereo:
         lit = find_outline(pixels[:, : round(lit.x + 0.5)])
@@ -231,8 +232,7 @@ def find_disc(pixels: np.ndarray, field: Field) -> Disc:
     """The disc in an RGB picture. A disc crop is trusted to have it somewhere near the middle."""
     x, y, is_clear = field.x, field.y, True
     if not field.is_crop:
-        is_cut = field.shape == "rectangle"
-        if is_cut:
+        if is_cut := field.shape == "rectangle":
             x, y, score, runner_up = search_disc(pixels, field, field.disc_radius, _VESSELS_IF_CUT)
         else:
             x, y, score, runner_up = field.peak or search_disc(pixels, field, field.disc_radius)

@@ -96,16 +96,12 @@ def _has_two_fields(pixels: np.ndarray) -> bool:
         shares = np.cumsum(profile) / profile.sum()
         narrow = (np.minimum(before, after) > 0.7 * breadth) & (profile < 0.6 * np.minimum(before, after))
         if len(profile) > 1.4 * breadth and (narrow & (np.abs(shares - 0.5) < 0.2)).any():
-            return not is_stereo_pair(pixels, _bounds(left, top, width, height, len(pixels) / len(small)))
+            scale, right, bottom = len(pixels) / len(small), left + width, top + height
+            corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]]) * scale - 0.5
+            x, y = corners.mean(axis=0).tolist()
+            both = Outline(x, y, width * scale / 2, corners, "rectangle", False, min(width, height) * scale)
+            return not is_stereo_pair(pixels, both)
     return False
-
-
-def _bounds(left: int, top: int, width: int, height: int, scale: float) -> Outline:
-    corners = (
-        np.array([[0, 0], [width, 0], [width, height], [0, height]]) + np.array([left, top])
-    ) * scale - 0.5
-    x, y = corners.mean(axis=0).tolist()
-    return Outline(x, y, width * scale / 2, corners, "rectangle", False, min(width, height) * scale)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from retinacast.data.photographs.disc import Kind, field_within, find_disc
+from retinacast.data.photographs.disc import find_disc, find_field
 from retinacast.data.photographs.inspection import (
     METHOD_VERSION,
     OTHER_MODALITY,
@@ -40,24 +40,6 @@ _CHANGED = "changed while it was in use"
 _USUAL_ZOOM = {"polar": 5.6, "disc": 5.6, "fundus": 1.55, "whole": 1}
 
 
-class Stated(NamedTuple):
-    """What the user says of a photograph, in the upright original's pixels. It wins over what is found."""
-
-    disc: tuple[float, float] | None = None
-    kind: Kind | None = None
-    disc_diameter: float | None = None
-
-    @classmethod
-    def of(cls, photograph: Photograph) -> "Stated":
-        """In plain floats, so that equal values give equal cache keys."""
-        disc, diameter = photograph.disc, photograph.disc_diameter_px
-        return cls(
-            None if disc is None else (float(disc[0]), float(disc[1])),
-            photograph.kind,
-            None if diameter is None else float(diameter),
-        )
-
-
 class Framing(NamedTuple):
     """In the upright original's pixels. Beyond `outline`, if there is one, lies a surround to make black."""
 
@@ -67,11 +49,13 @@ class Framing(NamedTuple):
     outline: np.ndarray | None = None
 
 
-def frame(picture: Decoded, view: View, stated: Stated) -> Framing:
-    """The part of the upright original that a view shows, and the flags that matter to that view."""
+def frame(picture: Decoded, view: View, stated: Photograph) -> Framing:
+    """The part of the upright original that a view shows, and the flags that matter to that view.
+
+    What a table has `stated` of the photograph wins over what is found.
+    """
     preview = picture.preview(PREVIEW_SIDE)
     pixels, width, height = preview.pixels, preview.width, preview.height
-    _require_within(stated, width, height)
     lit = find_outline(pixels)
     flags = quality_flags(pixels, lit)
     if view == "whole":
@@ -83,7 +67,8 @@ def frame(picture: Decoded, view: View, stated: Stated) -> Framing:
         reach = (np.ptp(lit.outline, axis=0).max() + 1) / 2 if lit.shape == "rectangle" else lit.radius
         return Framing(Window(lit.x, lit.y, float(reach)).scaled(*scale), flags, outline=outline)
 
-    field = field_within(lit, pixels, stated.kind, stated.disc_diameter and stated.disc_diameter / max(scale))
+    diameter = stated.disc_diameter_px and stated.disc_diameter_px / max(scale)
+    field = find_field(pixels, stated.kind, diameter, lit)
     reach = REACH_IN_DISC_RADII * field.disc_radius
     doubts = {DOUBTFUL_KIND: field.is_doubtful}
     if stated.disc:
@@ -96,14 +81,6 @@ def frame(picture: Decoded, view: View, stated: Stated) -> Framing:
         doubts |= {NO_CLEAR_DISC: not is_clear, STEREO_PAIR: field.is_stereo}
     flags = flags or tuple(flag for flag, raised in doubts.items() if raised)
     return Framing(window, flags, "crop" if field.is_crop else "whole", outline)
-
-
-def _require_within(stated: Stated, width: int, height: int) -> None:
-    has = f"has {width} x {height} pixels, so its disc can't be"
-    if stated.disc and not (-0.5 <= stated.disc[0] <= width and -0.5 <= stated.disc[1] <= height):
-        raise Unreadable(f"{has} at ({stated.disc[0]:g}, {stated.disc[1]:g})")
-    if stated.disc_diameter is not None and not 1 <= stated.disc_diameter <= max(width, height):
-        raise Unreadable(f"{has} {stated.disc_diameter:g} pixels across")
 
 
 @dataclass(frozen=True)
@@ -124,20 +101,14 @@ class Prepared:
     height: int
     window: Window
     cache_key: str
-    kind: str = field(default="", kw_only=True)
-
-    @property
-    def disc(self) -> tuple[float, float] | None:
-        """The disc's (x, y) in the upright original's pixels, or None for a view that needs none."""
-        return (self.window.x, self.window.y) if self.view in ("polar", "disc") else None
+    kind: str
 
     def pixels(self) -> np.ndarray:
         """The view, uint8 (size, size, 3). It is drawn again if its cache entry is gone or damaged."""
-        entry = ArrayCache(_CACHE).get(self.cache_key)
-        if entry is None or "pixels" not in entry:
+        if not (entry := ArrayCache(_CACHE).get(self.cache_key)):
             key, entry = _entry(self.photograph, self.view, self.size)
             if key != self.cache_key:
-                raise refusal(self.photograph, _CHANGED)
+                raise _refusal(self.photograph, _CHANGED)
         return entry["pixels"]
 
 
@@ -161,7 +132,7 @@ def prepare_photographs(photographs: Sequence[Photograph], view: View, size: int
         flags, kind = as_texts(entry["flags"]), "".join(as_texts(entry["kind"]))
         digest = hashlib.sha256(entry["pixels"].tobytes()).hexdigest()
         return Prepared(
-            photograph, view, size, digest, flags, int(width), int(height), Window(*window), key, kind=kind
+            photograph, view, size, digest, flags, int(width), int(height), Window(*window), key, kind
         )
 
     return map_in_parallel(prepare, photographs, "Preparing photographs")
@@ -175,7 +146,7 @@ def _prepare_frames(frames: Sequence[Photograph], view: View, size: int) -> list
         )
     side = open_stack(frames[0].path).shape[1]
     window = Window((side - 1) / 2, (side - 1) / 2, side / 2)
-    return [PreparedFrame(frame, view, size, "", (), side, side, window, "") for frame in frames]
+    return [PreparedFrame(frame, view, size, "", (), side, side, window, "", "") for frame in frames]
 
 
 def to_original(heat: np.ndarray, prepared: Prepared, shape: Sequence[int]) -> np.ndarray:
@@ -188,7 +159,7 @@ def to_original(heat: np.ndarray, prepared: Prepared, shape: Sequence[int]) -> n
     return project_back(np.asarray(heat), window, (height, width), polar=prepared.view == "polar")
 
 
-def refusal(photograph: Photograph, problem: object) -> InputError:
+def _refusal(photograph: Photograph, problem: object) -> InputError:
     origin = f"{photograph.origin}: " if photograph.origin else ""
     return InputError(f"{origin}{photograph.path} {problem}.")
 
@@ -211,17 +182,17 @@ def cached_by_content(
             entry = compute(content)
             cache.put(key, **entry)
     except Unreadable as problem:
-        raise refusal(photograph, problem) from problem
+        raise _refusal(photograph, problem) from problem
     return key, entry
 
 
 def _entry(photograph: Photograph, view: View, size: int) -> tuple[str, Entry]:
-    stated = Stated.of(photograph) if view in ("polar", "disc") else Stated()
-    method = view, int(size), *stated
+    stated = photograph if view in ("polar", "disc") else Photograph(photograph.path)
+    method = view, int(size), stated.disc, stated.kind, stated.disc_diameter_px
     return cached_by_content(_CACHE, photograph, method, lambda content: _draw(content, view, size, stated))
 
 
-def _draw(content: bytes, view: View, size: int, stated: Stated) -> Entry:
+def _draw(content: bytes, view: View, size: int, stated: Photograph) -> Entry:
     picture = decode(content, max(PREVIEW_SIDE, math.ceil(size * _USUAL_ZOOM[view])))
     width, height = picture.width, picture.height
     window, flags, kind, surrounded = frame(picture, view, stated)
@@ -235,7 +206,7 @@ def _draw(content: bytes, view: View, size: int, stated: Stated) -> Entry:
     draw = draw_polar if view == "polar" else draw_square
     return {
         "pixels": draw(pixels, window.scaled(*scale), size),
-        "geometry": np.array([width, height, *astuple(window)]),
+        "geometry": np.array([width, height, *window]),
         "flags": as_array(flags),
         "kind": as_array([kind]),
     }

@@ -49,11 +49,6 @@ def check_size(width: int, height: int) -> None:
         raise Unreadable(f"{TOO_MANY_PIXELS}, and it has {width} x {height} pixels")
 
 
-def check_shape(width: int, height: int) -> None:
-    if max(width, height) > MAX_ELONGATION * min(width, height):
-        raise Unreadable(f"is too thin to be a photograph: it has {width} x {height} pixels")
-
-
 @dataclass(frozen=True)
 class Decoded:
     """Upright RGB pixels, perhaps reduced, and the size of the upright original."""
@@ -135,7 +130,8 @@ def decode(content: bytes, side_needed: int | None = None) -> Decoded:
         raise Unreadable("is too large for the memory that is free") from error
     except Exception as error:  # Decoders report damage with errors of every type.
         raise Unreadable(TRUNCATED) from error
-    check_shape(picture.width, picture.height)
+    if max(picture.width, picture.height) > MAX_ELONGATION * min(picture.width, picture.height):
+        raise Unreadable(f"is too thin to be a photograph: it has {picture.width} x {picture.height} pixels")
     return picture
 
 
@@ -163,33 +159,24 @@ def _what_else(content: bytes) -> str:
 def _decode_image(image: Image.Image, content: bytes, side_needed: int | None) -> Decoded:
     width, height = image.size
     check_size(width, height)
-    if _is_deep_colour(image, content):
-        pixels = _decode_deep_colour(content)
-        return Decoded(pixels, pixels.shape[1], pixels.shape[0])
+    # Of a PNG in 16-bit colour, Pillow would keep only the high byte.
+    if image.mode in ("RGB", "RGBA") and image.format == "PNG" and content[_PNG_DEPTH_OFFSET] > 8:
+        samples = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+        if samples is None:
+            raise Unreadable(TRUNCATED)
+        return Decoded(to_eight_bits(samples[..., ::-1]), *samples.shape[1::-1])
 
     is_jpeg = image.format in ("JPEG", "MPO")
-    if is_jpeg and side_needed:
-        scale = side_needed / max(width, height)
-        image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
     if is_jpeg:
+        if side_needed:
+            scale = side_needed / max(width, height)
+            image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
         load_whole(image)
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
     ImageOps.exif_transpose(image, in_place=True)
     return Decoded(_to_rgb(image), *((width, height) if is_jpeg else image.size))
-
-
-def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
-    """Whether this is a PNG in 16-bit colour, of which Pillow would keep only the high byte."""
-    return image.mode in ("RGB", "RGBA") and image.format == "PNG" and content[_PNG_DEPTH_OFFSET] > 8
-
-
-def _decode_deep_colour(content: bytes) -> np.ndarray:
-    samples = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if samples is None:
-        raise Unreadable(TRUNCATED)
-    return to_eight_bits(samples[..., ::-1])
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
@@ -209,13 +196,10 @@ def _open_tiff(content: bytes) -> Image.Image:
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         first = file.pages.first
         # A thumbnail is not always marked as one. The photograph follows it, or is in a sub-directory.
-        pages = [
-            first,
-            *islice(first.pages or (), _MOST_TIFF_PAGES),
-            *islice(file.pages, 1, _MOST_TIFF_PAGES),
-        ]
-        areas = [page.imagewidth * page.imagelength for page in (each.aspage() for each in pages)]
-        page = next(each for each, area in zip(pages, areas, strict=True) if 2 * area > max(areas)).aspage()
+        others = *islice(first.pages or (), _MOST_TIFF_PAGES), *islice(file.pages, 1, _MOST_TIFF_PAGES)
+        pages = [each.aspage() for each in (first, *others)]
+        areas = [page.imagewidth * page.imagelength for page in pages]
+        page = next(each for each, area in zip(pages, areas, strict=True) if 2 * area > max(areas))
         kinds = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
         if page.photometric not in kinds or page.bitspersample in (1, 2, 4):
             if page.is_subifd:

@@ -4,15 +4,14 @@ Whole coordinates are the centres of pixels, as in OpenCV.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """The square that reaches `reach` pixels to each side of (x, y)."""
 
     x: float

@@ -5,7 +5,7 @@ from functools import partial
 
 from retinacast.data.records import CaptionExample
 from retinacast.data.tables import cells
-from retinacast.data.tables.options import CAPTION_COLUMNS, TableOptions
+from retinacast.data.tables.options import CAPTION_COLUMNS, CAPTION_FIELDS, TableOptions
 from retinacast.data.tables.reading import Reading, conclude
 from retinacast.data.tables.rows import Entry, RowReader, check_ids, check_photographs, check_splits
 from retinacast.data.tables.table import MAX_KEYWORD_CHARACTERS, Table, TableRow, counted, places
@@ -41,17 +41,8 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
     repeats = []
     for entry in entries:
         if entry.photograph and entry.row not in refused:
-            example = CaptionExample(
-                photograph=entry.photograph,
-                keywords=entry.keywords,
-                description=entry.description,
-                patient_id=entry.patient_id,
-                split=entry.split,
-                age=entry.age,
-                sex=entry.sex,
-                eye=entry.eye,
-                name=reader.text(entry.row, "image"),
-            )
+            fields = {name: getattr(entry, name) for name in CAPTION_FIELDS}
+            example = CaptionExample(entry.photograph, **fields, name=reader.text(entry.row, "image"))
             if need_descriptions and example in seen:
                 repeats.append(entry.row)
             else:

@@ -124,11 +124,6 @@ def time_unit_of(text: str) -> TimeUnit | None:
     return named[-1] if named else None
 
 
-def may_name_any_file(header: str) -> bool:
-    """Such as "file_name", which an export of visual fields has for its printouts."""
-    return plain_header(header) in ("file", "filename", "filepath", "path")
-
-
 def is_about(header: str, name: str) -> bool:
     """Whether a header is a further column's name, as "MD (dB)" is md's and "Gender" is sex's."""
     if _OTHER_SUBJECT.search(_qualifier(header)):

@@ -114,19 +114,17 @@ def read_tags(path: Path) -> Tags | None:
     modality = text["Modality"].upper()
     words = {"".join(filter(str.isalpha, word)) for word in text["ImageType"].upper().split(",")}
     is_colour = not ({*words, modality} & _NOT_COLOUR or text["PhotometricInterpretation"].startswith("MONO"))
-    is_photograph = _is_photograph(sop_class, modality, has_pixels=bool(text["Rows"])) and not any(
+    if sop_class in _OPHTHALMIC_CLASSES:
+        is_picture = modality not in _OTHER_MODALITIES
+    else:
+        # A file that names no class may be a damaged photograph, so it is kept and its fault is reported.
+        is_private = bool(text["Rows"]) and not sop_class.startswith(_STANDARD)
+        is_picture = modality in _GENERAL_MODALITIES and (sop_class in {"", *_GENERAL_CLASSES} or is_private)
+    is_photograph = is_picture and not any(
         code in _NOT_FUNDUS_CODES or _NOT_FUNDUS_WORDS.search(meaning)
         for code, meaning in [*codes, ("", text["BodyPartExamined"])]
     )
     return Tags(text["PatientID"], eye, dated, is_photograph, is_colour, sop_class in _OPHTHALMIC_CLASSES)
-
-
-def _is_photograph(sop_class: str, modality: str, has_pixels: bool) -> bool:
-    """A file that names no class may be a damaged photograph, so it is kept and its fault is reported."""
-    if sop_class in _OPHTHALMIC_CLASSES:
-        return modality not in _OTHER_MODALITIES
-    is_private_picture = has_pixels and not sop_class.startswith(_STANDARD)
-    return modality in _GENERAL_MODALITIES and (sop_class in {"", *_GENERAL_CLASSES} or is_private_picture)
 
 
 def _date(text: str) -> datetime.date | None:
@@ -154,20 +152,17 @@ def choose_photographs(
     left_out = {*others, *lesser}
     kept = {path: tags for path, tags in every.items() if path not in left_out}
     grey = [path for path, tags in kept.items() if tags and not tags.is_colour]
-    notes = [
-        f"{words.format(counted(len(some_paths), 'DICOM file'))}: "
-        f"{some(path.relative_to(folder).as_posix() for path in some_paths)}."
-        for words, some_paths in (
-            (
-                "Passed over {} with no fundus photograph, such as scans, reports and slit-lamp pictures",
-                others,
-            ),
-            ("Passed over {} for that eye's colour photograph of the same day", lesser),
-            ("Found {} with a picture that is not a colour photograph", grey),
-        )
-        if some_paths
+    groups = {
+        "Passed over {} with no fundus photograph, such as scans, reports and slit-lamp pictures": others,
+        "Passed over {} for that eye's colour photograph of the same day": lesser,
+        "Found {} with a picture that is not a colour photograph": grey,
+    }
+    return kept, [
+        f"{words.format(counted(len(group), 'DICOM file'))}: "
+        f"{some(path.relative_to(folder).as_posix() for path in group)}."
+        for words, group in groups.items()
+        if group
     ]
-    return kept, notes
 
 
 def _lesser(day: dict[Path, Tags]) -> list[Path]:

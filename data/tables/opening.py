@@ -67,7 +67,7 @@ def open_text(path: Path, options: TableOptions) -> Table:
 
 def open_dataframe(frame: object, options: TableOptions) -> Table:
     """Rows are numbered from 0, by position. Image paths start from the working folder."""
-    return _table(Path(DATAFRAME_NAME), dataframe_rows(frame), [], options, first_number=-1)
+    return _table(Path(DATAFRAME_NAME), _dataframe_rows(frame), [], options, first_number=-1)
 
 
 def tidy(cell: str) -> str:
@@ -228,7 +228,7 @@ def _lines(text: str, name: str) -> Iterator[str]:
         yield line
 
 
-def dataframe_rows(native: Any) -> Iterator[list[str]]:
+def _dataframe_rows(native: Any) -> Iterator[list[str]]:
     """The header and then every row. The named levels of a pandas index are columns too."""
     import narwhals as nw  # It is slow to import.
 

@@ -23,7 +23,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
 }
 _GEOMETRY = ("disc_x", "disc_y", "disc_diameter_px", "image_kind")
 VISIT_COLUMNS = ("patient_id", "eye", "date", "months", "image", "label", "split", *_GEOMETRY)
-CAPTION_COLUMNS = ("image", "keywords", "description", "patient_id", "split", "age", "sex", "eye", *_GEOMETRY)
+CAPTION_FIELDS = ("keywords", "description", "patient_id", "split", "age", "sex", "eye")
+CAPTION_COLUMNS = ("image", *CAPTION_FIELDS, *_GEOMETRY)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,17 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from retinacast.console import remark
 from retinacast.data.records import CaptionExample, EyeHistory, Photograph, Visit
-from retinacast.data.tables.cells import LabelWord
+from retinacast.data.tables.cells import EYES, CellError, LabelWord, plain_word
 from retinacast.data.tables.image_paths import relative_name
 from retinacast.data.tables.numbers import Coding
-from retinacast.data.tables.options import CAPTION_COLUMNS, VISIT_COLUMNS
+from retinacast.data.tables.options import CAPTION_COLUMNS, CAPTION_FIELDS, VISIT_COLUMNS
 from retinacast.data.tables.rows import Entry, RowReader
 from retinacast.data.tables.table import Problem, TableRow, abridged, counted
 from retinacast.errors import InputError
@@ -103,16 +104,8 @@ def conclude(
     standing = [problem for problem in problems if not (skip and problem.rows)]
     if not records and not standing:
         standing = [Problem("There are no rows to read.")]
-    skipped = (
-        SkippedRow(
-            table.origin(row),
-            " ".join(reasons[row]),
-            {name: row.cells.get(header, "") for name, header in columns.items()},
-            *reader.patient_and_eye(row),
-        )
-        for row in table.rows
-        if row in reasons
-    )
+    skipped = [_skipped(reader, row, " ".join(reasons[row])) for row in table.rows if row in reasons]
+    graded = (reader.text(row, "label") for row in reader.rows) if "label" in columns else ()
     return Reading(
         tuple(records),
         tuple(skipped),
@@ -123,21 +116,29 @@ def conclude(
         columns,
         further_columns,
         {each.path: each.flags for entry in entries if (each := entry.photograph) and each.flags},
+        reader.labels.words(graded),
     )
 
 
-def announce(reading: Reading[Any], outputs: Outputs | None, name: str = "skipped.csv") -> None:
+def _skipped(reader: RowReader, row: TableRow, reason: str) -> SkippedRow:
+    cells, patient = {name: reader.text(row, name) for name in reader.columns}, ""
+    with suppress(CellError):
+        patient = reader.parse_id(reader.text(row, "patient_id"))
+    eye = EYES.get(plain_word(reader.text(row, "eye")), "")
+    may_be_positive = reader.labels.may_be_positive(reader.text(row, "label"))
+    return SkippedRow(reader.table.origin(row), reason, cells, patient, eye, may_be_positive)
+
+
+def announce(reading: Reading[Any], outputs: Outputs | None) -> None:
     """Print the notes, protect the photographs, and add the list of skipped rows to `outputs`.
 
     Without `outputs`, skipped rows go to the screen.
     """
-    if outputs is None:
-        reading.announce()
-        return
-    outputs.protect(photograph_paths(reading))
-    reading.announce(outputs.folder / name)
-    if reading.skipped:
-        outputs.defer(name, lambda path: write_skipped(path, reading))
+    reading.announce(outputs and outputs.folder / outputs.skipped)
+    if outputs:
+        outputs.protect(photograph_paths(reading))
+        if reading.skipped:
+            outputs.defer(outputs.skipped, lambda path: write_skipped(path, reading))
 
 
 def write_skipped(path: Path, reading: Reading[Any]) -> None:
@@ -145,50 +146,44 @@ def write_skipped(path: Path, reading: Reading[Any]) -> None:
     write_csv(path, ["row", "reason", *reading.columns], rows)
 
 
-def photograph_paths(reading: Reading[Any]) -> set[Path]:
-    """Of a reading of eyes, caption examples or photographs."""
-    photographs: list[Photograph | None] = []
-    for record in reading.records:
+def photographs_in(records: Iterable[Any]) -> Iterator[Photograph]:
+    """Of eyes, caption examples or photographs, the unusable ones too."""
+    for record in records:
         if isinstance(record, EyeHistory):
-            photographs += [visit.any_photograph for visit in record.visits]
+            yield from filter(None, (visit.any_photograph for visit in record.visits))
         else:
-            photographs.append(record.photograph if isinstance(record, CaptionExample) else record)
-    return {photograph.path for photograph in photographs if photograph}
+            yield record.photograph if isinstance(record, CaptionExample) else record
 
 
-def write_visits(path: Path, eyes: Sequence[EyeHistory], folder: Path | None = None) -> None:
-    """A clean table, which reads back as the same records.
+def photograph_paths(reading: Reading[Any]) -> set[Path]:
+    return {photograph.path for photograph in photographs_in(reading.records)}
+
+
+def write_clean(path: Path, records: Sequence[Any], folder: Path | None = None) -> None:
+    """A clean table of eyes or of caption examples, which reads back as the same records.
 
     Image paths start from `folder`, which is the file's own unless it is to be moved.
     """
-    dated = all(visit.date for eye in eyes for visit in eye.visits)
-    folder = (folder or path.parent).resolve()
-    rows = [
-        {
-            **{name: _further_cell(visit, name) for name in visit.columns},
-            **{"patient_id": eye.patient_id, "eye": eye.eye, "label": visit.label, "split": eye.split},
-            **({"date": visit.date} if dated else {"months": visit.months}),
-            **_photograph_cells(visit.any_photograph, folder),
-        }
-        for eye in eyes
-        for visit in eye.visits
-    ]
-    _write(path, VISIT_COLUMNS, {"image", "label"}, rows)
-
-
-def write_captions(path: Path, examples: Sequence[CaptionExample], folder: Path | None = None) -> None:
-    folder = (folder or path.parent).resolve()
-    fields = ("keywords", "description", "patient_id", "split", "age", "sex", "eye")
-    rows = [
-        {**{name: getattr(example, name) for name in fields}, **_photograph_cells(example.photograph, folder)}
-        for example in examples
-    ]
-    _write(path, CAPTION_COLUMNS, {"keywords", "description"}, rows)
-
-
-def _write(path: Path, ours: Sequence[str], even_if_blank: set[str], rows: list[dict[str, object]]) -> None:
+    folder, are_eyes = (folder or path.parent).resolve(), isinstance(records[0], EyeHistory)
+    if are_eyes:
+        dated = all(visit.date for eye in records for visit in eye.visits)
+        rows = [
+            {name: _further_cell(visit, name) for name in visit.columns}
+            | {"patient_id": eye.patient_id, "eye": eye.eye, "label": visit.label, "split": eye.split}
+            | ({"date": visit.date} if dated else {"months": visit.months})
+            | _photograph_cells(visit.any_photograph, folder)
+            for eye in records
+            for visit in eye.visits
+        ]
+    else:
+        rows = [
+            {name: getattr(example, name) for name in CAPTION_FIELDS}
+            | _photograph_cells(example.photograph, folder)
+            for example in records
+        ]
+    ours = VISIT_COLUMNS if are_eyes else CAPTION_COLUMNS
     filled = {name: None for row in rows for name, cell in row.items() if cell is not None}
-    header = [name for name in ours if name in filled or name in even_if_blank]
+    header = [name for name in ours if name in filled or name in ("image", "label")]
     write_csv(path, header + [name for name in filled if name not in ours], rows)
 
 

@@ -78,7 +78,10 @@ class RowReader:
         self.inputs = covariate_columns(table, self.further, covariates)
         numeric = [self.columns[name] for name in _NUMERIC if name in self.columns]
         self.numbers = Numbers(table, [*numeric, *self.further.values()], options)
-        self.images = ImageFinder(table.folder)
+        self.images, self.labels = (
+            ImageFinder(table.folder),
+            cells.Labels(self.columns.get("label", ""), options),
+        )
         self._meanings: dict[tuple[str, str], Any] = {}
         ids = {self.text(row, "patient_id") for row in table.rows}
         self._three_decimals = cells.has_three_decimals(ids)
@@ -106,18 +109,11 @@ class RowReader:
         return self._meanings[key]
 
     def patient_id(self, row: TableRow) -> str | None:
-        return self.read(row, "patient_id", self._patient_id)
+        return self.read(row, "patient_id", self.parse_id)
 
-    def _patient_id(self, text: str) -> str:
+    def parse_id(self, text: str) -> str:
         patient = cells.patient_id(text, self._three_decimals)
         return self._merged_ids[cells.loose_id(patient)] if self._merged_ids else patient
-
-    def patient_and_eye(self, row: TableRow) -> tuple[str, str]:
-        """Of a row that may have faults. What can't be read is empty."""
-        patient = ""
-        with suppress(CellError):
-            patient = self._patient_id(self.text(row, "patient_id"))
-        return patient, cells.EYES.get(cells.plain_word(self.text(row, "eye")), "")
 
     def number_and_unit(self, text: str, name: str) -> tuple[float, str]:
         if not (parts := quantity(text)) or parts.bound:
@@ -213,7 +209,7 @@ def check_photographs(reader: RowReader, entries: Sequence[Entry], needed: bool 
             f"such as {quoted(str(min(moved)), 200)}."
         )
     pictured = [(entry, entry.photograph) for entry in entries if entry.photograph]
-    inspections = inspect_photographs([photograph.path for _, photograph in pictured]) if pictured else []
+    inspections = inspect_photographs([photograph.path for _, photograph in pictured])
     for (entry, photograph), seen in zip(pictured, inspections, strict=True):
         name, flags = quoted(reader.text(entry.row, "image"), 200), seen.flags
         faults = _faults(photograph, seen, name)

@@ -53,9 +53,7 @@ class _VisitEntry(Entry):
         return (self.patient_id, self.eye) if self.patient_id and self.eye else None
 
     def visit_key(self) -> tuple[str, str, float] | None:
-        if self.patient_id and self.eye and self.time is not None:
-            return self.patient_id, self.eye, self.time
-        return None
+        return (*eye, self.time) if (eye := self.eye_key()) and self.time is not None else None
 
 
 def visits_from(
@@ -71,8 +69,7 @@ def visits_from(
     inputs = reader.inputs
     needed = photographs != "if found" or len(inputs) < len(covariates)
     spread_patient_rows(reader, [reader.further[name] for name in inputs])
-    labels = cells.Labels(reader.columns.get("label", ""), options)
-    entries = _entries(reader, labels, needed)
+    entries = _entries(reader, needed)
     further = _read_further(reader, entries, inputs, codings)
     check_photographs(reader, entries, needed)
     check_splits(table, entries, unusable_too=options.trust_photographs)
@@ -96,20 +93,11 @@ def visits_from(
     eyes = [_history(reader, list(own), headers) for _, own in by_eye]
     if not options.trust_photographs and any(entry.flags for entry in entries):
         table.notes.append("No model sees an unusable photograph, unless you pass --trust-photographs.")
-    graded = (reader.text(row, "label") for row in reader.rows) if "label" in reader.columns else ()
     reading = conclude(reader, entries, eyes, {name: _kind(column) for name, column in further.items()})
-    return replace(
-        reading,
-        skipped=tuple(
-            replace(row, may_be_positive=labels.may_be_positive(row.cells.get("label", "")))
-            for row in reading.skipped
-        ),
-        label_words=labels.words(graded),
-        codings={covariate: further[name].coding for name, covariate in inputs.items()},
-    )
+    return replace(reading, codings={covariate: further[name].coding for name, covariate in inputs.items()})
 
 
-def _entries(reader: RowReader, labels: cells.Labels, need_photographs: bool) -> list[_VisitEntry]:
+def _entries(reader: RowReader, need_photographs: bool) -> list[_VisitEntry]:
     table, entries = reader.table, []
     dates = Dates(table, reader.columns["date"], reader.options) if "date" in reader.columns else None
     header = re.sub("(?i)(days|weeks|years|yrs)$", r" \1", reader.columns.get("months", ""))  # As in fudays.
@@ -142,7 +130,7 @@ def _entries(reader: RowReader, labels: cells.Labels, need_photographs: bool) ->
                 date=date,
                 time=date.toordinal() if date else months,
                 photograph=None if none_found else reader.photograph(row, need_photographs),
-                label=reader.read(row, "label", labels.read),
+                label=reader.read(row, "label", reader.labels.read),
                 split=reader.read(row, "split", cells.split),
             )
         )

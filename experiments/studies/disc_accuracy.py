@@ -20,7 +20,7 @@ from retinacast.console import print_table, run_script
 from retinacast.data.photographs.disc import DISC_IN_WHOLE
 from retinacast.data.photographs.outline import find_outline
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.preparation import Stated, frame
+from retinacast.data.photographs.preparation import frame
 from retinacast.data.photographs.reading import Decoded, read_photograph
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
@@ -129,13 +129,13 @@ def find_discs(photographs: Sequence[Photograph], changes: Sequence[str] = CHANG
     """What the finder makes of each photograph after each change."""
 
     def outcomes(photograph: Photograph) -> list[tuple[float, bool, bool]]:
-        original = read_photograph(photograph.path)
+        original, unmarked = read_photograph(photograph.path), Photograph(photograph.path)
         found = []
         for change in changes:
             rng = np.random.default_rng(list(f"{photograph.path.name} {change}".encode()))
             pixels, disc = changed(original, np.array(photograph.disc), change, rng)
-            window, flags, kind, _ = frame(Decoded(pixels, *pixels.shape[1::-1]), "polar", Stated())
-            distance = float(np.linalg.norm(disc - (window.x, window.y)))
+            window, flags, kind, _ = frame(Decoded(pixels, *pixels.shape[1::-1]), "polar", unmarked)
+            distance = float(np.linalg.norm(disc - window[:2]))
             found.append((distance * _SIDE / max(original.shape), kind == "crop", bool(flags)))
         return found
 

@@ -14,7 +14,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import announce
 from retinacast.data.tables.table import MAX_KEYWORD_CHARACTERS
 from retinacast.errors import InputError
-from retinacast.files import skipped_rows_beside, write_csv
+from retinacast.files import write_csv
 from retinacast.outputs import Outputs
 from retinacast.runs import Run
 from retinacast.settings import CaptionerSettings
@@ -85,7 +85,7 @@ def caption(
         )
     else:
         reading = read_captions(source, options, need_descriptions=False)
-        announce(reading, outputs, skipped_rows_beside(Path(name or "drafts.csv")).name)
+        announce(reading, outputs)
         examples = list(reading.records)
 
     if run.settings.holds_training_text:

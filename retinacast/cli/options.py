@@ -89,6 +89,17 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
+def _table_options(flags: dict[str, Any]) -> TableOptions:
+    columns = {}
+    for text in flags.pop("columns") or ():
+        name, equals, header = text.partition("=")
+        if not equals:
+            raise InputError(f"--column takes NAME=HEADER, such as patient_id=MRN, but got '{text}'.")
+        columns[name.strip()] = header.strip()
+    given: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in flags.items() if v}
+    return TableOptions(columns=columns, **given)
+
+
 def _keyword(name: str, annotation: Any, default: object) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
@@ -102,16 +113,3 @@ def _table_flag(name: str) -> inspect.Parameter:
         return _keyword(name, Annotated[bool, option], False)
     kind: Any = Path if name == "image_folder" else list[str] if default == () else str
     return _keyword(name, Annotated[kind | None, option], None)
-
-
-def _table_options(flags: dict[str, Any]) -> TableOptions:
-    columns = dict(map(_name_and_header, flags.pop("columns") or ()))
-    given: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in flags.items() if v}
-    return TableOptions(columns=columns, **given)
-
-
-def _name_and_header(text: str) -> tuple[str, str]:
-    name, equals, header = text.partition("=")
-    if not equals:
-        raise InputError(f"--column takes NAME=HEADER, such as patient_id=MRN, but got '{text}'.")
-    return name.strip(), header.strip()

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,18 @@ from retinacast.data.records import SPLITS, CaptionExample, EyeHistory
 from retinacast.data.sources import Kind, Source, kind_of_table, open_source, path_of
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.captions import captions_from
-from retinacast.data.tables.columns import MEASUREMENTS_ALONE, may_name_any_file, names_in
+from retinacast.data.tables.columns import MEASUREMENTS_ALONE, names_in, plain_header
 from retinacast.data.tables.image_paths import ImageFinder
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import Reading, announce, write_captions, write_visits
+from retinacast.data.tables.reading import Reading, announce, write_clean
 from retinacast.data.tables.table import Table, quoted
 from retinacast.data.tables.visits import visits_from
 from retinacast.errors import InputError
-from retinacast.files import skipped_rows_beside
 from retinacast.outputs import Outputs
 from retinacast.settings.common import Settings
+
+# An export of visual fields has such a column for its printouts.
+_ANY_FILE = ("file", "filename", "filepath", "path")
 
 
 @dataclass(frozen=True)
@@ -76,15 +78,14 @@ def check(
         for_training = any(row.cells.get(header) for header in described for row in opened.rows)
         reading = captions_from(opened, options, need_descriptions=for_training)
         summary = _caption_summary(reading.records)
-    if reading.problems or not (clean and outputs):
-        reading.announce()
-    else:
-        announce(reading, outputs, skipped_rows_beside(clean).name)
-        write: Callable[[Path, Any, Path], None] = write_visits if kind == "visits" else write_captions
-        with outputs.writing(last=clean.name) as staging:
-            write(staging / clean.name, reading.records, clean.parent)
+    noun, sizes = "eyes" if kind == "visits" else "examples", Counter(each.split for each in reading.records)
+    summary |= {f"{noun}_in_{split}": sizes[split] for split in SPLITS if sizes[split]}
+    announce(reading, None if reading.problems else outputs)
     if reading.problems:
         return Check(kind, reading, summary, None)
+    if clean and outputs:
+        with outputs.writing(last=clean.name) as staging:
+            write_clean(staging / clean.name, reading.records, clean.parent)
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
     return Check(kind, reading, summary, _splitting_obstacle(reading.records))
@@ -93,7 +94,7 @@ def check(
 def _without_other_files(table: Table, options: TableOptions) -> TableOptions:
     """In a table with further columns, a list of files of which none is there need not be of photographs."""
     headers = [header for header in table.header if "image" in names_in([header], options)]
-    if len(headers) != 1 or not may_name_any_file(headers[0]) or "image" in options.columns:
+    if len(headers) != 1 or plain_header(headers[0]) not in _ANY_FILE or "image" in options.columns:
         return options
     named = {row.cells[headers[0]] for row in table.rows if headers[0] in row.cells}
     has_further = any(not names_in([header], options) for header in table.header)
@@ -130,7 +131,8 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
         "eyes_with_one_visit": sum(len(eye.visits) == 1 for eye in eyes),
         "most_visits_of_an_eye": max((len(eye.visits) for eye in eyes), default=0),
     }
-    if reverting := sum(map(_reverts, eyes)):
+    histories = ([visit.label for visit in eye.visits] for eye in eyes)
+    if reverting := sum(1 in own and 0 in own[own.index(1) :] for own in histories):
         summary["eyes_that_revert"] = reverting
     if dates := [visit.date for visit in visits if visit.date]:
         summary["first_date"], summary["last_date"] = min(dates).isoformat(), max(dates).isoformat()
@@ -144,13 +146,7 @@ def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:
         summary["longest_follow_up_months"] = max(spans)
         for name, months in (("1_year", 12), ("2_years", 24), ("5_years", 60)):
             summary[f"eyes_followed_for_{name}"] = sum(span >= months for span in spans)
-    return summary | _split_sizes(eyes, "eyes")
-
-
-def _reverts(eye: EyeHistory) -> bool:
-    """Whether a positive label is followed, at any later visit, by a negative one."""
-    labels = [visit.label for visit in eye.visits]
-    return 1 in labels and 0 in labels[labels.index(1) :]
+    return summary
 
 
 def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | float | str]:
@@ -165,9 +161,4 @@ def _caption_summary(examples: Sequence[CaptionExample]) -> dict[str, int | floa
     if words:
         summary["median_description_words"] = statistics.median_low(words)
         summary["longest_description_words"] = max(words)
-    return summary | _split_sizes(examples, "examples")
-
-
-def _split_sizes(records: Sequence[EyeHistory | CaptionExample], noun: str) -> dict[str, int | float | str]:
-    sizes = Counter(record.split for record in records)
-    return {f"{noun}_in_{split}": sizes[split] for split in SPLITS if sizes[split]}
+    return summary

@@ -118,26 +118,16 @@ def _page_names(photographs: int) -> list[str]:
 
 def _write_contact_sheet(folder: Path, prepared: Sequence[Prepared]) -> None:
     """Write contact-sheet.html, and further pages if need be. Flagged photographs come first."""
-    ordered = sorted(prepared, key=lambda view: not view.flags)
-    starts = range(0, len(ordered), PHOTOGRAPHS_ON_A_PAGE)
-    names = _page_names(len(ordered))
-    summary = {
-        "total": len(ordered),
-        "flagged": sum(bool(view.flags) for view in ordered),
-        "given": sum(view.photograph.disc is not None for view in ordered),
-    }
-    for name, start in zip(names, starts, strict=True):
-        tiles = map_in_parallel(_tile, ordered[start : start + PHOTOGRAPHS_ON_A_PAGE], f"Drawing {name}")
+    views, names = sorted(prepared, key=lambda view: not view.flags), _page_names(len(prepared))
+    for name, start in zip(names, range(0, len(views), PHOTOGRAPHS_ON_A_PAGE), strict=True):
+        tiles = map_in_parallel(_tile, views[start : start + PHOTOGRAPHS_ON_A_PAGE], f"Drawing {name}")
         write_text(
-            folder / name, render("contact_sheet.html", tiles=tiles, pages=names, page=name, **summary)
+            folder / name, render("contact_sheet.html", views=views, tiles=tiles, pages=names, page=name)
         )
 
 
-def _tile(view: Prepared) -> dict[str, object]:
+def _tile(view: Prepared) -> tuple[Prepared, str, str, str]:
+    """A view with its name, and the addresses of its photograph and its polar image."""
     path = view.photograph.path
-    return {
-        "name": short_name(path),
-        "view": view,
-        "photograph": embed_image(read_photograph(path, _THUMBNAIL_SIDE)),
-        "polar": embed_image(view.pixels(), 160),
-    }
+    thumbnail = embed_image(read_photograph(path, _THUMBNAIL_SIDE))
+    return view, short_name(path), thumbnail, embed_image(view.pixels(), 160)

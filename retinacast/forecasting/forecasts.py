@@ -19,7 +19,7 @@ from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading, SkippedRow, announce, photograph_paths
 from retinacast.data.training_ranges import OLD_MONTHS, checked_ranges, why_no_horizon
 from retinacast.errors import InputError
-from retinacast.files import skipped_rows_beside, write_csv
+from retinacast.files import write_csv
 from retinacast.forecasting.flags import NO_FORECAST, eye_flags, without_guessed_views
 from retinacast.measuring.covariate import VCDR, as_in_training
 from retinacast.outputs import Outputs
@@ -89,7 +89,7 @@ def forecast(
     if pages:
         declare_pages(pages, len(reading.records))
         pages.protect(photograph_paths(reading))
-    announce(reading, risks, skipped_rows_beside(out).name if out else "")
+    announce(reading, risks)
     eyes, facts = checked_eyes(run, reading, table, accept_columns)
 
     # A mistake above should not wait for TensorFlow.

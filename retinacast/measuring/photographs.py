@@ -12,7 +12,7 @@ import numpy as np
 
 from retinacast.data.photographs.alignment import register
 from retinacast.data.photographs.parallel import map_in_parallel
-from retinacast.data.photographs.preparation import Entry, Stated, cached_by_content
+from retinacast.data.photographs.preparation import Entry, cached_by_content
 from retinacast.data.photographs.reading import Decoded, decode
 from retinacast.data.photographs.views import Window, draw_square
 from retinacast.data.records import Photograph
@@ -66,7 +66,14 @@ def measure_photographs(
                 outliner = _outliner(weights, model)
             return _entry(picture, outliner.measure(picture, photograph, trusted))
 
-        method = *Stated.of(photograph), trusted, model, _METHOD_VERSION
+        method = (
+            photograph.disc,
+            photograph.kind,
+            photograph.disc_diameter_px,
+            trusted,
+            model,
+            _METHOD_VERSION,
+        )
         _, entry = cached_by_content("measurements", photograph, method, compute)
         disc, cup = [Ellipse(*values) for values in entry["ellipses"].tolist()] or (None, None)
         found = Measurement(
@@ -112,6 +119,6 @@ def _entry(picture: Decoded, found: Measurement) -> Entry:
         "ellipses": np.array([found.disc, found.cup] if found.disc else [], float),
         "half_width": np.array([found.half_width or 0.0]),
         "flags": as_array(found.flags),
-        "window": np.array([window.x, window.y, window.reach]),
+        "window": np.array(window),
         "jpeg": cv2.imencode(".jpg", close_up[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])[1],
     }

@@ -26,7 +26,7 @@ from retinacast.runs.run import SPLIT
 from retinacast.runs.seen import patient_of, seen_in_training, why_patients_unknown
 from retinacast.settings import ForecasterSettings, Settings
 
-METRICS, PREDICTIONS, REPORT, SKIPPED = "metrics.json", "predictions.csv", "report.html", "skipped.csv"
+METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 MARKS = ("simulated", "trained_on_simulated", "sees_future")
 
 
@@ -135,7 +135,7 @@ def results_folder(folder: Path, inputs: Iterable[Path] = (), overwrite: bool = 
 def announce_records(held_out: HeldOut, out: Outputs) -> None:
     """Protect the photographs, and declare the list of skipped rows, before any work."""
     out.protect(photograph_paths(Reading(tuple(held_out.own_table or held_out.records))))
-    announce(held_out.reading or Reading(()), out, SKIPPED)
+    announce(held_out.reading or Reading(()), out)
 
 
 def write_results(

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from retinacast.data.tables.columns import plain_header
 from retinacast.errors import unknown_name
 
 Groups = dict[str, np.ndarray]  # A group's name, and which rows are in it.
@@ -17,15 +18,11 @@ _MOST_NAMES = 20
 
 def match_columns(by: Sequence[str], known: Sequence[str]) -> list[str]:
     """The columns that `--by` names, whatever their case and spacing."""
-
-    def plain(name: str) -> str:
-        return "".join(filter(str.isalnum, name.casefold()))
-
-    spelling = {plain(name): name for name in known} | {name: name for name in known}
+    spelling = {plain_header(name): name for name in known} | {name: name for name in known}
     for name in by:
-        if name not in spelling and plain(name) not in spelling:
+        if name not in spelling and plain_header(name) not in spelling:
             raise unknown_name("--by column", name, known)
-    return list(dict.fromkeys(spelling.get(name) or spelling[plain(name)] for name in by))
+    return list(dict.fromkeys(spelling.get(name) or spelling[plain_header(name)] for name in by))
 
 
 def by_horizon(months_ahead: Sequence[float]) -> Groups:

@@ -5,23 +5,26 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, TypeAdapter, field_validator, model_validator
 
-from retinacast.data.records import CaptionExample, EyeHistory, Frame, Photograph
+from retinacast.data.records import CaptionExample, Frame, Photograph
 from retinacast.data.simulation.folder import MARKER
 from retinacast.data.sources import Reading, Source, path_of, read_captions, read_visits
 from retinacast.data.tables.columns import plain_header
 from retinacast.data.tables.numbers import Coding
 from retinacast.data.tables.options import TableOptions
+from retinacast.data.tables.reading import photographs_in
 from retinacast.errors import InputError
 from retinacast.files import digest_of, file_digest
 from retinacast.settings import ForecasterSettings, Settings
 
 Record = Any  # An EyeHistory for a forecaster, a CaptionExample for a captioner.
 _DATAFRAME, PACKED = "a DataFrame", "an unnamed table"
+_CAPTION_ESSENCE = attrgetter("keywords", "description", "patient_id", "split", "age", "sex", "eye")
 
 
 class Provenance(BaseModel):
@@ -105,7 +108,7 @@ def name_of(source: Source) -> str:
 
 def is_simulated(records: Sequence[Record]) -> bool:
     """Whether any photograph is Tumor-CIFAR's or lies in a folder that the simulator wrote."""
-    photographs = [photograph for record in records for photograph in _photographs(record)]
+    photographs = list(photographs_in(records))
     if any(isinstance(photograph, Frame) for photograph in photographs):
         return True
     folders = {photograph.path.parent for photograph in photographs}
@@ -117,13 +120,9 @@ def fingerprint(records: Sequence[Record], settings: Settings, of_format_1: bool
 
     Saved runs hold it, so what goes into it is part of the run format.
     """
-    covariates: Sequence[str] = ()
-    with_photographs = True
-    if isinstance(settings, ForecasterSettings):
-        covariates = settings.covariates
-        with_photographs = (
-            of_format_1 or settings.reads_photographs or "vcdr" in map(plain_header, covariates)
-        )
+    covariates: Sequence[str] = getattr(settings, "covariates", ())
+    reads_none = isinstance(settings, ForecasterSettings) and not settings.reads_photographs
+    with_photographs = of_format_1 or not reads_none or "vcdr" in map(plain_header, covariates)
     digest_at = functools.cache(file_digest)
 
     def content(photograph: Photograph | None) -> object:
@@ -137,16 +136,7 @@ def fingerprint(records: Sequence[Record], settings: Settings, of_format_1: bool
 
     def essence(r: Record) -> tuple:
         if isinstance(r, CaptionExample):
-            return (
-                content(r.photograph),
-                r.keywords,
-                r.description,
-                r.patient_id,
-                r.split,
-                r.age,
-                r.sex,
-                r.eye,
-            )
+            return content(r.photograph), *_CAPTION_ESSENCE(r)
         visits = [
             (
                 round(v.months, 6),
@@ -213,9 +203,3 @@ def _options_at(table: Path, data: Provenance) -> TableOptions:
         moved = Path(os.path.normpath(table / os.path.relpath(images, data.paths[-1])))
         images = moved if moved.is_dir() else images
     return dataclasses.replace(options, image_folder=images)
-
-
-def _photographs(record: Record) -> list[Photograph]:
-    if isinstance(record, EyeHistory):
-        return [visit.any_photograph for visit in record.visits if visit.any_photograph]
-    return [record.photograph]

@@ -8,7 +8,6 @@ import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -121,37 +120,8 @@ class Workspace:
 
     def finish(self, trained: Trained, records: Sequence[Record], earlier: Run | None = None) -> Run:
         """Put the run in place. The patients whom an `earlier` run met count as met by this one too."""
-        from retinacast.models.checks import risks_of_own_layers  # It imports TensorFlow.
-
-        digests = digest_files(records, self.settings, digests_kept(earlier))
-        trained = replace(trained, files=trained.files | digests)
-        self._stage(trained, records)
-        names = sorted([MODEL, HISTORY, SPLIT, *trained.files])
-        manifest = Manifest(
-            format_version=FORMAT_VERSION,
-            versions=_versions(),
-            settings=self.settings.model_dump(mode="json"),
-            data=self.data,
-            facts=trained.facts.model_dump(mode="json"),
-            recipe=self.recipe,
-            made_up_risks=risks_of_own_layers(trained.model),
-            files={name: file_digest(self._staged / name) for name in names},
-        )
-        write_text(self._staged / CARD, model_card(manifest, trained.history, records))
-        for name in (SPLIT, *DIGEST_FILES, SKIPPED):
-            if (self._staged / name).exists():
-                make_private(self._staged / name)
-        manifest.notes = {
-            n: file_digest(path) for n in (CARD, SKIPPED) if (path := self._staged / n).exists()
-        }
-        if self._outputs:  # Again, since the training may have taken hours.
-            self._outputs.add(*manifest.files, *manifest.notes)
-        write_json(self._staged / MANIFEST, manifest.model_dump(mode="json"))
-        _move_up(self.folder)
-        return Run.open(self.folder)
-
-    def _stage(self, trained: Trained, records: Sequence[Record]) -> None:
         from retinacast.models.base import save_model  # It imports TensorFlow.
+        from retinacast.models.checks import risks_of_own_layers
 
         with replacing(self._staged / MODEL) as temporary:
             save_model(trained.model, temporary)
@@ -160,9 +130,35 @@ class Workspace:
         splits = {split_key(record): record.split for record in records}
         rows = ({"patient_id": patient, "image": image, "split": s} for (patient, image), s in splits.items())
         write_csv(self._staged / SPLIT, ("patient_id", "image", "split"), rows)
-        for name, content in trained.files.items():
+        further = trained.files | digest_files(records, self.settings, digests_kept(earlier))
+        for name, content in further.items():
             with replacing(self._staged / name) as temporary:
                 temporary.write_bytes(content)
+
+        # By module, since TensorFlow is distributed under several names. Training has loaded all three.
+        libraries = {name: import_module(name).__version__ for name in ("tensorflow", "keras", "numpy")}
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            versions={"retinacast": __version__, **libraries},
+            settings=self.settings.model_dump(mode="json"),
+            data=self.data,
+            facts=trained.facts.model_dump(mode="json"),
+            recipe=self.recipe,
+            made_up_risks=risks_of_own_layers(trained.model),
+            files={
+                name: file_digest(self._staged / name) for name in sorted([MODEL, HISTORY, SPLIT, *further])
+            },
+        )
+        write_text(self._staged / CARD, model_card(manifest, trained.history, records))
+        notes = [name for name in (CARD, SKIPPED) if (self._staged / name).exists()]
+        manifest.notes = {name: file_digest(self._staged / name) for name in notes}
+        for name in {SPLIT, *DIGEST_FILES, *notes} - {CARD}:
+            make_private(self._staged / name)
+        if self._outputs:  # Again, since the training may have taken hours.
+            self._outputs.add(*manifest.files, *manifest.notes)
+        write_json(self._staged / MANIFEST, manifest.model_dump(mode="json"))
+        _move_up(self.folder)
+        return Run.open(self.folder)
 
     def _saved_plan(self) -> dict[str, Any] | None:
         try:
@@ -261,12 +257,6 @@ def _plan(settings: Settings, fingerprint: str, recipe: Mapping[str, str]) -> di
 
 def _plan_of(run: Run) -> dict[str, Any]:
     return _plan(run.settings, run.manifest.data.fingerprint, run.manifest.recipe)
-
-
-def _versions() -> dict[str, str]:
-    # By module, since TensorFlow is distributed under several names. Training has loaded all three.
-    libraries = {name: import_module(name).__version__ for name in ("tensorflow", "keras", "numpy")}
-    return {"retinacast": __version__, **libraries}
 
 
 def refuse_other_contents(folder: Path) -> None:

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import retinacast
 from retinacast import InputError
 from retinacast.data.clips import Question, cut
-from retinacast.data.tables.reading import write_visits
+from retinacast.data.tables.reading import write_clean
 from retinacast.experiments.studies import survival_checks
 from retinacast.forecasting.forecaster import Forecaster
 from tests.cohorts import QUICK, read_rows, write_rows
@@ -23,7 +23,7 @@ slow = pytest.mark.slow
 
 
 def table_of(path, eyes):
-    write_visits(
+    write_clean(
         path, [replace(e, visits=tuple(replace(v, columns={"cup": "-"}) for v in e.visits)) for e in eyes]
     )
     return write_rows(path, [{k: v for k, v in row.items() if k != "image"} for row in read_rows(path)])

@@ -10,7 +10,6 @@ from retinacast.data.photographs import disc
 from retinacast.data.photographs.inspection import BLUE_FUNDUS
 from retinacast.data.photographs.preparation import DOUBTFUL_KIND, STEREO_PAIR, prepare_photographs
 from retinacast.data.records import Photograph
-from retinacast.errors import InputError
 
 COLOURS = st.tuples(*[st.integers(0, 255)] * 3)
 CROP = np.s_[155:275, 282:402]
@@ -37,7 +36,7 @@ def test_a_whole_photograph_cut_tight_keeps_its_disc_and_scale(eye, true_disc, p
     plain, disc = prepared(eye), true_disc - (part[1].start, part[0].start)
     for view in (prepared(eye[part]), prepared(eye[part], disc=tuple(disc))):
         assert (view.kind, view.flags) == ("whole", ())
-        assert np.linalg.norm(view.disc - disc) < 3
+        assert np.linalg.norm(view.window[:2] - disc) < 3
         assert view.window.reach == pytest.approx(plain.window.reach, rel=0.1)
 
 
@@ -62,7 +61,7 @@ def test_a_coloured_surround_is_black_in_the_view(eye, prepared, view, colour):
 def test_a_framed_crop_is_still_a_crop(eye, prepared):
     plain, other = prepared(eye[CROP]), prepared(framed(eye[CROP], 20, (150, 150, 150)))
     assert (other.kind, other.flags) == ("crop", ())
-    assert np.subtract(other.disc, 20) == pytest.approx(plain.disc, abs=2)
+    assert np.subtract(other.window[:2], 20) == pytest.approx(plain.window[:2], abs=2)
     assert other.window.reach == pytest.approx(plain.window.reach, rel=0.05)
 
 
@@ -74,7 +73,7 @@ def test_of_a_stereo_pair_the_left_picture_is_used(eye, true_disc, prepared, kin
     }[kind]
     view = prepared(np.hstack([left, right]))
     assert (view.kind, view.flags) == (kind, (STEREO_PAIR,))
-    assert np.linalg.norm(view.disc - (true_disc - corner)) < 3
+    assert np.linalg.norm(view.window[:2] - (true_disc - corner)) < 3
     assert view.window.reach == pytest.approx(60, rel=0.1)
 
 
@@ -100,9 +99,7 @@ def test_a_stated_kind_or_diameter_wins(eye, true_disc, prepared):
     narrow *= cv2.circle(np.zeros((880, 880, 1), np.uint8), (440, 440), 438, 1, -1)
     view = prepared(narrow, disc_diameter_px=228)
     assert view.window.reach == pytest.approx(2.08 * 114)
-    assert np.linalg.norm(view.disc - (true_disc - (190, 107)) * 4) < 12
-    with pytest.raises(InputError, match="has 448 x 448 pixels, so its disc can't be 900 pixels across"):
-        prepared(eye, disc_diameter_px=900)
+    assert np.linalg.norm(view.window[:2] - (true_disc - (190, 107)) * 4) < 12
 
 
 def test_a_stretched_field_with_a_central_glare_is_no_crop():

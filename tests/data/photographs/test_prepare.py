@@ -52,7 +52,7 @@ def test_the_command_writes_what_a_model_sees_with_discs_flags_and_a_sheet(
     assert [black[name] for name in ("disc_x", "disc_y", "disc_source", "image_kind")] == [""] * 4
     sheet = (out / "contact-sheet.html").read_text(encoding="utf-8")
     assert sheet.index("z.jpg") < sheet.index("a black frame") < sheet.index("a.png")
-    assert f'<circle cx="{view.disc[0]:.1f}" cy="{view.disc[1]:.1f}"' in sheet
+    assert f'<circle cx="{view.window[0]:.1f}" cy="{view.window[1]:.1f}"' in sheet
 
 
 def test_a_table_s_discs_override_ours_and_our_own_table_reads_back(small, save, out, tmp_path):
