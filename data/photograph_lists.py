@@ -42,7 +42,7 @@ def list_photographs(sources: Sequence[Source], options: TableOptions) -> Readin
     if not sources:
         raise InputError("Name at least one photograph, folder or table.")
     readings = [(_from_table if is_table(each) else _from_files)(each, options) for each in sources]
-    photographs = dict.fromkeys(with_absolute_path(each) for reading in readings for each in reading.records)
+    photographs = {replace(each, path=absolute(each.path)): None for own in readings for each in own.records}
     problems = [problem for reading in readings for problem in reading.problems]
     skipped = [row for reading in readings for row in reading.skipped]
     if not photographs:
@@ -61,8 +61,8 @@ def list_photographs(sources: Sequence[Source], options: TableOptions) -> Readin
     ).require_no_problems(name)
 
 
-def with_absolute_path(photograph: Photograph) -> Photograph:
-    return replace(photograph, path=Path(os.path.abspath(photograph.path)))  # noqa: PTH100 (keeps links)
+def absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
 
 
 def is_table(source: Source) -> bool:

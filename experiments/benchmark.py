@@ -217,7 +217,7 @@ def _matmul_gflops() -> float:
 
 def _captions_a_second(folder: Path) -> tuple[float, float]:
     """The rate with three beams, and their cost against one beam's."""
-    from retinacast.captioning import Captioner
+    from retinacast.captioning.captioner import Captioner
 
     run = retinacast.Run.open(folder)
     examples = [record for record in run.training_records() if record.split == "test"]

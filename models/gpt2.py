@@ -112,13 +112,13 @@ def read_gpt2(source: str) -> tuple[GPT2Shape, dict[str, np.ndarray], Path]:
         path = fetch_file(source, "model.safetensors")
         published = read_safetensors(path)
     elif (path := folder / "tf_model.h5").is_file():
-        published = _read_h5(path)
+        published = _read_tensorflow(path)
     elif indexes := sorted(folder.glob("*.ckpt*.index")):
         if len(indexes) > 1:
             raise InputError(
                 f"{folder} has {len(indexes)} checkpoints. Keep only the one to be loaded there."
             )
-        published = _read_checkpoint(path := indexes[0])
+        published = _read_tensorflow(path := indexes[0])
     else:
         raise InputError(f"The folder {folder} has no model.safetensors, tf_model.h5 or model.ckpt.index.")
 
@@ -143,22 +143,18 @@ def _usual_name(name: str) -> str:
     return f"{layer}.{_LAST_PARTS.get(last, last)}" if layer else f"{last}.weight"
 
 
-def _read_h5(path: Path) -> dict[str, np.ndarray]:
+def _read_tensorflow(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an .h5 file, or of the checkpoint that has this .index file."""
     try:
+        if path.suffix == ".index":
+            reader = tf.train.load_checkpoint(str(path.with_suffix("")))
+            return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
         with h5py.File(path, "r") as file:
             names: list[str] = []
             file.visit(names.append)
             return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
-    except OSError as error:
+    except (OSError, tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
         raise InputError(f"{path} could not be read as weights ({error}). Fetch it again.") from error
-
-
-def _read_checkpoint(index: Path) -> dict[str, np.ndarray]:
-    try:
-        reader = tf.train.load_checkpoint(str(index.with_suffix("")))
-        return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
-    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
-        raise InputError(f"{index} could not be read as a checkpoint ({error}). Fetch it again.") from error
 
 
 def _read_shape(source: str, arrays: dict[str, np.ndarray], origin: Path) -> GPT2Shape:

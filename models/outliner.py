@@ -4,7 +4,6 @@ The finder is a head like the tracer, with one map. It ships fitted, and is desc
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -23,12 +22,12 @@ _SIDE, _BLOCKS, _WIDTH, _ZONES = VIEW_SIZE // 14, (3, 5), 48, 6
 PATCHES_SHAPE = (_SIDE, _SIDE, 384 * len(_BLOCKS))
 
 
-def build_patch_encoder(weights: str | None = "") -> keras.Model:
+def build_patch_encoder() -> keras.Model:
     """(batch, VIEW_SIZE, VIEW_SIZE, 3) RGB in 0..255 -> (batch, *PATCHES_SHAPE).
 
     It stops after the sixth of the twelve blocks, which halves the cost.
     """
-    encoder = build_image_encoder("dinov2-small", VIEW_SIZE, weights)
+    encoder = build_image_encoder("dinov2-small", VIEW_SIZE, "")
     tokens = [
         keras.layers.LayerNormalization(center=False, scale=False)(encoder.get_layer(f"block_{index}").output)
         for index in _BLOCKS
@@ -37,13 +36,27 @@ def build_patch_encoder(weights: str | None = "") -> keras.Model:
     return keras.Model(encoder.input, keras.layers.Reshape(PATCHES_SHAPE)(patches), name="patch_encoder")
 
 
-def build_tracer(mean: Any = 0.0, variance: Any = 1.0, name: str = "tracer") -> keras.Model:
+def build_tracer(mean: list[float], variance: list[float], name: str) -> keras.Model:
     """The patches of a close view -> logits (batch, MAP_SIZE, MAP_SIZE, 2) of the disc and the cup.
 
     `mean` and `variance` are those of each of the patches' channels in the training set.
     """
     patches = keras.Input(PATCHES_SHAPE, name="patches")
-    return keras.Model(patches, _maps(_trunk(patches, mean, variance), 2), name=name)
+    scaled = keras.layers.Normalization(mean=mean, variance=variance)(patches)
+    hidden = keras.layers.Dense(_WIDTH)(keras.layers.SpatialDropout2D(0.2)(scaled))
+    for _ in range(3):
+        near = keras.layers.DepthwiseConv2D(3, padding="same")(hidden)
+        everywhere = keras.layers.Dense(_WIDTH)(keras.layers.GlobalAveragePooling2D(keepdims=True)(hidden))
+        wide = keras.layers.Dense(2 * _WIDTH, "relu")(keras.layers.Add()([near, everywhere]))
+        hidden = keras.layers.Add()([hidden, keras.layers.Dense(_WIDTH, kernel_initializer="zeros")(wide)])
+    hidden = keras.layers.Dense(_WIDTH, "relu")(hidden)
+
+    # Each patch gives its own square of each map: a sub-pixel convolution.
+    cells = MAP_SIZE // _SIDE
+    squares = keras.layers.Dense(cells * cells * 2)(hidden)
+    squares = keras.layers.Reshape((_SIDE, _SIDE, cells, cells * 2))(squares)
+    rows = keras.layers.Permute((1, 3, 2, 4))(squares)
+    return keras.Model(patches, keras.layers.Reshape((MAP_SIZE, MAP_SIZE, 2), name="map")(rows), name=name)
 
 
 def zone_weights() -> np.ndarray:
@@ -78,23 +91,3 @@ def join_outliner(tracers: Sequence[keras.Model], linear: Mapping[str, Linear]) 
         outputs[name] = layer(pooled)
         layer.set_weights([np.broadcast_to(weights, pooled.shape[1:])[:, None], np.array([bias])])
     return keras.Model(patches, outputs, name="outliner")
-
-
-def _trunk(patches: Any, mean: Any, variance: Any) -> Any:
-    scaled = keras.layers.Normalization(mean=mean, variance=variance)(patches)
-    hidden = keras.layers.Dense(_WIDTH)(keras.layers.SpatialDropout2D(0.2)(scaled))
-    for _ in range(3):
-        near = keras.layers.DepthwiseConv2D(3, padding="same")(hidden)
-        everywhere = keras.layers.Dense(_WIDTH)(keras.layers.GlobalAveragePooling2D(keepdims=True)(hidden))
-        wide = keras.layers.Dense(2 * _WIDTH, "relu")(keras.layers.Add()([near, everywhere]))
-        hidden = keras.layers.Add()([hidden, keras.layers.Dense(_WIDTH, kernel_initializer="zeros")(wide)])
-    return keras.layers.Dense(_WIDTH, "relu")(hidden)
-
-
-def _maps(hidden: Any, count: int) -> Any:
-    """Each patch gives its own square of each map: a sub-pixel convolution."""
-    cells = MAP_SIZE // _SIDE
-    squares = keras.layers.Dense(cells * cells * count)(hidden)
-    squares = keras.layers.Reshape((_SIDE, _SIDE, cells, cells * count))(squares)
-    rows = keras.layers.Permute((1, 3, 2, 4))(squares)
-    return keras.layers.Reshape((MAP_SIZE, MAP_SIZE, count), name="map")(rows)

@@ -2,7 +2,7 @@ from . import callbacks as callbacks
 from . import layers as layers
 from . import losses as losses
 from . import models as models
-from .captioning import caption as caption
+from .captioning.drafts import caption as caption
 from .commands.check import check as check
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate

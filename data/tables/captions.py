@@ -36,9 +36,7 @@ def captions_from(table: Table, options: TableOptions, need_descriptions: bool) 
     if need_descriptions:
         check_ids(reader, entries)
     refused = table.refused_rows()
-    examples: list[CaptionExample] = []
-    seen = set()
-    repeats = []
+    examples, seen, repeats = [], set(), []
     for entry in entries:
         if entry.photograph and entry.row not in refused:
             fields = {name: getattr(entry, name) for name in CAPTION_FIELDS}

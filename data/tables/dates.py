@@ -47,8 +47,7 @@ class Dates:
         order = self._stated or _infer_order(table, unordered)
         self._dates = {text: _parse(text, order) for text in set(texts.values())}
         months = {text for text, date in self._dates.items() if date and date.day == 1 and _month_only(text)}
-        if months:
-            rows = [row for row, text in texts.items() if text in months]
+        if rows := [row for row, text in texts.items() if text in months]:
             table.notes.append(f"A date without a day counts as the first of its month: {places(rows)}.")
         real = {date for date in self._dates.values() if date} - _DAY_ZERO - _CLOCK_RESET
         self._doubts = _doubtful_dates(real)

@@ -49,7 +49,9 @@ _EXCEL_TEXT = re.compile(r'="(\w*)"')
 
 
 def open_sheet(workbook: Workbook, options: TableOptions) -> Table:
-    sheet = _choose_sheet(workbook, options)
+    sheet = _likeliest_sheet(workbook, options) if options.sheet is None else options.sheet
+    if sheet not in workbook.sheets:
+        raise unknown_name("sheet", sheet, workbook.sheets)
     notes = [f"Read the sheet {quoted(sheet)}."] if len(workbook.sheets) > 1 else []
     # A sheet's rows end at their last filled cell, which does not make them short.
     return _table(workbook.path, workbook.rows(sheet), notes, options, ragged=True)
@@ -63,11 +65,6 @@ def open_text(path: Path, options: TableOptions) -> Table:
         key=lambda mark: _find_header(_text_rows(start, str(path), mark, strict=False), options)[0],
     )
     return _table(path, _text_rows(text, str(path), delimiter), notes, options)
-
-
-def open_dataframe(frame: object, options: TableOptions) -> Table:
-    """Rows are numbered from 0, by position. Image paths start from the working folder."""
-    return _table(Path(DATAFRAME_NAME), _dataframe_rows(frame), [], options, first_number=-1)
 
 
 def tidy(cell: str) -> str:
@@ -110,11 +107,7 @@ def _find_header(rows: Iterable[Sequence[str]], options: TableOptions) -> tuple[
     return max(scores), scores.index(max(scores))
 
 
-def _choose_sheet(workbook: Workbook, options: TableOptions) -> str:
-    if options.sheet is not None:
-        if options.sheet not in workbook.sheets:
-            raise unknown_name("sheet", options.sheet, workbook.sheets)
-        return options.sheet
+def _likeliest_sheet(workbook: Workbook, options: TableOptions) -> str:
     visible = [sheet for sheet in workbook.sheets if sheet not in workbook.hidden]
     if not visible:
         raise InputError(f"{workbook.path} has no visible sheet. Name one with --sheet.")
@@ -228,8 +221,8 @@ def _lines(text: str, name: str) -> Iterator[str]:
         yield line
 
 
-def _dataframe_rows(native: Any) -> Iterator[list[str]]:
-    """The header and then every row. The named levels of a pandas index are columns too."""
+def open_dataframe(native: Any, options: TableOptions) -> Table:
+    """Rows are numbered from 0, by position. The named levels of a pandas index are columns too."""
     import narwhals as nw  # It is slow to import.
 
     try:
@@ -245,8 +238,10 @@ def _dataframe_rows(native: Any) -> Iterator[list[str]]:
     if (index := nw.maybe_get_index(frame)) is not None:
         named = [name for name in index.names if name is not None and name not in frame.columns]
         frame = nw.from_native(native.reset_index(level=named)) if named else frame
-    yield [cell_text(name) for name in frame.columns]
-    yield from map(list, zip(*map(_texts, frame.iter_columns()), strict=True))
+    header, body = [*map(cell_text, frame.columns)], zip(*map(_texts, frame.iter_columns()), strict=True)
+    return _table(
+        Path(DATAFRAME_NAME), itertools.chain([header], map(list, body)), [], options, first_number=-1
+    )
 
 
 def _texts(column: Any) -> list[str]:

@@ -79,16 +79,6 @@ class Reading(Generic[Record]):
         return self
 
 
-def _gathered(problems: Sequence[Problem]) -> list[Problem]:
-    """One problem for all the single rows that have the same fault."""
-    alike: dict[object, list[Problem]] = defaultdict(list)
-    for problem in problems:
-        alike[problem.reason if len(problem.rows) == 1 else problem].append(problem)
-    return [
-        Problem(same[0].reason, tuple(row for one in same for row in one.rows)) for same in alike.values()
-    ]
-
-
 def conclude(
     reader: RowReader, entries: Sequence[Entry], records: Sequence[Record], further_columns: Mapping[str, str]
 ) -> Reading[Record]:
@@ -104,13 +94,17 @@ def conclude(
     standing = [problem for problem in problems if not (skip and problem.rows)]
     if not records and not standing:
         standing = [Problem("There are no rows to read.")]
+    # The single rows that have the same fault become one problem.
+    alike: dict[tuple[str, object], list[TableRow]] = defaultdict(list)
+    for problem in standing:
+        alike[problem.reason, len(problem.rows) == 1 or problem.rows] += problem.rows
     skipped = [_skipped(reader, row, " ".join(reasons[row])) for row in table.rows if row in reasons]
     graded = (reader.text(row, "label") for row in reader.rows) if "label" in columns else ()
     return Reading(
         tuple(records),
         tuple(skipped),
         tuple(table.notes),
-        tuple(map(str, _gathered(standing))),
+        tuple(str(Problem(reason, tuple(rows))) for (reason, _), rows in alike.items()),
         bool(records)
         and any(problem.rows and not _KEEPS_ROWS.search(problem.reason) for problem in standing),
         columns,
@@ -134,7 +128,7 @@ def announce(reading: Reading[Any], outputs: Outputs | None) -> None:
 
     Without `outputs`, skipped rows go to the screen.
     """
-    reading.announce(outputs and outputs.folder / outputs.skipped)
+    reading.announce(outputs.folder / outputs.skipped if outputs else None)
     if outputs:
         outputs.protect(photograph_paths(reading))
         if reading.skipped:

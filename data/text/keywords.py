@@ -103,7 +103,7 @@ def parse_keywords(text: str) -> tuple[Keyword, ...]:
     text = re.sub(r"\s*[\r\n]\s*", "; ", text.strip())
     lists = [(part, _split(part, r"[，、]|,(?!\d)|(?<!\d),")) for part in _split(text, "[;；]")]
     # A heading or a lone remark, as in "haemorrhage; resolved", can belong to any keyword.
-    if any(not _names_a_finding(item.split(":")[0]) for _, items in lists for item in items):
+    if any(not findings_in([_outside_brackets(item.split(":")[0])]) for _, items in lists for item in items):
         return (Keyword(_trimmed(text)),)
     keywords = []
     for part, items in lists:
@@ -140,10 +140,6 @@ def _trimmed(text: str) -> str:
 
 def _outside_brackets(text: str) -> str:
     return re.sub(r"\(.*?\)|\[.*?\]", " ", tidy(text))
-
-
-def _names_a_finding(text: str) -> bool:
-    return bool(findings_in([_outside_brackets(text)]))
 
 
 def findings_in(words: Iterable[str]) -> frozenset[str]:
@@ -183,14 +179,9 @@ def contradicts(text: str, keyword: Keyword) -> bool:
     for clause in clauses(typed):
         findings = findings_in(split_words(clause))
         ours = stance(typed if stance(clause) == "affirmed" else clause)
-        for named, theirs in written:
-            if (
-                findings
-                and findings <= named
-                and theirs != ours
-                and (ours != "affirmed" or theirs == "denied")
-            ):
-                return True
+        stances = {theirs for named, theirs in written if findings and findings <= named}
+        if stances - {ours} and (ours != "affirmed" or "denied" in stances):
+            return True
     return False
 
 

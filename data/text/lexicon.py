@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
+from retinacast.data.records import CaptionExample
 from retinacast.data.text.keywords import Keyword
 from retinacast.data.text.words import (
     SIGNS,
@@ -35,6 +36,11 @@ Phrase = tuple[str, ...]
 
 _GPT2_START = "<|endoftext|>"
 _WORDS, _KEYWORDS, _PIECES = "vocabulary.json", "keywords.json", "keyword-tokens.json"
+
+
+def is_described(example: CaptionExample, settings: CaptionerSettings) -> bool:
+    """Whether its description has a word to learn or to score."""
+    return has_word(split_words(tidy(example.description), settings.text))
 
 
 def keyword_words(keywords: str, style: Style) -> list[str]:

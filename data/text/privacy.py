@@ -20,16 +20,13 @@ _LOWER_CASE_ALLOWED = 4
 _NOT_PART_OF_A_NAME = frozenset({"patient", "pt", "the", "in", "on", "for", "with", "by", "and", "dear"})
 
 
-def patient_of(example: CaptionExample) -> str:
-    """Where a table has no patients, each distinct description counts as one."""
-    return f"patient {example.patient_id}" if example.patient_id else example.description
-
-
 def count_patients(examples: Sequence[CaptionExample], words: Iterable[Iterable[str]]) -> Counter[str]:
     """How many patients have each word. `words` has those of each example."""
     by_patient: dict[str, set[str]] = defaultdict(set)
     for example, each in zip(examples, words, strict=True):
-        by_patient[patient_of(example)].update(each)
+        # Where a table has no patients, each distinct description counts as one.
+        patient = f"patient {example.patient_id}" if example.patient_id else example.description
+        by_patient[patient].update(each)
     return Counter(word for each in by_patient.values() for word in each)
 
 
@@ -44,14 +41,12 @@ class Redactor:
         self.settings = settings
         self._words: dict[tuple[str, str | None], list[str]] = {}
         self.names = _names(examples, settings.not_names) if settings.slots else Counter[str]()
-        spellings = [{*self.words(e.description, e.eye), *self.words(e.keywords, e.eye)} for e in examples]
-        self._patients = count_patients(
-            examples,
-            (
-                {*each, *map(str.lower, each), *simple_words(each), *keyword_words(e.keywords, settings.text)}
-                for e, each in zip(examples, spellings, strict=True)
-            ),
-        )
+        self._patients = count_patients(examples, map(self._spellings, examples))
+
+    def _spellings(self, example: CaptionExample) -> set[str]:
+        words = {*self.words(example.description, example.eye), *self.words(example.keywords, example.eye)}
+        typed = keyword_words(example.keywords, self.settings.text)
+        return {*words, *map(str.lower, words), *simple_words(words), *typed}
 
     def is_common(self, word: str) -> bool:
         """Capitals count, so that "White" can be one patient's name while "white" is a colour."""
@@ -95,14 +90,12 @@ def _names(examples: Sequence[CaptionExample], not_names: Collection[str]) -> Co
     )
     capitalised = count_patients(examples, map(_capitalised_inside_sentences, texts))
     exempt = {word.lower() for word in not_names} | _NOT_PART_OF_A_NAME
-    return Counter(
-        {
-            word: patients
-            for word, patients in capitalised.items()
-            if word.lower() not in exempt
-            and patients * (_LOWER_CASE_ALLOWED if patients >= FEW_PATIENTS else 1) > as_spelt[word.lower()]
-        }
-    )
+    names = Counter[str]()
+    for word, patients in capitalised.items():
+        allowed = patients * (_LOWER_CASE_ALLOWED if patients >= FEW_PATIENTS else 1)
+        if word.lower() not in exempt and allowed > as_spelt[word.lower()]:
+            names[word] = patients
+    return names
 
 
 def _capitalised_inside_sentences(text: str) -> list[str]:

@@ -3,7 +3,6 @@
 It trains on a cohort from which every eye with hard exudates has been removed.
 """
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ import cv2
 import numpy as np
 import typer
 
-from retinacast.captioning import Captioner
+from retinacast.captioning.captioner import Captioner
 from retinacast.captioning.evaluate import finding_places
 from retinacast.commands.train import train
 from retinacast.console import Assignments, print_table, run_script
@@ -24,7 +23,7 @@ from retinacast.data.records import CaptionExample, Photograph
 from retinacast.data.simulation import simulate
 from retinacast.data.simulation.drawing import Retina, photograph
 from retinacast.errors import InputError
-from retinacast.files import write_csv
+from retinacast.files import read_csv, write_csv
 from retinacast.settings import parse_assignments
 
 _EYES, _NEW_EYES_OF_A_KIND, _PIXELS = 200, 30, 256
@@ -82,8 +81,7 @@ def shares_on_lesions(
 def report(out: Path, overrides: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Named]]:
     """Prints two tables, and returns their rows: `shares_on_lesions` by finding, and `Named` by keywords."""
     whole = simulate(out / "simulated", eyes=_EYES, overwrite=True).captions
-    with whole.open(encoding="utf-8", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["keywords"] != _HELD_OUT]
+    rows = [row for row in read_csv(whole) if row["keywords"] != _HELD_OUT]
     write_csv(table := whole.with_name("captions-without-exudates.csv"), list(rows[0]), rows)
     run = train(table, out / "run", model="captioner", overwrite=True, **overrides)
     captioner, about = Captioner.from_run(run), f"{run.settings.preset} preset, new simulated eyes"

@@ -24,6 +24,7 @@ from retinacast.data.photographs.preparation import frame
 from retinacast.data.photographs.reading import Decoded, read_photograph
 from retinacast.data.records import Photograph
 from retinacast.errors import InputError
+from retinacast.files import read_csv
 
 CHANGES = (
     *("unchanged", "mirrored", "tilted", "padded", "darkened", "tinted"),
@@ -38,8 +39,7 @@ def read_marked(folder: Path) -> list[Photograph]:
     """The folder's photographs, each with its true disc."""
     table = folder / "discs.csv"
     try:
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
+        rows = read_csv(table)
         return [
             Photograph(folder / row["image"], (float(row["disc_x"]), float(row["disc_y"]))) for row in rows
         ]

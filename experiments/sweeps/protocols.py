@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from retinacast.captioning import Captioner
 from retinacast.captioning import evaluate as captions
+from retinacast.captioning.captioner import Captioner
 from retinacast.data.clips import PAPER_CLIP_VISITS, Clip, Question, cut, is_scored, windows
 from retinacast.data.follow_up import at_risk
 from retinacast.data.records import CaptionExample, EyeHistory

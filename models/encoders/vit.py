@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -45,6 +45,7 @@ _TIMM_SIZES = {  # width, blocks, heads
 _PREFIX = re.compile(r"^(vit|dinov2|dinov2_with_registers)\.")
 # Only pretraining or classification uses these.
 _UNUSED = re.compile(r"(embeddings\.)?mask_token|decoder|(head|classifier|pooler)\.")
+_KINDS = ("weight", "bias")
 
 
 class ViTConfig(BaseModel):
@@ -255,64 +256,53 @@ def load_vit_weights(encoder: keras.Model, config: ViTConfig, path: Path, side: 
             f"{path} has fc_norm in place of norm, as a ViT has that was fine-tuned with global pooling. "
             "That is not supported. Use the checkpoint from before the fine-tuning."
         )
-    names = max(
-        (_DINOV2, _DINOV2_SWIGLU, _VIT, _TIMM),
-        key=lambda names: len(_shapes(names, config, arrays).keys() & arrays.keys()),
-    )
-    check_shapes(_shapes(names, config, arrays), arrays, path)
+    shapes = {
+        names: _shapes(encoder, names, config, arrays) for names in (_DINOV2, _DINOV2_SWIGLU, _VIT, _TIMM)
+    }
+    names = max(shapes, key=lambda names: len(shapes[names].keys() & arrays.keys()))
+    check_shapes(shapes[names], arrays, path)
     arrays = {name: array.astype("float32", copy=False) for name, array in arrays.items()}
 
-    def pair(name: str) -> list[np.ndarray]:
-        return [arrays[f"{name}.weight"].T, arrays[f"{name}.bias"]]
-
-    kernel, bias = pair(names.patches)
-    encoder.get_layer("patches").set_weights([kernel.swapaxes(0, 1), bias])
     leading = [arrays[name] for name in (names.class_token, names.registers) if name in arrays]
     positions = _positions(arrays[names.positions][0], config, side)
     encoder.get_layer("tokens").set_weights([np.concatenate(leading, axis=1), positions[None]])
-    encoder.get_layer("norm").set_weights(pair(names.norm))
+    for layer, parts, scale in _layers(encoder, names, config):
+        kernel, bias = (np.concatenate([arrays[f"{part}.{kind}"] for part in parts]).T for kind in _KINDS)
+        own = [kernel.swapaxes(0, 1) if kernel.ndim == 4 else kernel, bias]
+        layer.set_weights([each * arrays[scale] for each in own] if scale in arrays else own)
+
+
+def _layers(encoder: keras.Model, names: _Names, config: ViTConfig) -> Iterator[tuple[Any, list[str], str]]:
+    """Each layer with a weight and a bias, the file's layers that it joins, and the scale that follows."""
+    yield encoder.get_layer("patches"), [names.patches], ""
+    yield encoder.get_layer("norm"), [names.norm], ""
     for index in range(config.num_hidden_layers):
         block, at = encoder.get_layer(f"block_{index}"), f"{names.blocks}.{index}."
-        attention_scale, mlp_scale = (arrays.get(at + name, 1.0) for name in names.scales)
-        projections = zip(*(pair(at + name) for name in names.query_key_value), strict=True)
-        block.attention_norm.set_weights(pair(at + names.norms[0]))
-        block.query_key_value.set_weights([np.concatenate(parts, axis=-1) for parts in projections])
-        block.attention_output.set_weights(
-            [each * attention_scale for each in pair(at + names.attention_output)]
-        )
-        block.mlp_norm.set_weights(pair(at + names.norms[1]))
-        block.expand.set_weights(pair(at + names.expand))
-        block.contract.set_weights([each * mlp_scale for each in pair(at + names.contract)])
+        yield block.attention_norm, [at + names.norms[0]], ""
+        yield block.query_key_value, [at + name for name in names.query_key_value], ""
+        yield block.attention_output, [at + names.attention_output], at + names.scales[0]
+        yield block.mlp_norm, [at + names.norms[1]], ""
+        yield block.expand, [at + names.expand], ""
+        yield block.contract, [at + names.contract], at + names.scales[1]
 
 
-def _shapes(names: _Names, config: ViTConfig, arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+def _shapes(
+    encoder: keras.Model, names: _Names, config: ViTConfig, arrays: Mapping[str, np.ndarray]
+) -> dict[str, tuple]:
     """What the file should hold. It is left to say how many positions it has, and whether layer scales."""
-    width, mlp_width = config.hidden_size, config.mlp_width
+    width = config.hidden_size
     places = max(np.size(arrays.get(names.positions, ())) // width, 1)
     places = min(places, math.isqrt(places) ** 2 + 1)  # A square, with or without the class token's place.
-    shapes: dict[str, tuple[int, ...]] = {
-        names.class_token: (1, 1, width),
-        names.positions: (1, places, width),
-    }
+    shapes: dict[str, tuple] = {names.class_token: (1, 1, width), names.positions: (1, places, width)}
     if config.num_register_tokens:
         shapes[names.registers] = (1, config.num_register_tokens, width)
-    with_bias: dict[str, tuple[int, ...]] = {
-        names.patches: (width, 3, config.patch_size, config.patch_size),
-        names.norm: (width,),
-    }
     scaled = any(name.endswith(names.scales) for name in arrays)
-    for index in range(config.num_hidden_layers):
-        at = f"{names.blocks}.{index}."
-        with_bias |= {at + name: (width,) for name in names.norms}
-        with_bias |= {
-            at + name: (3 * width // len(names.query_key_value), width) for name in names.query_key_value
-        }
-        with_bias[at + names.attention_output] = (width, width)
-        with_bias[at + names.expand] = (2 * mlp_width if config.use_swiglu_ffn else mlp_width, width)
-        with_bias[at + names.contract] = (width, mlp_width)
-        shapes |= {at + name: (width,) for name in names.scales if scaled}
-    for name, shape in with_bias.items():
-        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    for layer, parts, scale in _layers(encoder, names, config):
+        for kind, variable in zip(_KINDS, layer.weights, strict=True):
+            outputs, *inputs = reversed(variable.shape)  # PyTorch's axes are in the other order.
+            shapes |= {f"{part}.{kind}": (outputs // len(parts), *inputs) for part in parts}
+        if scale and scaled:
+            shapes[scale] = (width,)
     return shapes
 
 

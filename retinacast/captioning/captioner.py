@@ -1,8 +1,8 @@
 """A trained captioner, applied to photographs. Each photograph and each line of keywords is encoded once."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,13 +33,6 @@ from retinacast.settings import CaptionerSettings
 _LINES_IN_A_BATCH, _BEAMS_IN_A_BATCH = 32, 768
 
 
-class Inputs(NamedTuple):
-    """What the model takes after its encoders, by name, and the rules of the search for each row."""
-
-    features: dict[str, np.ndarray]
-    rules: list[Rules]
-
-
 class Captioner:
     """A model with its lexicon. A flagged photograph gets no draft, unless its flags are `usual_flags`."""
 
@@ -47,19 +40,14 @@ class Captioner:
         self.model, self.lexicon, self.usual_flags = model, lexicon, usual_flags
         self.trusts_photographs = False
         self.settings = settings = lexicon.settings
-        self._images = Encoded(
-            settings.view,
-            settings.image_size,
-            lambda: part_of(model, "image_encoder"),
-            settings.embeds_in_bfloat16,
-        )
+        encoder = partial(part_of, model, "image_encoder")
+        self._images = Encoded(settings.view, settings.image_size, encoder, settings.embeds_in_bfloat16)
         self._keyword_features: dict[tuple[int, ...], np.ndarray] = {}
 
     @classmethod
     def from_run(cls, run: Run, model: Any = None) -> Self:
         """`model` is the run's, if it is still in memory."""
-        if not isinstance(run.settings, CaptionerSettings):
-            raise TypeError(f"{run.folder} holds a {run.settings.model}, not a captioner.")
+        assert isinstance(run.settings, CaptionerSettings)
         settings = run.settings.model_copy(update={"keyword_encoder": run.facts.keyword_encoder})
         lexicon = Lexicon.from_files(run.file, run.facts.usage, settings)
         return cls(model or run.model, lexicon, run.facts.usual_flags)
@@ -70,15 +58,12 @@ class Captioner:
         """A caption for each example, from its photograph, keywords and record alone."""
         check_beams(beams)
         briefs = self._briefs(examples, require_keywords)
-        captions = []
-        drafts = self._drafts(examples, briefs, beams)
-        for example, brief, draft, faults in zip(
-            examples, briefs, drafts, self.faults(examples), strict=True
-        ):
+        captions, drafts, faults = [], self._drafts(examples, briefs, beams), self.faults(examples)
+        for example, brief, draft, fault in zip(examples, briefs, drafts, faults, strict=True):
             image = example.name or str(example.photograph.path)
-            if faults:
+            if fault:
                 captions.append(
-                    Caption(image, example.keywords, "", None, (f"no draft: {', '.join(faults)}",))
+                    Caption(image, example.keywords, "", None, (f"no draft: {', '.join(fault)}",))
                 )
                 continue
             text = brief.write(draft, example)
@@ -99,8 +84,8 @@ class Captioner:
             return [()] * len(examples)
         return [tuple(f for f in view.flags if f not in self.usual_flags) for view in self.prepared(examples)]
 
-    def inputs(self, examples: Sequence[CaptionExample], briefs: Sequence[Brief] = ()) -> Inputs:
-        briefs = briefs or self._briefs(examples)
+    def _features(self, examples: Sequence[CaptionExample], briefs: Sequence[Brief]) -> dict[str, np.ndarray]:
+        """What the model takes after its encoders, by name."""
         lines = [brief.line for brief in briefs]
         features = copying_inputs(lines, self.lexicon.words) if self.settings.attends else {}
         if self.settings.reads_photographs:
@@ -108,19 +93,21 @@ class Captioner:
         if self.lexicon.tokenizer is not None:
             encoded = self.keyword_features(lines)
             features["keyword_features"] = padded([encoded[line.token_ids] for line in lines], "float32")
-        return Inputs(features, [brief.rules for brief in briefs])
+        return features
 
-    def search(self, inputs: Inputs, beams: int) -> list[list[Hypothesis]]:
+    def _search(
+        self, features: dict[str, np.ndarray], rules: list[Rules], beams: int
+    ) -> list[list[Hypothesis]]:
         """The decoder's candidates for each row, the best first."""
         settings, found = self.settings, []
-        most_required = max(sum(map(len, rules.required)) for rules in inputs.rules)
+        most_required = max(sum(map(len, each.required)) for each in rules)
         size = max(1, _BEAMS_IN_A_BATCH // (beams * (1 + most_required)))
-        for first in track(range(0, len(inputs.rules), size), "Writing descriptions"):
+        for first in track(range(0, len(rules), size), "Writing descriptions"):
             rows = slice(first, first + size)
             found += beam_search(
                 self._steps,
-                self._steps.start({name: array[rows] for name, array in inputs.features.items()}),
-                inputs.rules[rows],
+                self._steps.start({name: array[rows] for name, array in features.items()}),
+                rules[rows],
                 start=START,
                 end=END,
                 beams=beams,
@@ -131,23 +118,20 @@ class Captioner:
                 no_repeat_words=settings.no_repeat_words,
                 enough_words=self.lexicon.usage.long_description if settings.consensus_samples else 0,
             )
-        return self._by_consensus(inputs.features, found) if settings.consensus_samples else found
+        if not (count := settings.consensus_samples):
+            return found
 
-    def _by_consensus(
-        self, features: dict[str, np.ndarray], found: list[list[Hypothesis]]
-    ) -> list[list[Hypothesis]]:
-        count, max_words = self.settings.consensus_samples, self.settings.max_words
         unsure = [row for row, each in enumerate(found) if each[1:] and each[0].log_probability <= SURE]
         if "required" in features:  # The samples stand for what a doctor would write, keywords or not.
             features = features | {"required": np.zeros_like(features["required"])}
         size = max(1, _BEAMS_IN_A_BATCH // count)
         for first in track(range(0, len(unsure), size), "Choosing descriptions"):
-            rows = unsure[first : first + size]
-            state = self._steps.start({name: array[rows] for name, array in features.items()})
+            batch = unsure[first : first + size]
+            state = self._steps.start({name: array[batch] for name, array in features.items()})
             drawn = sample_captions(
-                self._steps, state, start=START, end=END, samples=count, max_words=max_words
+                self._steps, state, start=START, end=END, samples=count, max_words=settings.max_words
             )
-            for row, samples in zip(rows, drawn, strict=True):
+            for row, samples in zip(batch, drawn, strict=True):
                 found[row] = by_consensus(found[row], samples, self.lexicon.rarity)
         return found
 
@@ -165,7 +149,7 @@ class Captioner:
             draft.source.words if draft.source else () for draft in self._drafts(examples, briefs, beams)
         ]
         words = padded([(START, *each) for each in written], "int32")
-        maps = self._steps.attention(self.inputs(examples, briefs).features, words)
+        maps = self._steps.attention(self._features(examples, briefs), words)
         return [
             (brief.line.decode(each, self.lexicon.words), looks[: len(each)].reshape(len(each), *shape[:2]))
             for brief, each, looks in zip(briefs, written, maps, strict=True)
@@ -207,8 +191,10 @@ class Captioner:
         rows = [row for row, brief in enumerate(briefs) if brief.needs_decoder and not faults[row]]
         found = {}
         if rows:
-            inputs = self.inputs([examples[row] for row in rows], [briefs[row] for row in rows])
-            found = dict(zip(rows, self.search(inputs, beams), strict=True))
+            features = self._features([examples[row] for row in rows], [briefs[row] for row in rows])
+            found = dict(
+                zip(rows, self._search(features, [briefs[row].rules for row in rows], beams), strict=True)
+            )
         return [brief.draft(found.get(row, ())) for row, brief in enumerate(briefs)]
 
     @cached_property

@@ -115,9 +115,9 @@ class Controls:
         return answers
 
 
-def with_shuffled_images(examples: Sequence[CaptionExample], seed: int = 0) -> list[CaptionExample]:
+def with_shuffled_images(examples: Sequence[CaptionExample]) -> list[CaptionExample]:
     """The same keywords and records, each with another row's photograph."""
-    order = np.random.default_rng(seed).permutation(len(examples))
+    order = np.random.default_rng(0).permutation(len(examples))
     donor = dict(zip(order, np.roll(order, 1), strict=True))
     return [
         replace(example, photograph=examples[donor[row]].photograph) for row, example in enumerate(examples)

@@ -23,9 +23,9 @@ from retinacast.data.records import CaptionExample, Split
 from retinacast.data.tables.table import counted, some
 from retinacast.data.text.glove import WHERE_TO_GET, read_glove
 from retinacast.data.text.keywords import Keyword, findings_in, parse_keywords
-from retinacast.data.text.lexicon import KeywordLine, Lexicon, Usage, keyword_words
+from retinacast.data.text.lexicon import KeywordLine, Lexicon, Usage, is_described, keyword_words
 from retinacast.data.text.privacy import Redactor, count_patients
-from retinacast.data.text.words import UNKNOWN, Vocabulary, has_word, split_words, tidy
+from retinacast.data.text.words import UNKNOWN, Vocabulary, has_word, tidy
 from retinacast.errors import InputError
 from retinacast.models.captioner import from_frozen_features, part_of
 from retinacast.models.gpt2 import read_gpt2_tokenizer
@@ -58,22 +58,25 @@ class CaptionDatasets(Datasets):
             start_from.facts.keyword_encoder if start_from else _keyword_encoder(train, settings)
         )
         self._redactor = Redactor(train, settings)
+        in_effect = settings.model_copy(update={"keyword_encoder": self.keyword_encoder})
         if start_from:
-            lexicon = Lexicon.from_files(start_from.file, start_from.facts.usage, self._in_effect(settings))
+            lexicon = Lexicon.from_files(start_from.file, start_from.facts.usage, in_effect)
             usage = _usage(train, self._redactor, lexicon.words, lexicon.usage)
             self.lexicon = replace(lexicon, usage=usage)
         else:
-            self.lexicon, self._glove_vectors = _lexicon(train, self._redactor, self._in_effect(settings))
+            self.lexicon, self._glove_vectors = _lexicon(train, self._redactor, in_effect)
         _remark_on_text(train, self._redactor, self.lexicon)
         self._captioner = Captioner(None, self.lexicon)
 
     def part(self, split: Split) -> list[CaptionExample]:
         if split not in self._parts:
-            return [example for example in super().part(split) if _has_words(example, self.settings)]
+            return [example for example in super().part(split) if is_described(example, self.settings)]
         return self._parts[split]
 
     def examples(self, split: Split, model: keras.Model | None = None) -> CaptionExamples:
-        settings, part, captioner = self.settings, self.part(split), self._captioner_of(model)
+        if model is not None and self._captioner.model is not model:
+            self._captioner = Captioner(model, self.lexicon)  # It makes the frozen encoders' features once.
+        settings, part, captioner = self.settings, self.part(split), self._captioner
         frozen = set() if model is None else set(from_frozen_features(model).input)
         examples = CaptionExamples([*map(self._pair, part)], self.lexicon, max_words=settings.max_words)
         if "image_features" in frozen and part:
@@ -84,7 +87,11 @@ class CaptionDatasets(Datasets):
             repeats = max(1, math.ceil(settings.min_epoch_examples / len(part)))
             examples = replace(examples, hide_keywords=settings.hide_keywords, repeats=repeats)
             if settings.attends and self.lexicon.usage.copies:
-                examples = replace(examples, rarity=_rarity(examples))
+                # The rarer a word, the more often training treats it as a new one.
+                rows = Counter(
+                    w for line, text in examples.pairs for w in {*map(str.lower, text), *line.places}
+                )
+                examples = replace(examples, rarity={word: 2 / (2 + count) for word, count in rows.items()})
         if "keyword_features" in frozen:
             examples = replace(examples, keyword_features=captioner.keyword_features(examples.all_lines()))
         return examples
@@ -116,13 +123,6 @@ class CaptionDatasets(Datasets):
             word_tokens=[KeywordLine.of([(word,)], (), lexicon.tokenizer).token_ids for word in words],
         )
 
-    @property
-    def usual_flags(self) -> list[str]:
-        """The flags that many training photographs have. A black or blank frame is never usual."""
-        views = self._captioner.prepared(self.part("train")) if self.settings.reads_photographs else []
-        flags = Counter(flag for view in views for flag in view.flags if flag in OTHER_MODALITY)
-        return sorted(flag for flag, count in flags.items() if count >= _USUAL_SHARE * len(views))
-
     def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
         return from_frozen_features(model)
 
@@ -139,40 +139,25 @@ class CaptionDatasets(Datasets):
             )
 
     def finish(self, model: keras.Model, history: list[dict[str, Any]], settings: Any) -> Trained:
+        views = self._captioner.prepared(self.part("train")) if self.settings.reads_photographs else []
+        flags = Counter(flag for view in views for flag in view.flags)
+        # A black or blank frame is never usual.
+        usual = sorted(
+            flag for flag in OTHER_MODALITY & flags.keys() if flags[flag] >= _USUAL_SHARE * len(views)
+        )
         facts = CaptionerFacts(
-            keyword_encoder=self.keyword_encoder, usage=self.lexicon.usage, usual_flags=self.usual_flags
+            keyword_encoder=self.keyword_encoder, usage=self.lexicon.usage, usual_flags=usual
         )
         return Trained(model, history, facts, self.lexicon.to_files())
-
-    def _in_effect(self, settings: CaptionerSettings) -> CaptionerSettings:
-        return settings.model_copy(update={"keyword_encoder": self.keyword_encoder})
-
-    def _captioner_of(self, model: keras.Model | None) -> Captioner:
-        """The same for one model, so that its frozen encoders' features are made once."""
-        if model is not None and self._captioner.model is not model:
-            self._captioner = Captioner(model, self.lexicon)
-        return self._captioner
-
-
-def _rarity(examples: CaptionExamples) -> dict[str, float]:
-    """The rarer a word, the more often training treats it as a new one."""
-    rows = Counter(word for line, text in examples.pairs for word in {*map(str.lower, text), *line.places})
-    return {word: 2 / (2 + count) for word, count in rows.items()}
-
-
-def _has_words(example: CaptionExample, settings: CaptionerSettings) -> bool:
-    return has_word(split_words(tidy(example.description), settings.text))
 
 
 def _with_words(
     examples: Sequence[CaptionExample], split: Split, settings: CaptionerSettings
 ) -> list[CaptionExample]:
-    part = {e: _has_words(e, settings) for e in examples if e.split == split}
+    part = {e: is_described(e, settings) for e in examples if e.split == split}
     if not any(part.values()):
         raise InputError(f"No description of the {split} split has a word in it.")
-    if wordless := [
-        e.photograph.origin or str(e.photograph.path) for e, usable in part.items() if not usable
-    ]:
+    if wordless := [e.photograph.origin or str(e.photograph.path) for e in part if not part[e]]:
         remark(f"Note: Left out {counted(len(wordless), 'description')} with no word: {some(wordless)}.")
     return [example for example in examples if part.get(example)]
 

@@ -17,6 +17,7 @@ from retinacast.errors import InputError
 from retinacast.files import write_csv
 from retinacast.outputs import Outputs
 from retinacast.runs import Run
+from retinacast.runs.run import files_read
 from retinacast.settings import CaptionerSettings
 
 MAX_BEAMS = 100
@@ -67,10 +68,10 @@ def caption(
     if not isinstance(run.settings, CaptionerSettings):
         raise InputError(f"{run.folder} holds a forecaster. Use `retinacast forecast` with it.")
     check_beams(beams)
-    path, outputs, name = path_of(source), None, Path(out or "").name
-    if out is not None:
-        inputs = [*filter(None, [path]), *run.inputs()]
-        outputs = Outputs.for_table(Path(out), "caption", inputs, overwrite)
+    path, name = path_of(source), Path(out or "").name
+    outputs = (
+        None if out is None else Outputs.for_table(Path(out), "caption", files_read(source, run), overwrite)
+    )
     record = {"keywords": keywords, "age": age, "sex": sex, "eye": eye}
     given = {name: str(value).strip() for name, value in record.items() if value is not None}
 

@@ -1,11 +1,9 @@
 """Evaluating a captioner: a table of its captions and its controls', their scores, and the report."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import cv2
-import matplotlib
 import numpy as np
 import pandas as pd
 
@@ -20,12 +18,12 @@ from retinacast.captioning.controls import (
 )
 from retinacast.captioning.metrics import TITLES, CaptionScores, normalise, score_captions
 from retinacast.console import print_table, remark, say
-from retinacast.data.photographs.preparation import to_original
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import CaptionExample
 from retinacast.data.tables.table import counted
+from retinacast.data.text.lexicon import is_described
 from retinacast.data.text.slots import fill_slots
-from retinacast.data.text.words import has_word, join_words, split_words, stems, tidy
+from retinacast.data.text.words import join_words, split_words, stems, tidy
 from retinacast.errors import InputError
 from retinacast.outputs import Outputs
 from retinacast.reporting.bootstrap import (
@@ -38,7 +36,7 @@ from retinacast.reporting.bootstrap import (
     summarise_share,
 )
 from retinacast.reporting.held_out import REPORT, HeldOut, print_heading, write_results
-from retinacast.reporting.pages import embed_image, learning_curves, render
+from retinacast.reporting.pages import embed_image, learning_curves, render, under_heat
 from retinacast.reporting.subgroups import by_value, match_columns
 from retinacast.runs import Run
 
@@ -47,13 +45,13 @@ if TYPE_CHECKING:
 
 _RECORD = ("patient_id", "eye", "age", "sex", "keywords")
 _ROW_SCORES = ("exact_match", "cider", "rouge_l")
-_THUMBNAIL_PIXELS, _MOST_OPAQUE = 256, 0.6
+_THUMBNAIL_PIXELS, _CASES_OF_A_KIND = 256, 4
 _WORDS_BEFORE_A_FINDING = 3
 
 
 def scorable(captioner: "Captioner", examples: Sequence[CaptionExample]) -> list[CaptionExample]:
     """Those with a word in their description, and a photograph that gets a draft."""
-    described = [e for e in examples if has_word(split_words(tidy(e.description), captioner.settings.text))]
+    described = [e for e in examples if is_described(e, captioner.settings)]
     faults = captioner.faults(described)
     return [example for example, fault in zip(described, faults, strict=True) if not fault]
 
@@ -102,7 +100,7 @@ def score(
     texts = [table[name].fillna("").tolist() for name in (column, "reference")]
     if table["letters_only"].all():
         texts = [[" ".join(split_words(tidy(text), "letters")) for text in each] for each in texts]
-    return score_captions(texts[0], texts[1], _patients(table), meteor=meteor, resampling=resampling)
+    return score_captions(texts[0], texts[1], resampling or Resampling(_patients(table)), meteor=meteor)
 
 
 def _patients(table: pd.DataFrame) -> list[str]:
@@ -193,11 +191,9 @@ def _comparison(
     """The model's scores and rates of faults, those of each control, and the verdict."""
     resampling = Resampling(_patients(table))
 
-    def rates(checks: Sequence[Check]) -> dict[str, Any]:
-        return {name: rate.as_json() for name, rate in check_rates(checks, resampling).items()}
-
     def rates_of(column: str) -> dict[str, Any]:
-        return rates([checker.check(*pair) for pair in zip(table[column], examples, strict=True)])
+        own = checks if column == "caption" else list(map(checker.check, table[column], examples))
+        return {name: rate.as_json() for name, rate in check_rates(own, resampling).items()}
 
     controls = {
         name: score(table, f"control_{name}", meteor=True) for name in CONTROLS if f"control_{name}" in table
@@ -211,7 +207,7 @@ def _comparison(
     too_few = f"it was scored on only {counted(resampling.patients, 'patient')}" if few else ""
     return {
         **model.as_json(),
-        **rates(checks),
+        **rates_of("caption"),
         "keywords_reached_by_references": rates_of("reference")["keywords_reached"],
         "verdict": judge(TITLES[metric], model.estimates[metric], rivals, too_few),
         "controls": {
@@ -239,17 +235,15 @@ def _groups(table: pd.DataFrame, column: str, scores: CaptionScores) -> dict[str
     return groups
 
 
-def _warnings(captioner: "Captioner", examples: Sequence[CaptionExample]) -> list[str]:
-    warnings = []
+def _warnings(captioner: "Captioner", examples: Sequence[CaptionExample]) -> Iterator[str]:
     if count := sum(not example.patient_id for example in examples):
-        warnings.append(
+        yield (
             f"There is no patient_id for {counted(count, 'photograph')}, so each counts as a patient. "
             "If one person has several, the intervals are too narrow, and the model may have seen that "
             "person in training."
         )
     if captioner.settings.holds_training_text:
-        warnings.append("This run holds training text, so its drafts can have other patients' details.")
-    return warnings
+        yield "This run holds training text, so its drafts can have other patients' details."
 
 
 def _training_examples(run: Run, held_out: HeldOut) -> list[CaptionExample]:
@@ -285,17 +279,13 @@ def _rows(
     return rows
 
 
-def gallery_rows(
-    results: CaptionScores, pairs: Sequence[tuple[str, str]], size: int = 4
-) -> dict[str, list[int]]:
+def gallery_rows(results: CaptionScores, pairs: Sequence[tuple[str, str]]) -> dict[str, list[int]]:
     """The best, middle and worst rows by ROUGE-L, then CIDEr. A (caption, reference) pair shows once."""
     scores = results.per_caption
     ranked = np.lexsort((-np.nan_to_num(scores["cider"]), -scores["rouge_l"])).tolist()
-    middle = [
-        ranked[place]
-        for place in np.argsort(np.abs(np.arange(len(ranked)) - len(ranked) // 2), kind="stable")
-    ]
-    size, shown = min(size, -(-len(set(pairs)) // 3)), set()
+    places = np.argsort(ranked)
+    middle = sorted(ranked, key=lambda row: abs(places[row] - len(ranked) // 2))
+    size, shown = min(_CASES_OF_A_KIND, math.ceil(len(set(pairs)) / 3)), set()
     chosen: dict[str, list[int]] = {"Best": [], "Typical": [], "Worst": []}
     for title, rows in (("Best", ranked), ("Worst", ranked[::-1]), ("Typical", middle)):
         for row in rows:
@@ -326,28 +316,16 @@ def _case_pictures(
     captioner: "Captioner", examples: Sequence[CaptionExample], beams: int, findings: Collection[str]
 ) -> list[dict[str, Any]]:
     """Each case's "picture", and if the decoder has any, its "attention" and what it is "attended_for"."""
-    photographs = [read_photograph(example.photograph.path, _THUMBNAIL_PIXELS) for example in examples]
-    cases: list[dict[str, Any]] = [
-        {"picture": embed_image(pixels), "attention": None} for pixels in photographs
-    ]
-    if (attention := captioner.attention(examples, beams)) is None:
-        return cases
-    looks = zip(attention, captioner.prepared(examples), strict=True)
-    for case, pixels, ((words, maps), view) in zip(cases, photographs, looks, strict=True):
-        if not words:
-            continue
-        places, case["attended_for"] = finding_places(words, findings)
-        heat = maps[places].mean(axis=0)
-        case["attention"] = embed_image(_under(to_original(heat / heat.max(), view, pixels.shape), pixels))
+    attention, cases = captioner.attention(examples, beams), []
+    for number, example in enumerate(examples):
+        pixels = read_photograph(example.photograph.path, _THUMBNAIL_PIXELS)
+        case: dict[str, Any] = {"picture": embed_image(pixels), "attention": None}
+        if attention and (words := attention[number][0]):
+            places, case["attended_for"] = finding_places(words, findings)
+            heat, (view,) = attention[number][1][places].mean(axis=0), captioner.prepared([example])
+            case["attention"] = embed_image(under_heat(pixels, heat / heat.max(), view))
+        cases.append(case)
     return cases
-
-
-def _under(heat: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Blue to yellow-green over a grey photograph, since a fundus is itself red and yellow."""
-    colours = matplotlib.colormaps["viridis"](heat)[..., :3] * 255
-    opacity = _MOST_OPAQUE * np.sqrt(heat.clip(0, 1))[..., None]
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
-    return np.rint((1 - opacity) * grey + opacity * colours).astype(np.uint8)
 
 
 def _print_summary(metrics: Mapping[str, Any]) -> None:

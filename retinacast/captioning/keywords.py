@@ -73,16 +73,10 @@ class Brief:
         self.as_typed = list(self.keywords) if require_all else self.new
         self._as_published = self.settings.follows_paper and not require_all
         self.copied = [k for k in self.shown if k in self.as_typed and k.is_plain and lexicon.usage.copies]
-
-    @property
-    def is_unguided(self) -> bool:
-        """Whether there are keywords, and a model that reads keywords is shown none of them."""
-        return bool(self.keywords and not self.shown and self.lexicon.tokenizer)
-
-    @property
-    def needs_decoder(self) -> bool:
-        """Unguided, it can write beside a reading or a denial. Beside a finding, it would guess another."""
-        return not (self.is_unguided and any(map(_affirms_a_finding, self.keywords)))
+        # There are keywords, and a model that reads keywords is shown none of them.
+        self.is_unguided = bool(self.keywords and not self.shown and lexicon.tokenizer)
+        # Unguided, it can write beside a reading or a denial. Beside a finding, it would guess another.
+        self.needs_decoder = not (self.is_unguided and any(map(_affirms_a_finding, self.keywords)))
 
     @cached_property
     def line(self) -> KeywordLine:

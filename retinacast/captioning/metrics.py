@@ -21,14 +21,8 @@ from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from retinacast.data.text.words import SIGNS, has_word, split_characters, tidy
-from retinacast.errors import InputError
-from retinacast.reporting.bootstrap import (
-    Estimate,
-    Resampling,
-    summarise,
-    summarise_share,
-)
+from retinacast.data.text.words import SIGNS, split_characters, tidy
+from retinacast.reporting.bootstrap import Estimate, Resampling, summarise, summarise_share
 
 TITLES = {
     "exact_match": "Exactly right",
@@ -83,24 +77,24 @@ def normalise(text: str) -> str:
 def score_captions(
     captions: Sequence[str],
     references: Sequence[str | Sequence[str]],
-    groups: Sequence[str] | None = None,
+    resampling: Resampling | None = None,
     *,
     meteor: bool = True,
-    resampling: Resampling | None = None,
 ) -> CaptionScores:
-    """Score each caption against its reference or references, after `normalise`.
+    """Score each caption against its reference or references, after `normalise`. Each of those has a word.
 
-    `groups` names each caption's patient; without it, each caption counts as a patient. `meteor` asks for
-    version 1.5, which starts Java. `notes` on the result says how to get a METEOR that is missing.
+    Without `resampling`, each caption counts as a patient. `meteor` asks for version 1.5, which starts Java.
+    `notes` on the result says how to get a METEOR that is missing.
     """
-    pairs = _pairs(captions, references)
-    if groups is not None and len(groups) != len(pairs):
-        raise InputError(f"There are {len(pairs)} captions but {len(groups)} groups.")
-    resampling = resampling or Resampling([str(i) for i in range(len(pairs))] if groups is None else groups)
+    pairs = [
+        (normalise(caption), tuple(map(normalise, [given] if isinstance(given, str) else given)))
+        for caption, given in zip(captions, references, strict=True)
+    ]
+    resampling = resampling or Resampling([str(number) for number in range(len(pairs))])
 
     per_caption = _per_caption(pairs)
     draws = {name: resampling.means(values) for name, values in per_caption.items()}
-    bleu = _corpus_bleu(resampling.totals(np.array([_bleu_counts(*pair) for pair in pairs], dtype=float)))
+    bleu = _corpus_bleu(pairs, resampling)
     draws |= {f"bleu_{order}": bleu[:, order - 1] for order in (1, 2, 3, 4)} | {"bleu_avg": bleu.mean(axis=1)}
 
     undefined = {"cider": "CIDEr weighs words by their rarity, so it needs at least two different references"}
@@ -118,30 +112,15 @@ def score_captions(
     return CaptionScores(estimates, tuple(notes), per_caption, draws)
 
 
-def _pairs(captions: Sequence[str], references: Sequence[str | Sequence[str]]) -> list[Pair]:
-    if isinstance(captions, str) or isinstance(references, str):
-        raise InputError("Captions and references must each be a list, even of one.")
-    if len(captions) != len(references) or len(captions) == 0:
-        raise InputError(f"There are {len(captions)} captions and {len(references)} references to score.")
-    pairs = []
-    for number, (caption, given) in enumerate(zip(captions, references, strict=True), start=1):
-        texts = tuple(normalise(t) for t in ([given] if isinstance(given, str) else given) if has_word([t]))
-        if not texts:
-            raise InputError(f"Caption {number} has no reference with a word in it.")
-        pairs.append((normalise(caption), texts))
-    return pairs
-
-
 def _per_caption(pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
     """The scores whose value for a corpus is a mean over captions."""
-    distinct = dict.fromkeys(pairs)
-    rouge = {(text, truths): Rouge().calc_score([text], truths) for text, truths in distinct}
+    rouge, by_order = {}, {}
     with warnings.catch_warnings(action="ignore"):  # NLTK warns of each order that has no match.
-        one_order = np.eye(4).tolist()
-        by_order = {
-            (text, truths): sentence_bleu([truth.split() for truth in truths], text.split(), one_order)
-            for text, truths in distinct
-        }
+        for text, truths in set(pairs):
+            rouge[text, truths] = Rouge().calc_score([text], truths)
+            by_order[text, truths] = sentence_bleu(
+                [*map(str.split, truths)], text.split(), np.eye(4).tolist()
+            )
     sentence = np.array([by_order[pair] for pair in pairs], dtype=float)
     cider = np.full(len(pairs), np.nan)
     if len({frozenset(truths) for _, truths in pairs}) > 1:
@@ -158,13 +137,11 @@ def _per_caption(pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
     }
 
 
-def _bleu_counts(caption: str, references: Sequence[str]) -> list[int]:
-    counts = cook_test(caption, cook_refs(references), eff="closest")
-    return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
-
-
-def _corpus_bleu(totals: np.ndarray) -> np.ndarray:
-    """Eq. 12 from summed counts, (resamples, 10) -> (resamples, 4)."""
+def _corpus_bleu(pairs: Sequence[Pair], resampling: Resampling) -> np.ndarray:
+    """Eq. 12 from each resample's summed counts: (resamples, 4)."""
+    cooked = (cook_test(caption, cook_refs(references), eff="closest") for caption, references in pairs)
+    counts = [[*each["correct"], *each["guess"], each["testlen"], each["reflen"]] for each in cooked]
+    totals = resampling.totals(np.array(counts, dtype=float))
     precisions = totals[:, :4] / np.maximum(totals[:, 4:8], 1)
     brevity = np.exp(np.minimum(0, 1 - totals[:, 9:] / np.maximum(totals[:, 8:9], 1)))
     return brevity * np.cumprod(precisions, axis=1) ** (1 / np.arange(1, 5))
@@ -240,18 +217,12 @@ def _stop(process: subprocess.Popen) -> None:
 
 def meteor_2005(pairs: Sequence[Pair], resampling: Resampling) -> np.ndarray:
     """The mean of Eq. 15 over the captions of each resample, by NLTK."""
-    if not has_wordnet():
-        raise MeteorUnavailableError(_GET_WORDNET)
+    try:
+        nltk.corpus.wordnet.ensure_loaded()
+    except LookupError:
+        raise MeteorUnavailableError(_GET_WORDNET) from None
     scores = {
         (caption, references): meteor_score([r.split() for r in references], caption.split())
         for caption, references in dict.fromkeys(pairs)
     }
     return resampling.means(np.array([scores[pair] for pair in pairs]))
-
-
-def has_wordnet() -> bool:
-    try:
-        nltk.corpus.wordnet.ensure_loaded()
-    except LookupError:
-        return False
-    return True

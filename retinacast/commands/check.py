@@ -58,7 +58,7 @@ def check(
     """
     options = options or TableOptions()
     path, clean = path_of(table), None if out is None else Path(out)
-    outputs = clean and Outputs.for_table(clean, "check", [path] if path else [], overwrite)
+    outputs = Outputs.for_table(clean, "check", [path] if path else [], overwrite) if clean else None
     opened = open_source(table, options)
     kind = kind_of_table(opened, options)
     reading: Reading[Any]
@@ -88,7 +88,12 @@ def check(
             write_clean(staging / clean.name, reading.records, clean.parent)
     if kind == "captions" and not for_training:
         return Check(kind, reading, summary, "It has no descriptions.")
-    return Check(kind, reading, summary, _splitting_obstacle(reading.records))
+    defaults, records = Settings(model=""), list[Any](reading.records)
+    try:
+        assign_splits(records, defaults.validation_share, defaults.test_share, defaults.seed)
+    except InputError as error:
+        return Check(kind, reading, summary, str(error))
+    return Check(kind, reading, summary, None)
 
 
 def _without_other_files(table: Table, options: TableOptions) -> TableOptions:
@@ -105,15 +110,6 @@ def _without_other_files(table: Table, options: TableOptions) -> TableOptions:
         "where they are with --image-folder."
     )
     return replace(options, columns={**options.columns, "image": ""})
-
-
-def _splitting_obstacle(records: Sequence[Any]) -> str | None:
-    defaults = Settings(model="")
-    try:
-        assign_splits(records, defaults.validation_share, defaults.test_share, defaults.seed)
-    except InputError as error:
-        return str(error)
-    return None
 
 
 def _visit_summary(eyes: Sequence[EyeHistory]) -> dict[str, int | float | str]:

@@ -201,7 +201,7 @@ def _forecast(
 
 
 def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:
-    from retinacast.captioning import Captioner
+    from retinacast.captioning.captioner import Captioner
 
     run = train(cohort.captions, out, model="captioner", overwrite=overwrite, **_CAPTIONER)
     distinct = {row.keywords: row for row in run.training_records() if row.split == "test"}

@@ -65,26 +65,22 @@ def courses(forecaster: Forecaster, clips: Sequence[Clip], months: Sequence[floa
         known = clip.eye.visits if visit == clip.shown[-1] else clip.eye.visits[: visit + 1]
         return (ahead is None or ahead in months) and not why_no_forecast(known, [visit], forecaster)
 
-    current = [clip for clip in clips if clip.shown and supported(clip, clip.shown[-1])]
-    past = [Question(clip, visit, ahead) for clip in clips for visit in clip.shown if supported(clip, visit)]
+    known = [(clip, [visit for visit in clip.shown if supported(clip, visit)]) for clip in clips]
+    current = [clip for clip, visits in known if visits and visits[-1] == clip.shown[-1]]
+    past = [Question(clip, visit, ahead) for clip, visits in known for visit in visits]
     coming = [Question(clip, clip.shown[-1], later) for clip in current for later in future]
     answers = forecaster.predict([*past, *coming])[["risk", "risk_low", "risk_high"]].to_numpy()
-    at_visit = {(id(each.clip), each.visit): own for each, own in zip(past, answers, strict=False)}
-    curves = dict(
-        zip(map(id, current), answers[len(past) :].reshape(len(current), len(future), 3), strict=True)
-    )
-    without = dict(zip(map(id, current), risks_without(forecaster, current, ahead), strict=True))
-    return [
-        Course(
-            clip,
-            ahead,
-            np.array([at_visit.get((id(clip), visit), [np.nan] * 3) for visit in clip.shown]).reshape(-1, 3),
-            future if id(clip) in curves else future[:0],
-            curves.get(id(clip), np.zeros((0, 3))),
-            without.get(id(clip), {}),
+    earlier, curves = iter(answers), iter(answers[len(past) :].reshape(len(current), len(future), 3))
+    without, found = iter(risks_without(forecaster, current, ahead)), []
+    for clip, visits in known:
+        risks = np.reshape(
+            [next(earlier) if each in visits else [np.nan] * 3 for each in clip.shown], (-1, 3)
         )
-        for clip in clips
-    ]
+        if visits and visits[-1] == clip.shown[-1]:
+            found.append(Course(clip, ahead, risks, future, next(curves), next(without)))
+        else:
+            found.append(Course(clip, ahead, risks, future[:0], risks[:0], {}))
+    return found
 
 
 def risks_without(
@@ -103,21 +99,15 @@ def risks_without(
             found[number][name] = risk
 
     if forecaster.images:
-        photographed = [(n, "the photographs", clip) for n, clip in enumerate(clips) if clip.eye.photographs]
-        ask(_with_average_photograph(forecaster), photographed)
+        # The control on photographs has their mean features. Without it, the model sees no photograph.
+        shape, controls = forecaster.images.shape, forecaster.facts.controls
+        control = controls and controls.regressions.get("photograph")
+        average = np.reshape(control.centre, shape) if control else np.zeros(shape)
+        blinded = copy.copy(forecaster)
+        blinded.images = forecaster.images._replace(load=lambda _: average)
+        ask(blinded, [(n, "the photographs", clip) for n, clip in enumerate(clips) if clip.eye.photographs])
     ask(forecaster, [(n, *part) for n, clip in enumerate(clips) for part in _reduced(clip, forecaster)])
     return found
-
-
-def _with_average_photograph(forecaster: Forecaster) -> Forecaster:
-    """The control on photographs has their mean features. Without it, the model sees no photograph."""
-    assert forecaster.images
-    shape, controls = forecaster.images.shape, forecaster.facts.controls
-    control = controls and controls.regressions.get("photograph")
-    average = np.reshape(control.centre, shape) if control else np.zeros(shape)
-    changed = copy.copy(forecaster)
-    changed.images = forecaster.images._replace(load=lambda _: average)
-    return changed
 
 
 def _reduced(clip: Clip, forecaster: Forecaster) -> Iterator[tuple[str, Clip]]:
@@ -163,12 +153,8 @@ class Explainer:
         if has_logit and forecaster.settings.image_encoder not in ("change", "none"):
             self._before_logit, self._logit = from_features(model, until="logit"), model.get_layer("logit")
             self._maps_and_features = _tapped(image_encoder_of(forecaster.model))
-        size = forecaster.settings.image_size
-        signature = [
-            input_specs(sequence.input),
-            tf.TensorSpec((2, size, size, 3)),
-            tf.TensorSpec((), "int32"),
-        ]
+        pixels = tf.TensorSpec((2, *[forecaster.settings.image_size] * 2, 3))
+        signature = [input_specs(sequence.input), pixels, tf.TensorSpec((), "int32")]
         self._grad_cam = tf.function(self._weighted_maps, input_signature=signature, autograph=False)
 
     def attention(self, clip: Clip) -> np.ndarray | None:

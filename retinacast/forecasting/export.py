@@ -66,16 +66,26 @@ def export(run: Run | Path | str, out: Path | str, *, overwrite: bool = False) -
     note = out.with_name(f"{out.name}.md") if onnx else out / "README.md"
     command = f"export-{digest_of(note.name)[:12]}"
     outputs = Outputs(note.parent, command, run.inputs(), overwrite, private=False)
-    if onnx:
-        outputs.add(note.name, out.name)
-    else:
-        outputs.add(note.name, *_SAVED_MODEL)
+    outputs.add(note.name, *([out.name] if onnx else _SAVED_MODEL))
+    if not onnx:
         outputs.require_own_folder()
     with outputs.writing(last=note.name) as staging:
         graph = _calibrated_graph(run, settings)
         exported = _write_onnx(run, graph, staging / out.name) if onnx else _write_saved(run, graph, staging)
         _compare(run, settings, exported)
-        write_text(staging / note.name, _note(run, settings, out.name, onnx))
+        text = render(
+            "export.md",
+            run=run,
+            settings=settings,
+            inputs=run.model.input,
+            objective=objective_of(settings),
+            view=_VIEWS[settings.view],
+            name=repr(out.name),
+            onnx=onnx,
+            code=code_span,
+            limits=limits_of(run.manifest),
+        )
+        write_text(staging / note.name, text)
     return note
 
 
@@ -198,18 +208,3 @@ def _compare(run: Run, settings: ForecasterSettings, exported: Callable[[Inputs]
         expected = calibrated_by_label(raw, own["labels"][..., None], run.facts.calibration)
         if not (gap := np.abs(np.atleast_3d(given) - expected).max()) <= TOLERANCE:
             raise InputError(f"The export's risks differ from the run's by {gap:.1e}, so it was not written.")
-
-
-def _note(run: Run, settings: ForecasterSettings, name: str, onnx: bool) -> str:
-    return render(
-        "export.md",
-        run=run,
-        settings=settings,
-        inputs=run.model.input,
-        objective=objective_of(settings),
-        view=_VIEWS[settings.view],
-        name=repr(name),
-        onnx=onnx,
-        code=code_span,
-        limits=limits_of(run.manifest),
-    )

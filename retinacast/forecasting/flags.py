@@ -64,10 +64,13 @@ def eye_flags(
 ) -> Iterator[list[str]]:
     """For each clip, the flags that hold at every horizon. The first may say why it has no risk."""
     settings, seen = forecaster.settings, seen_in_training(run, [clip.eye for clip in clips])
-    skipped_rows = _skipped_by_eye(skipped)
+    by_patient = defaultdict(list)
+    for row in skipped:
+        by_patient[row.patient_id].append(row)
     for clip in clips:
         eye, flags = clip.eye, []
-        rows = skipped_rows.get((eye.patient_id, eye.eye), [])
+        # A row whose side can't be read counts for both of its patient's eyes.
+        rows = [row for row in by_patient[eye.patient_id] if row.eye in ("", eye.eye)]
         reason = why_no_forecast(eye.visits, clip.shown, forecaster)
         if not reason and forecaster.objective.cumulative and any(row.may_be_positive for row in rows):
             reason = "this eye may have been positive, in a row that was left out"
@@ -101,12 +104,3 @@ def _input_flags(clip: Clip, forecaster: "Forecaster") -> Iterator[str]:
             yield from (
                 f"{photograph.path.name}: {flag}" for flag in forecaster.visuals.flags(clip.eye, index)
             )
-
-
-def _skipped_by_eye(skipped: Sequence[SkippedRow]) -> dict[tuple[str, str], list[SkippedRow]]:
-    """A row whose side can't be read counts for both of its patient's eyes."""
-    by_eye = defaultdict(list)
-    for row in skipped:
-        for side in [row.eye] if row.eye else ["OD", "OS"]:
-            by_eye[row.patient_id, side].append(row)
-    return by_eye

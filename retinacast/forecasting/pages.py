@@ -16,8 +16,8 @@ from retinacast.forecasting.explanation import Course, Explainer, courses, leadi
 from retinacast.forecasting.flags import NO_FORECAST, SEES_FUTURE, SIMULATED
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.forecasts import INDEX, Forecast, page_name
-from retinacast.forecasting.timeline import MOST_PHOTOGRAPHS, Picture, timeline
-from retinacast.measuring.pages import section_of, when
+from retinacast.forecasting.timeline import MOST_PHOTOGRAPHS, close_up, timeline
+from retinacast.measuring.pages import SIDES, section_of, when
 from retinacast.measuring.photographs import Measured, measure_photographs
 from retinacast.outputs import Outputs
 from retinacast.reporting.held_out import table_name
@@ -26,7 +26,6 @@ from retinacast.runs import Run
 from retinacast.runs.provenance import is_simulated
 
 _MAP_PIXELS = 360
-_SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
 _GROUPS = ("Never positive so far", "Has been positive", "Dates that have passed", "No forecast")
 
 
@@ -40,10 +39,6 @@ class _Listed(NamedTuple):
     @property
     def with_risk(self) -> list[Forecast]:
         return [row for row in self.forecasts if row.risk is not None]
-
-    @property
-    def leading_risk(self) -> float:
-        return next((row.risk for row in self.forecasts if row.risk is not None), 0.0)
 
     @property
     def group(self) -> str:
@@ -101,17 +96,19 @@ def write_eye_pages(
             eye = course.clip.eye
             page = render(
                 "eyes/eye.html",
-                title=f"Patient {eye.patient_id}, {_SIDES[eye.eye]}",
+                title=f"Patient {eye.patient_id}, {SIDES[eye.eye]}",
                 own=listed[eye.patient_id, eye.eye],
                 fellow=listed.get((eye.patient_id, "OS" if eye.eye == "OD" else "OD")),
-                sides=_SIDES,
+                sides=SIDES,
                 index=INDEX,
                 not_measured=not_measured,
                 **_contents(course, explainer, measured),
                 **shared,
             )
             write_text(staging / names[eye.patient_id, eye.eye], page)
-        ranked = sorted(listed.values(), key=lambda each: -each.leading_risk)
+        ranked = sorted(
+            listed.values(), key=lambda each: [row.risk for row in each.with_risk[:1]], reverse=True
+        )
         groups = {name: [each for each in ranked if each.group == name] for name in _GROUPS}
         write_text(staging / INDEX, render("eyes/index.html", title="Eyes by risk", groups=groups, **shared))
 
@@ -156,17 +153,17 @@ def percent(risk: float | None) -> str:
     return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
 
 
+def _plotted(forecaster: Forecaster) -> list[str]:
+    """The covariates, without those of two values, such as sex."""
+    binary = {name for name, seen in forecaster.facts.training_ranges.covariates.items() if seen.is_binary}
+    return [name for name in forecaster.settings.covariates if name not in binary]
+
+
 def timeline_of(course: Course, forecaster: Forecaster, whose: str = "") -> str:
     """The course as an SVG picture. One that stands outside a page should say `whose` it is."""
     title = f"Risk {time_ahead(course.months_ahead, forecaster.objective)}, as it stood at each visit"
     title += f" of {whose}" if whose else ""
     return timeline(course, forecaster.prepared([course.clip.eye]), _plotted(forecaster), title)
-
-
-def _plotted(forecaster: Forecaster) -> list[str]:
-    """The covariates, without those of two values, such as sex."""
-    binary = {name for name, seen in forecaster.facts.training_ranges.covariates.items() if seen.is_binary}
-    return [name for name in forecaster.settings.covariates if name not in binary]
 
 
 def _measured(eyes: Sequence[EyeHistory]) -> tuple[dict[Photograph, Measured], str]:
@@ -196,7 +193,6 @@ def _contents(
     }
     if has_risk and (heat := explainer.grad_cam(course.clip)) is not None:
         visit, view = next((v, views[v.photograph]) for v in course.visits[::-1] if v.photograph)
-        picture = Picture(view)
-        images = [embed_image(picture.close_up(_MAP_PIXELS, each), _MAP_PIXELS) for each in (None, heat)]
+        images = [embed_image(close_up(view, _MAP_PIXELS, each), _MAP_PIXELS) for each in (None, heat)]
         contents["map"] = {"when": when(visit), "images": images, "empty": not heat.any(), "cells": len(heat)}
     return contents

@@ -9,24 +9,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import cv2
-import matplotlib
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy.special import stdtrit
 
-from retinacast.data.photographs.preparation import Prepared, PreparedFrame, to_original
+from retinacast.data.photographs.preparation import Prepared, PreparedFrame
 from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.photographs.views import draw_square
 from retinacast.data.records import Photograph, Visit
 from retinacast.forecasting.explanation import Course
 from retinacast.measuring.pages import when
-from retinacast.reporting.pages import embed_image, render
+from retinacast.reporting.pages import embed_image, render, under_heat
 
 MOST_PHOTOGRAPHS = 10
 # In the figure's own pixels.
 _WIDTH, _LEFT, _RIGHT, _THUMBNAIL, _TITLE, _RISK, _COVARIATE = 900, 48, 890, 80, 36, 130, 62
-_READ_SIDE, _MOST_OPAQUE = 640, 0.6
+_READ_SIDE = 640
 
 
 class Slope(NamedTuple):
@@ -107,15 +105,14 @@ def timeline(
 ) -> str:
     """An SVG picture. Of a long history it shows MOST_PHOTOGRAPHS, the first and the last among them."""
     axis = _TimeAxis(course)
-    shown = [(visit, views[visit.photograph]) for visit in course.visits if visit.photograph in views]
+    shown = [(v, views[v.photograph]) for v in course.visits if v.photograph and v.photograph in views]
     if len(shown) > MOST_PHOTOGRAPHS:
         shown = [shown[round(place)] for place in np.linspace(0, len(shown) - 1, MOST_PHOTOGRAPHS)]
     wanted = [axis.x(visit.months) for visit, _ in shown]
+    middles = spread(wanted, _THUMBNAIL + 4, _LEFT, _RIGHT)
     photographs = [
-        (x, middle, when(visit), embed_image(Picture(view).close_up(2 * _THUMBNAIL)))
-        for (visit, view), x, middle in zip(
-            shown, wanted, spread(wanted, _THUMBNAIL + 4, _LEFT, _RIGHT), strict=True
-        )
+        (x, middle, when(visit), embed_image(close_up(view, 2 * _THUMBNAIL)))
+        for (visit, view), x, middle in zip(shown, wanted, middles, strict=True)
     ]
     panels = [_risk_panel(course, axis, risk_title, _TITLE + (_THUMBNAIL + 22 if shown else -14))]
     for name in covariates:
@@ -179,23 +176,9 @@ def _covariate_panel(name: str, visits: Sequence[Visit], axis: _TimeAxis, top: f
     return panel
 
 
-class Picture:
-    """A photograph, perhaps reduced, with the `window` on it that the model sees."""
-
-    def __init__(self, view: Prepared) -> None:
-        stacked = isinstance(view, PreparedFrame)
-        self.pixels = view.pixels() if stacked else read_photograph(view.photograph.path, _READ_SIDE)
-        height, width = self.pixels.shape[:2]
-        self.view, self.window = view, view.window.scaled(width / view.width, height / view.height)
-
-    def close_up(self, size: int, heat: np.ndarray | None = None) -> np.ndarray:
-        """The part that the model sees, perhaps under a map of its view (rows, columns) in 0..1."""
-        return draw_square(self.pixels if heat is None else self.under(heat), self.window, size)
-
-    def under(self, heat: np.ndarray) -> np.ndarray:
-        carried = to_original(heat, self.view, self.pixels.shape).clip(0, 1)
-        # Blue to yellow-green, and a grey photograph beneath: a fundus is itself red and yellow.
-        colours = matplotlib.colormaps["viridis"](carried)[..., :3] * 255
-        grey = cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY)[..., None]
-        opacity = _MOST_OPAQUE * np.sqrt(carried)[..., None]
-        return np.rint((1 - opacity) * grey + opacity * colours).astype(np.uint8)
+def close_up(view: Prepared, size: int, heat: np.ndarray | None = None) -> np.ndarray:
+    """The part of a photograph that the model sees, perhaps under a map of its view."""
+    stacked = isinstance(view, PreparedFrame)
+    pixels = view.pixels() if stacked else read_photograph(view.photograph.path, _READ_SIDE)
+    window = view.window.scaled(pixels.shape[1] / view.width, pixels.shape[0] / view.height)
+    return draw_square(pixels if heat is None else under_heat(pixels, heat, view), window, size)

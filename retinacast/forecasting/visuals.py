@@ -39,25 +39,22 @@ class Visuals:
         return visuals
 
     def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
-        photographs = [photograph for eye in eyes for photograph in eye.photographs]
+        photographs = self._photographs(eyes)
         return dict(zip(photographs, self.encoded.prepare(photographs), strict=True))
 
     def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
-        photographs = [photograph for eye in eyes for photograph in eye.photographs]
+        photographs = self._photographs(eyes)
         self.encoded.encode(photographs)
         return {photograph: self.encoded.features[photograph] for photograph in photographs}
 
     def embed(self, clips: Sequence[Clip]) -> None:
         """Make the features that `as_features` will be asked for."""
-        self.encoded.encode(photograph for clip in clips for photograph in clip.eye.photographs)
-
-    def view(self, eye: EyeHistory, index: int) -> Prepared:
-        """The view of a visit whose eye has been prepared."""
-        return self._view_of(self._view_key(eye, index))
+        self.encoded.encode(self._photographs([clip.eye for clip in clips]))
 
     def flags(self, eye: EyeHistory, index: int) -> tuple[str, ...]:
         """Doubts about the photograph, if any, of a visit whose eye has been prepared."""
-        return self.view(eye, index).flags if eye.visits[index].photograph else ()
+        is_read = self.settings.reads_photographs and eye.visits[index].photograph
+        return self._view_of(self._view_key(eye, index)).flags if is_read else ()
 
     def input_for(self, model: Any) -> ImageInput | None:
         """Pixels or features, whichever the model takes."""
@@ -74,6 +71,10 @@ class Visuals:
 
     def as_features(self, shape: tuple[int, ...]) -> ImageInput:
         return ImageInput("features", shape, self.encoded.features.__getitem__)
+
+    def _photographs(self, eyes: Sequence[EyeHistory]) -> list[Photograph]:
+        """A model of measurements alone opens none, even where the table names some."""
+        return [each for eye in eyes for each in eye.photographs] if self.settings.reads_photographs else []
 
     def _view_key(self, eye: EyeHistory, index: int) -> Hashable:
         return eye.visits[index].photograph
@@ -104,29 +105,19 @@ class ChangeVisuals(Visuals):
     def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
         clips = [Clip(eye, tuple(range(len(eye.visits))), len(eye.visits)) for eye in eyes]
         self.embed(clips)
-        return {
-            photograph: features
-            for clip in clips
-            if clip.eye.photographs
-            for photograph, features in zip(
-                clip.eye.photographs, self._features[self._history(clip)], strict=False
-            )
-        }
+        made = ((clip.eye.photographs, self._features.get(self._history(clip), ())) for clip in clips)
+        return {each: own for photographs, rows in made for each, own in zip(photographs, rows, strict=False)}
 
     def embed(self, clips: Sequence[Clip]) -> None:
         clip_of = {history: clip for clip in clips if (history := self._history(clip))}
         if not (new := sorted((history for history in clip_of if history not in self._features), key=len)):
             return
         self.prepared([clip_of[history].eye for history in new])
-        step, pixels = (
-            max(1, _PIXELS_IN_A_BATCH // (self.settings.image_size**2 * len(new[-1]))),
-            self.as_pixels(),
-        )
+        step = max(1, _PIXELS_IN_A_BATCH // (self.settings.image_size**2 * len(new[-1])))
+        pixels = self.as_pixels()
         for start in track(range(0, len(new), step), "Embedding change"):
             batch = new[start : start + step]
-            inputs = padded_inputs(
-                [_photographed(clip_of[history]) for history in batch], pixels, self.settings
-            )
+            inputs = padded_inputs([_photographed(clip_of[each]) for each in batch], pixels, self.settings)
             features = self._embed({name: inputs[name] for name in ("images", "months", "mask")})
             self._features.update(zip(batch, features, strict=True))
 
@@ -159,26 +150,8 @@ class ChangeVisuals(Visuals):
         return self.aligned[key] if self.settings.align_visits else self.encoded.views[key]
 
 
-class NoVisuals(Visuals):
-    """For a model of measurements alone, which opens no photograph even where the table names some."""
-
-    def prepared(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, Prepared]:
-        return {}
-
-    def features(self, eyes: Sequence[EyeHistory]) -> dict[Photograph, np.ndarray]:
-        return {}
-
-    def embed(self, clips: Sequence[Clip]) -> None:
-        return None
-
-    def flags(self, eye: EyeHistory, index: int) -> tuple[str, ...]:
-        return ()
-
-
 def visuals_of(model: Any, settings: ForecasterSettings) -> Visuals:
     """Only features need the model, so it may be None where views are enough."""
-    if not settings.reads_photographs:
-        return NoVisuals(model, settings)
     return (ChangeVisuals if settings.embeds_change else Visuals)(model, settings)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from retinacast.console import remark
-from retinacast.data.photograph_lists import as_sources, is_table, list_photographs
+from retinacast.data.photograph_lists import absolute, as_sources, is_table, list_photographs
 from retinacast.data.photographs.parallel import map_in_parallel
 from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.data.sources import Source, kind_of, path_of, read_visits, source_name, source_path
@@ -17,14 +17,15 @@ from retinacast.data.tables.reading import announce
 from retinacast.data.tables.table import some
 from retinacast.errors import InputError
 from retinacast.files import write_csv, write_text
-from retinacast.measuring.pages import declare_pages, pages
+from retinacast.measuring.pages import eye_names, pages, sheet_names
 from retinacast.measuring.photographs import matched_to_first, measure_photographs
-from retinacast.measuring.results import SHIPPED_WEIGHTS, SIZES, Measurement
+from retinacast.measuring.results import SHIPPED_WEIGHTS, Measurement
 from retinacast.outputs import Outputs
 from retinacast.runs.provenance import is_simulated
 
 TABLE = "measurements.csv"
-_COLUMNS = ("image", "vcdr", "vcdr_low", "vcdr_high", *SIZES, "flags")
+_SIZES = [f"{part}_{size}" for part in ("disc", "cup") for size in ("x", "y", "height", "width")]
+_COLUMNS = ("image", "vcdr", "vcdr_low", "vcdr_high", *_SIZES, "flags")
 _VISIT_COLUMNS = ("patient_id", "eye", "date", "months")
 
 
@@ -45,11 +46,8 @@ def measure(
     """
     sources = as_sources(photographs)
     options, weights = options or TableOptions(), source_path(weights or SHIPPED_WEIGHTS)
-    outputs = None
-    if out is not None:
-        outputs = Outputs(
-            source_path(out), "measure", filter(None, [*map(path_of, sources), weights]), overwrite
-        )
+    inputs = filter(None, [*map(path_of, sources), weights])
+    if outputs := None if out is None else Outputs(source_path(out), "measure", inputs, overwrite):
         outputs.add(TABLE)
     reading = list_photographs(sources, options)
     announce(reading, outputs)
@@ -61,7 +59,7 @@ def measure(
     in_order = EyeHistory("", "", tuple(Visit(number, each) for number, each in enumerate(listed)))
     eyes = [in_order] if one_eye else eyes
     if outputs:
-        declare_pages(outputs, len(listed), len(eyes))
+        outputs.add(*sheet_names(len(listed)), *eye_names(len(eyes)))
     measured = dict(zip(listed, measure_photographs(listed, weights, options.trust_photographs), strict=True))
     series = [[measured[each] for each in eye.photographs] for eye in eyes]
     for eye, own in zip(eyes, map_in_parallel(matched_to_first, series, "Matching vessels"), strict=True):
@@ -89,7 +87,7 @@ def _eyes(source: Source, listed: Sequence[Photograph], options: TableOptions) -
     if path is None or is_table(source):
         eyes = read_visits(source, options).records if kind_of(source, options) == "visits" else ()
     elif path.is_dir() and any(
-        each.path.is_relative_to(_absolute(path)) and is_dicom(each.path) for each in listed
+        each.path.is_relative_to(absolute(path)) and is_dicom(each.path) for each in listed
     ):
         try:
             eyes = read_visits(path, options).records
@@ -101,17 +99,13 @@ def _eyes(source: Source, listed: Sequence[Photograph], options: TableOptions) -
     by_path, known = {each.path: each for each in listed}, set(listed)
 
     def as_listed(photograph: Photograph) -> Photograph | None:
-        own = replace(photograph, path=_absolute(photograph.path))
+        own = replace(photograph, path=absolute(photograph.path))
         return own if own in known else by_path.get(own.path)
 
     def one_for_each_photograph(visits: Sequence[Visit]) -> tuple[Visit, ...]:
         return tuple(replace(v, photograph=as_listed(each)) for v in visits for each in v.all_photographs)
 
     return [replace(eye, visits=one_for_each_photograph(eye.visits)) for eye in eyes]
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
 
 
 def _visit_cells(eye: EyeHistory, visit: Visit) -> dict[str, object]:
@@ -122,4 +116,8 @@ def _visit_cells(eye: EyeHistory, visit: Visit) -> dict[str, object]:
 def _cells(found: Measurement, folder: Path) -> dict[str, object]:
     image = relative_name(found.image, folder)
     ratios = dict(zip(("vcdr_low", "vcdr_high"), found.interval or (), strict=False), vcdr=found.vcdr)
-    return {"image": image, **ratios, **found.sizes(), "flags": "; ".join(found.flags)}
+    ellipses = {"disc": found.disc, "cup": found.cup}.items()
+    sizes = {
+        f"{part}_{size}": round(n, 1) for part, own in ellipses if own for size, n in own._asdict().items()
+    }
+    return {"image": image, **ratios, **sizes, "flags": "; ".join(found.flags)}

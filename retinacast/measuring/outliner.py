@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -90,23 +90,16 @@ class _Located(NamedTuple):
 
 
 class Outliner:
-    """`finder` and `tracer` both read the patches that `encoder` gives. See models/outliner.py."""
+    """The finder, and the tracer in `weights`, both read one encoder's patches. See models/outliner.py."""
 
-    def __init__(self, encoder: keras.Model, finder: keras.Model, tracer: keras.Model) -> None:
-        finder = keras.Model(
-            finder.input, {name: finder.output[name] for name in ("map", "present", "novelty")}
-        )
-
-        self._encode, self._find = _compiled(encoder), _compiled(finder)
-        self._trace = _compiled(tracer)
-
-    @classmethod
-    def load(cls, weights: Path) -> Self:
+    def __init__(self, weights: Path) -> None:
         finder = load_model(FINDER_WEIGHTS)
         tracer = finder if weights == FINDER_WEIGHTS else load_model(weights)
         if tracer.name != "outliner":
             raise InputError(f"{weights} is not an outliner. Name a file that `make outliner` wrote.")
-        return cls(build_patch_encoder(), finder, tracer)
+        outputs = {name: finder.output[name] for name in ("map", "present", "novelty")}
+        self._find = _compiled(keras.Model(finder.input, outputs))
+        self._encode, self._trace = _compiled(build_patch_encoder()), _compiled(tracer)
 
     def with_tracer(self, tracer: keras.Model) -> Self:
         other = copy.copy(self)
@@ -145,7 +138,9 @@ class Outliner:
         seen = search(self.look, pixels, starts)
         if seen is None:
             return results.NO_DISC
-        if _share_inside(seen.disc, lit) < _LEAST_SHARE_INSIDE:
+        window = Window(seen.disc.x, seen.disc.y, seen.disc.diameter / 2)
+        in_disc = seen.disc.moved(window.to_square(64)).distance((64, 64)) < 1
+        if draw_square(np.dstack([lit * 255] * 3), window, 64)[in_disc].mean() / 255 < _LEAST_SHARE_INSIDE:
             return results.DISC_CUT_OFF
         across, down = np.abs(np.divide(seen.disc[:2], enlarge) - (field.x, field.y)) / field.radius
         is_off_axis = not field.is_crop and down > max(0.3, across)
@@ -162,7 +157,10 @@ class Outliner:
         patches = self.encode([view, view[:, ::-1]])
         outputs = {name: output.numpy() for name, output in self._trace(patches).items()}
         values = {name: float(np.mean(outputs.get(name, usual))) for name, usual in _UNSTATED.items()}
-        novelty, ratios = float(np.mean(self._find(patches)["novelty"])), _four_ratios(outputs)
+        novelty = float(np.mean(self._find(patches)["novelty"]))
+        # For the view and its mirror image: the ratio of the traced maps, and that of the regression.
+        traced = [ellipse_of(m[..., 1]).height / ellipse_of(m[..., 0]).height for m in outputs["outlines"]]
+        ratios = np.array([*traced, *outputs["ratio"][:, 0]])
 
         maps = (outputs["outlines"][0] + outputs["outlines"][1, :, ::-1]) / 2
         disc, cup = (ellipse_of(maps[..., part]).moved(from_view(window)) for part in (0, 1))
@@ -206,14 +204,6 @@ def _compiled(model: keras.Model) -> Any:
     return tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
 
 
-def _four_ratios(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
-    """For a close view and its mirror image: the ratio of the traced maps, and that of the regression."""
-    traced = [
-        ellipse_of(each[..., 1]).height / ellipse_of(each[..., 0]).height for each in outputs["outlines"]
-    ]
-    return np.array([*traced, *outputs["ratio"][:, 0]])
-
-
 def search(look: Look, pixels: np.ndarray, starts: Iterable[Window]) -> Sighting | None:
     """The disc that the first successful start leads to, or None."""
     for window in starts:
@@ -222,7 +212,7 @@ def search(look: Look, pixels: np.ndarray, starts: Iterable[Window]) -> Sighting
             if seen.probability < _WORTH_A_CLOSER_LOOK:
                 break
             last, window = window, Window(seen.disc.x, seen.disc.y, _REACH * seen.disc.diameter)
-            moved = max(abs(window.x - last.x), abs(window.y - last.y), abs(window.reach - last.reach))
+            moved = np.abs(np.subtract(window, last)).max()
             if number and moved < _TOLERANCE * window.reach:
                 if seen.probability >= _PRESENT:
                     return seen
@@ -262,12 +252,6 @@ def _contrasts(view: np.ndarray) -> tuple[float, float]:
     retina, rim = (np.median(tissue[(radius > a) & (radius < b)]) for a, b in ((1.1, 1.35), (0.65, 0.85)))
     cup, vessels = np.percentile(tissue[radius < 0.6], 80), np.percentile((tissue - green)[radius < 0.9], 95)
     return float((rim - retina) / (vessels + 1e-3)), float((cup - rim) / (vessels + 1e-3))
-
-
-def _share_inside(disc: Ellipse, lit: np.ndarray) -> float:
-    """The share of the disc's area that lies in the lit field."""
-    square = draw_square(np.dstack([lit * 255] * 3), window := Window(disc.x, disc.y, disc.diameter / 2), 64)
-    return float(square[disc.moved(window.to_square(64)).distance(square.shape) < 1].mean() / 255)
 
 
 def _fitted_into(disc: Ellipse, cup: Ellipse, ratio: float) -> Ellipse:

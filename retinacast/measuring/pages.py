@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from retinacast.console import track
@@ -17,15 +18,14 @@ from retinacast.data.photographs.preparation import STEREO_PAIR
 from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.measuring.photographs import CLOSE_UP_SIZE, Measured, matched_to_first
 from retinacast.measuring.results import Measurement
-from retinacast.outputs import Outputs
 from retinacast.reporting.pages import (
     BLUE,
     MUTED,
     ORANGE,
     ResultSource,
-    chart,
     embed_figure,
     embed_image,
+    page_style,
     render,
 )
 
@@ -35,7 +35,7 @@ NOISE = 0.1
 INDEX = "index.html"
 _TITLE = "Disc and cup"
 _ON_A_SHEET, _THUMBNAIL_SIZE, _MOST_SHOWN_LARGE = 300, 200, 12
-_SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
+SIDES = {"OD": "right eye (OD)", "OS": "left eye (OS)"}
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,7 @@ def section_of(
         for number, (visit, each) in enumerate(zip(visits, series, strict=True), start=1)
     ]
     times = [visit.months / 12 if timed else number for number, visit in enumerate(visits, start=1)]
-    points = [
-        (time, each.measurement) for time, each in zip(times, shown, strict=True) if each.measurement.disc
-    ]
+    points = [(at, each.measurement) for at, each in zip(times, series, strict=True) if each.measurement.disc]
     return Section(shown, _chart(points, timed) if len(points) > 1 else None)
 
 
@@ -122,8 +120,8 @@ def when(visit: Visit) -> str:
 def _chart(points: Sequence[tuple[float, Measurement]], timed: bool) -> str:
     times, ratios = np.array([(time, found.vcdr) for time, found in points]).T
     flagged = np.array([bool(found.flags) for _, found in points])
-    with chart(4.6, 4.2) as (figure, axes):
-        figure.set_layout_engine(None)
+    with page_style():
+        axes = (figure := Figure(figsize=(4.6, 4.2))).subplots()
         figure.subplots_adjust(left=0.13, right=0.97, bottom=0.11, top=0.92)
         band = ratios[0] - NOISE, ratios[0] + NOISE
         axes.axhspan(*band, color=MUTED, alpha=0.15, lw=0, label="Noise around the first")
@@ -138,18 +136,14 @@ def _chart(points: Sequence[tuple[float, Measurement]], timed: bool) -> str:
         return embed_figure(figure)
 
 
-def declare_pages(outputs: Outputs, photographs: int, eyes: int) -> None:
-    outputs.add(*_sheet_names(photographs), *_eye_names(eyes))
-
-
 def pages(
     measured: Mapping[Photograph, Measured], eyes: Sequence[EyeHistory], data: str, simulated: bool
 ) -> Iterator[tuple[str, str]]:
     """Each page's name and text. An eye without a patient id has photographs in order, but no times."""
     source = ResultSource(data, "disc and cup outliner", "", "dinov2-small", simulated)
     listed = []
-    for page, eye in track(zip(_eye_names(len(eyes)), eyes, strict=True), "Drawing each eye", len(eyes)):
-        name = f"patient {eye.patient_id}, {_SIDES[eye.eye]}" if eye.patient_id else "one eye"
+    for page, eye in track(zip(eye_names(len(eyes)), eyes, strict=True), "Drawing each eye", len(eyes)):
+        name = f"patient {eye.patient_id}, {SIDES[eye.eye]}" if eye.patient_id else "one eye"
         discs = section_of(eye.visits, measured, timed=bool(eye.patient_id))
         yield page, render("measuring/eye.html", title=f"{_TITLE}: {name}", provenance=source, discs=discs)
         listed.append(
@@ -162,7 +156,7 @@ def pages(
                 "verdict": discs.verdict,
             }
         )
-    every, sheets = list(measured.values()), _sheet_names(len(measured))
+    every, sheets = list(measured.values()), sheet_names(len(measured))
     size = CLOSE_UP_SIZE if len(every) <= _MOST_SHOWN_LARGE else _THUMBNAIL_SIZE
     for number, sheet in enumerate(sheets):
         shown = [Shown.of(each, size) for each in every[number * _ON_A_SHEET :][:_ON_A_SHEET]]
@@ -170,9 +164,9 @@ def pages(
         yield sheet, render("measuring/index.html", title=_TITLE, provenance=source, size=size, **contents)
 
 
-def _sheet_names(photographs: int) -> list[str]:
+def sheet_names(photographs: int) -> list[str]:
     return [INDEX, *(f"photographs-{n}.html" for n in range(2, math.ceil(photographs / _ON_A_SHEET) + 1))]
 
 
-def _eye_names(eyes: int) -> list[str]:
+def eye_names(eyes: int) -> list[str]:
     return [f"discs-{number:04d}.html" for number in range(1, eyes + 1)]

@@ -105,7 +105,7 @@ def matched_to_first(series: Sequence[Measured]) -> list[Measured]:
 def _outliner(weights: Path, digest: str) -> "Outliner":
     from retinacast.measuring.outliner import Outliner
 
-    return Outliner.load(weights)
+    return Outliner(weights)
 
 
 def _entry(picture: Decoded, found: Measurement) -> Entry:

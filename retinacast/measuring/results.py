@@ -56,9 +56,6 @@ class Ellipse(NamedTuple):
         )
 
 
-SIZES = ("disc_x", "disc_y", "disc_height", "disc_width", "cup_x", "cup_y", "cup_height", "cup_width")
-
-
 @dataclass(frozen=True)
 class Measurement:
     """The disc and cup in the upright original's pixels. Where there are none, `flags` says why.
@@ -82,11 +79,3 @@ class Measurement:
         if self.vcdr is None or self.half_width is None:
             return None
         return round(max(self.vcdr - self.half_width, 0), 3), round(min(self.vcdr + self.half_width, 1), 3)
-
-    def sizes(self) -> dict[str, float | None]:
-        """By the names of the columns of measurements.csv."""
-        ellipses = {"disc": self.disc, "cup": self.cup}
-        return {
-            f"{part}_{size}": round(getattr(ellipses[part], size), 1) if ellipses[part] else None
-            for part, size in (name.split("_") for name in SIZES)
-        }

@@ -4,7 +4,6 @@ A template extends `base.html`, and is given `title` and a `ResultSource` as `pr
 """
 
 import base64
-import functools
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+import cv2
 import jinja2
 import matplotlib
 import numpy as np
@@ -21,6 +21,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 from PIL import Image
 
+from retinacast.data.photographs.preparation import Prepared, to_original
 from retinacast.settings import Settings
 from retinacast.version import __version__
 
@@ -47,6 +48,14 @@ _STYLE: Any = {
     "svg.hashsalt": "retinacast",  # The same results give the same bytes.
 }
 GUIDE: dict[str, Any] = {"color": "#aab4be", "linewidth": 0.8, "zorder": 1}
+_MOST_OPAQUE = 0.6
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("retinacast.reporting"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 @dataclass(frozen=True)
@@ -84,20 +93,12 @@ class ResultSource:
 
 def render(template: str, **values: Any) -> str:
     """Fill in a template, named by its path under `templates/`."""
-    return _environment().get_template(template).render(version=__version__, **values)
+    return _TEMPLATES.get_template(template).render(version=__version__, **values)
 
 
 def page_style() -> AbstractContextManager[None]:
     """The pages' style, for a figure that is laid out by hand."""
     return matplotlib.rc_context(_STYLE)
-
-
-@contextmanager
-def chart(width_inches: float, height_inches: float) -> Iterator[tuple[Figure, Axes]]:
-    """A figure in the pages' style. Draw and call `embed_figure` inside the block."""
-    with page_style():
-        figure = Figure(figsize=(width_inches, height_inches), layout="constrained")
-        yield figure, figure.subplots()
 
 
 def embed_figure(figure: Figure) -> str:
@@ -117,19 +118,18 @@ def embed_image(pixels: np.ndarray, max_side: int = 320) -> str:
     return _data_address("image/jpeg", buffer)
 
 
+def under_heat(pixels: np.ndarray, heat: np.ndarray, view: Prepared) -> np.ndarray:
+    """A photograph under a map (rows, columns) of its view, in 0..1."""
+    carried = to_original(heat, view, pixels.shape).clip(0, 1)
+    # Blue to yellow-green, and a grey photograph beneath: a fundus is itself red and yellow.
+    colours = matplotlib.colormaps["viridis"](carried)[..., :3] * 255
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
+    opacity = _MOST_OPAQUE * np.sqrt(carried)[..., None]
+    return np.rint((1 - opacity) * grey + opacity * colours).astype(np.uint8)
+
+
 def _data_address(kind: str, buffer: io.BytesIO) -> str:
     return f"data:{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("retinacast.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
 
 
 class FigureFiles:
@@ -172,7 +172,7 @@ def learning_curves(
                 style: Any = {"color": BLUE} if key.startswith("val") else {"color": MUTED, "dashes": (4, 2)}
                 axes.plot(epochs, values, label=label, linewidth=1.8 if len(histories) == 1 else 1, **style)
                 if key.startswith("val"):
-                    kept = np.flatnonzero([entry.get("best") for entry in history])[-1:]
+                    kept = np.flatnonzero([bool(entry.get("best")) for entry in history])[-1:]
                     axes.plot(epochs[kept], values[kept], "o", color=ORANGE, label="Epoch kept", zorder=4)
         longest = max(histories, key=len)
         starts = [after for before, after in pairwise(longest) if after.get("stage") != before.get("stage")]
@@ -192,9 +192,13 @@ def learning_curves(
 
 @contextmanager
 def small_chart() -> Iterator[tuple[Figure, Axes]]:
-    """Fixed margins line the axes up across figures, and spare each a second drawing."""
-    with chart(4.6, 2.8) as (figure, axes):
-        figure.set_layout_engine(None)
+    """A figure in the pages' style. Draw and call `embed_figure` inside the block.
+
+    Fixed margins line the axes up across figures, and spare each a second drawing.
+    """
+    with page_style():
+        figure = Figure(figsize=(4.6, 2.8))
+        axes = figure.subplots()
         figure.subplots_adjust(left=0.15, right=0.97, bottom=0.165, top=0.97)
         axes.locator_params(nbins=5)
         yield figure, axes

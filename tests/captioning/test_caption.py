@@ -6,7 +6,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from retinacast import InputError, TableOptions, caption, train
-from retinacast.captioning import Captioner
+from retinacast.captioning.captioner import Captioner
 from retinacast.cli.main import app
 from tests.caption_tables import TINY, write_caption_table
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import retinacast
-from retinacast.captioning import Captioner
+from retinacast.captioning.captioner import Captioner
 from retinacast.data.sources import read_captions
 from tests.caption_tables import TINY_ATTENTION
 from tests.cohorts import read_rows, write_rows

@@ -7,7 +7,7 @@ import pytest
 
 import retinacast
 from retinacast import InputError, caption, train
-from retinacast.captioning import Captioner
+from retinacast.captioning.captioner import Captioner
 from retinacast.captioning.datasets import CaptionDatasets
 from retinacast.data.sources import read_captions
 from retinacast.models.captioner import part_of

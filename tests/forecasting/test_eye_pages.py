@@ -16,12 +16,14 @@ import retinacast
 from retinacast.commands.train import TrainingTable
 from retinacast.data.clips import Clip, cut
 from retinacast.data.photographs.preparation import prepare_photographs
+from retinacast.data.photographs.reading import read_photograph
 from retinacast.data.records import EyeHistory, Photograph, Visit
 from retinacast.forecasting.explanation import Course, courses
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.forecasts import forecast_eyes
 from retinacast.forecasting.pages import outcome_of, percent, trust_in
-from retinacast.forecasting.timeline import Picture, slope_of, spread, timeline
+from retinacast.forecasting.timeline import slope_of, spread, timeline
+from retinacast.reporting.pages import under_heat
 from retinacast.runs.facts import Verdict
 from tests.cohorts import read_rows, rows_from, write_rows
 
@@ -194,7 +196,9 @@ def test_the_inner_columns_of_a_polar_map_colour_the_true_disc(small_cohort):
     (view,) = prepare_photographs([Photograph(small_cohort.parent / truth["image"])], "polar", 32)
     heat = np.zeros((8, 8))
     heat[:, :3] = 1
-    rows, columns = np.nonzero(np.ptp(Picture(view).under(heat), axis=-1) > 40)
+    rows, columns = np.nonzero(
+        np.ptp(under_heat(read_photograph(view.photograph.path), heat, view), axis=-1) > 40
+    )
     distances = np.hypot(columns - float(truth["disc_x"]), rows - float(truth["disc_y"]))
     assert len(distances) > 20
     assert distances.max() < 1.3 * float(truth["disc_radius"])

@@ -8,7 +8,7 @@ from retinacast.measuring.results import SHIPPED_WEIGHTS
 
 @pytest.fixture(scope="session")
 def outliner(downloaded):
-    return downloaded(Outliner.load, SHIPPED_WEIGHTS)
+    return downloaded(Outliner, SHIPPED_WEIGHTS)
 
 
 @pytest.fixture(scope="session")

@@ -138,7 +138,7 @@ def test_a_language_models_prefix_masks_and_head_are_understood(tmp_path):
         ({}, "has no model.safetensors, tf_model.h5"),
         ({"model.safetensors": "cut short"}, "could not be read as weights"),
         ({"tf_model.h5": "cut short"}, "could not be read as weights"),
-        ({"model.ckpt.index": "cut short"}, "could not be read as a checkpoint"),
+        ({"model.ckpt.index": "cut short"}, "could not be read as weights"),
     ],
 )
 def test_a_folder_without_usable_weights_is_refused(files, message, tmp_path):

@@ -46,7 +46,7 @@ def main(
     from retinacast.experiments.studies.outliner import fitting, scoring
     from retinacast.measuring.outliner import Outliner
 
-    finder = Outliner.load(FINDER_WEIGHTS)
+    finder = Outliner(FINDER_WEIGHTS)
     fitted = fitting.fit_outliner(
         finder,
         parts["train"],

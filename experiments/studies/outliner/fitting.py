@@ -44,16 +44,6 @@ _FEWEST_TO_CALIBRATE = 30
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """For each view: the patches, their means in zones, the outlines, and the fold that leaves it out."""
-
-    patches: np.ndarray
-    pooled: np.ndarray
-    outlines: np.ndarray
-    folds: np.ndarray
-
-
-@dataclass(frozen=True)
 class Fitted:
     """`members[k]` has not seen the second clinic's `folds[k]`, and `model` is the mean of the members."""
 
@@ -82,23 +72,20 @@ def fit_outliner(
     work = [(eye, views, -1) for eye in (*_on_one_scale(_placed(finder, train), half), *made_up)]
     work += [(eye, more, k) for k, part in enumerate(parts) for eye in _on_one_scale(part, -half)]
 
-    close = _encode(finder, work, augmentation.close_view)
+    patches, pooled, outlines = _encode(finder, work, augmentation.close_view)
+    fold_of = np.repeat([fold for *_, fold in work], [count for _, count, _ in work])
     fewer = [(eye, math.ceil(_SPOILT_SHARE * count), fold) for eye, count, fold in work]
     spoilt = {"turned": augmentation.turned_view, "swollen": augmentation.swollen_view}
-    checks = {
-        name: _fit_check(close.pooled, _encode(finder, fewer, draw).pooled) for name, draw in spoilt.items()
-    }
+    checks = {name: _fit_check(pooled, _encode(finder, fewer, draw)[1]) for name, draw in spoilt.items()}
 
-    maps, tracers, ratios = np.stack([_maps_of(each) for each in close.outlines]), [], []
+    maps, tracers, ratios = np.stack([_maps_of(each) for each in outlines]), [], []
     for fold in range(len(parts)):
         remark(f"Fitting tracer {fold + 1} of {len(parts)}")
-        rows = np.flatnonzero(close.folds != fold)
-        tracers.append(_fit_tracer(close.patches, maps, rows, steps, seed=fold))
-        ratios.append(_fit_linear(Ridge(_RIDGE_PENALTY), close.pooled[rows], ratio_of(close.outlines[rows])))
-    mean_ratio = (
-        np.array([weights for weights, _ in ratios]).mean(axis=0),
-        float(np.mean([bias for _, bias in ratios])),
-    )
+        rows = np.flatnonzero(fold_of != fold)
+        tracers.append(_fit_tracer(patches, maps, rows, steps, seed=fold))
+        ratios.append(_fit_linear(Ridge(_RIDGE_PENALTY), pooled[rows], ratio_of(outlines[rows])))
+    weights, biases = zip(*ratios, strict=True)
+    mean_ratio = np.mean(weights, axis=0), float(np.mean(biases))
 
     def joined(constants: dict[str, float]) -> Fitted:
         shared = checks | {name: (0.0, value) for name, value in constants.items()}
@@ -127,10 +114,8 @@ def calibration(held_out: Sequence[tuple[Outlined, float]]) -> dict[str, float]:
             f"Note: the ratio gets no interval, since that takes {_FEWEST_TO_CALIBRATE} held-out photographs."
         )
         return {}
-    pairs, clinics = (
-        np.array([(eye.vcdr, ratio) for eye, ratio in held_out]),
-        np.array([eye.clinic for eye, _ in held_out]),
-    )
+    pairs = np.array([(eye.vcdr, ratio) for eye, ratio in held_out])
+    clinics = np.array([eye.clinic for eye, _ in held_out])
     centred = np.concatenate(
         [pairs[clinics == name] - pairs[clinics == name].mean(axis=0) for name in np.unique(clinics)]
     )
@@ -172,10 +157,14 @@ def _on_one_scale(photographs: Iterable[Outlined], shift: float) -> list[Outline
     ]
 
 
-def _encode(finder: Outliner, work: Sequence[tuple[Outlined, int, int]], draw: Draw) -> Encoded:
-    """`work` has each eye, its number of views, and its fold. An eye's views don't depend on the others."""
-    folds = np.repeat([fold for *_, fold in work], [count for _, count, _ in work])
-    patches = np.empty((len(folds), *PATCHES_SHAPE), np.float16)
+def _encode(
+    finder: Outliner, work: Sequence[tuple[Outlined, int, int]], draw: Draw
+) -> tuple[np.ndarray, ...]:
+    """For each view: the patches, their means in zones, and the outlines.
+
+    `work` has each eye, its number of views, and its fold. An eye's views don't depend on the others.
+    """
+    patches = np.empty((sum(count for _, count, _ in work), *PATCHES_SHAPE), np.float16)
     pooled: list[np.ndarray] = []
     outlines: list[np.ndarray] = []
     zones = zone_weights()
@@ -188,7 +177,7 @@ def _encode(finder: Outliner, work: Sequence[tuple[Outlined, int, int]], draw: D
             patches[len(outlines) : len(outlines) + len(batch)] = encoded
             pooled += [(each.reshape(len(zones), -1).T @ zones).ravel() for each in encoded]
             outlines += [view.outlines for view in batch]
-    return Encoded(patches, np.array(pooled), np.array(outlines), folds)
+    return patches, np.array(pooled), np.array(outlines)
 
 
 def _maps_of(outlines: np.ndarray) -> np.ndarray:

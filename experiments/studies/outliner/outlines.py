@@ -1,6 +1,5 @@
 """Photographs with outlines of disc and cup: a folder of masks, or GRAPE with its table of sizes."""
 
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 from retinacast.data.photographs.reading import SUFFIXES, read_photograph, reduced
 from retinacast.data.records import Split
 from retinacast.errors import InputError
+from retinacast.files import read_csv
 from retinacast.measuring.results import Ellipse
 
 _LONGEST_SIDE = 1024
@@ -77,7 +77,7 @@ def read_outlines(folder: Path) -> list[Outlined]:
     each reader's ratio, in the columns image, expert_1, expert_2 and so on.
     """
     if (folder / "cup_disc.csv").is_file():
-        return [_from_grape(folder, row) for row in read_rows(folder / "cup_disc.csv")]
+        return [_from_grape(folder, row) for row in read_csv(folder / "cup_disc.csv")]
     images, masks = (
         {path.stem: path for path in sorted((folder / name).glob("*")) if path.suffix.lower() in SUFFIXES}
         for name in ("images", "masks")
@@ -88,7 +88,7 @@ def read_outlines(folder: Path) -> list[Outlined]:
         raise InputError(f"In {folder}, '{unpaired[0]}' is in only one of images/ and masks/.")
     readings = {
         Path(row["image"]).stem: tuple(float(row[name]) for name in row if name.startswith("expert_"))
-        for row in (read_rows(folder / "ratios.csv") if (folder / "ratios.csv").is_file() else ())
+        for row in (read_csv(folder / "ratios.csv") if (folder / "ratios.csv").is_file() else ())
     }
     return [_from_mask(folder, images[name], masks[name], readings.get(name, ())) for name in images]
 
@@ -109,11 +109,6 @@ def split_by_patient(outlines: list[Outlined]) -> dict[Split, list[Outlined]]:
         "test": shuffled[:test],
     }
     return {split: [each for each in outlines if each.patient in own] for split, own in parts.items()}
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def _from_mask(folder: Path, image: Path, mask: Path, readings: tuple[float, ...]) -> Outlined:

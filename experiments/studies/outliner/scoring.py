@@ -17,6 +17,7 @@ from retinacast.data.records import Photograph
 from retinacast.experiments.studies.outliner.outlines import Outlined
 from retinacast.measuring.outliner import Outliner
 from retinacast.measuring.results import Ellipse, Measurement
+from retinacast.reporting.bootstrap import Resampling
 
 CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mirrored": lambda pixels: pixels[:, ::-1].copy(),
@@ -63,15 +64,13 @@ def accuracy(eyes: Sequence[Outlined], found: Sequence[Measurement]) -> dict[str
     if len(given) < 2:
         return scores
     truth, ratios = np.array([(eye.vcdr, each.vcdr) for eye, each in given]).T
-    errors, patients = np.abs(ratios - truth), np.array([eye.patient for eye, _ in given])
-    own = [errors[patients == patient] for patient in np.unique(patients)]
-    draws = np.random.default_rng(0).integers(len(own), size=(1000, len(own)))
-    means = [np.concatenate([own[index] for index in draw]).mean() for draw in draws]
+    errors = np.abs(ratios - truth)
+    means = Resampling([eye.patient for eye, _ in given]).means(errors)
     both_vary = min(np.ptp(truth), np.ptp(ratios)) > 1e-6
     inside = [m.interval[0] <= ratio <= m.interval[1] for e, m in given if m.interval for ratio in e.readings]
     return scores | {
         "ratio_error": float(errors.mean()),
-        "ratio_error_interval": np.percentile(means, (2.5, 97.5)).tolist(),
+        "ratio_error_interval": np.percentile(means[1:] if len(means) > 1 else means, (2.5, 97.5)).tolist(),
         "ratio_error_of_a_constant": float(np.abs(truth - np.median(truth)).mean()),
         "ratio_bias": float((ratios - truth).mean()),
         "slope": float(np.polyfit(truth, ratios, 1)[0]) if both_vary else None,

@@ -1,5 +1,6 @@
 """Fitted weights on other folders: `python -m retinacast.experiments.studies.outliner.survey FOLDER...`."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ import typer
 from retinacast.console import print_table, run_script
 from retinacast.data.photographs.reading import is_picture
 from retinacast.experiments.studies.disc_accuracy import read_marked
-from retinacast.experiments.studies.outliner.outlines import read_outlines, read_rows, split_by_patient
+from retinacast.experiments.studies.outliner.outlines import read_outlines, split_by_patient
+from retinacast.files import read_csv
 from retinacast.forecasting.metrics import score_forecasts
 from retinacast.measuring.command import measure
 from retinacast.measuring.results import SHIPPED_WEIGHTS, Measurement
@@ -50,7 +52,7 @@ def main(
             from retinacast.measuring.outliner import Outliner
 
             eyes = split_by_patient(read_outlines(folder))["test"] if is_grape else read_outlines(folder)
-            scores = scoring.score(Outliner.load(weights), eyes)
+            scores = scoring.score(Outliner(weights), eyes)
             scoring.print_scores(f"{name}, {'test' if is_grape else 'all'} patients", scores)
             continue
         if diagnosed := _diagnosed(folder, most):
@@ -59,7 +61,12 @@ def main(
         elif (folder / "discs.csv").is_file():
             marked = _some(read_marked(folder), most)
             found = measure([each.path for each in marked], weights=weights)
-            rows = _centres([each.disc for each in marked], found)
+            discs = ((true.disc, each.disc) for true, each in zip(marked, found, strict=True))
+            off = [math.dist(true, disc[:2]) / disc.diameter for true, disc in discs if true and disc]
+            rows = [
+                ("Centre off by, in disc diameters", _quartiles(off)),
+                ("Outlines that miss the true centre", sum(each > 0.5 for each in off)),
+            ]
         else:
             paths = [path for path in sorted(folder.glob("images/*")) if is_picture(path)]
             found, rows = measure(_some(paths, most), weights=weights), []
@@ -79,27 +86,16 @@ def _counts(found: Sequence[Measurement]) -> list[Row]:
     ]
 
 
-def _centres(truth: Sequence[object], found: Sequence[Measurement]) -> list[Row]:
-    pairs = zip(truth, found, strict=True)
-    off = [np.hypot(*np.subtract(m.disc[:2], at)) / m.disc.diameter for at, m in pairs if m.disc]  # type: ignore[call-overload]
-    return [
-        ("Centre off by, in disc diameters", _quartiles(off)),
-        ("Outlines that miss the true centre", sum(each > 0.5 for each in off)),
-    ]
-
-
 def _diagnosed(folder: Path, most: int) -> list[Diagnosed]:
     """From ACRIMA's labels.csv; or ODIR's eyes with glaucoma, suspected or not, and its normal test eyes."""
     eyes = []
     for path in filter(Path.is_file, (folder / "labels.csv", folder / "captions.csv")):
-        for row in read_rows(path):
+        for row in read_csv(path):
+            image, words = row["image"], row.get("description", "")
             if "glaucoma" in row:
-                eyes.append(Diagnosed(row["image"], row["image"], row["glaucoma"] == "1"))
-            elif "glaucoma" in (words := row["description"]) or (words, row.get("split")) == (
-                _NORMAL,
-                "test",
-            ):
-                eyes.append(Diagnosed(row["image"], row.get("patient_id", row["image"]), words != _NORMAL))
+                eyes.append(Diagnosed(image, image, row["glaucoma"] == "1"))
+            elif "glaucoma" in words or (words == _NORMAL and row.get("split") == "test"):
+                eyes.append(Diagnosed(image, row.get("patient_id", image), words != _NORMAL))
     groups = [_some([eye for eye in eyes if eye.has_glaucoma == kind], most) for kind in (True, False)]
     return [*groups[0], *groups[1]] if all(groups) else []
 
@@ -109,26 +105,17 @@ def separation(eyes: Sequence[Diagnosed], found: Sequence[Measurement]) -> list[
     scored = [(eye, each.vcdr) for eye, each in zip(eyes, found, strict=True) if each.vcdr is not None]
     results: list[Row] = []
     for title, kind in (("Glaucoma", True), ("Normal", False)):
-        given, count = (
-            [r for eye, r in scored if eye.has_glaucoma == kind],
-            sum(e.has_glaucoma == kind for e in eyes),
-        )
+        given = [ratio for eye, ratio in scored if eye.has_glaucoma == kind]
+        count = sum(eye.has_glaucoma == kind for eye in eyes)
         results.append((title, f"{len(given)} of {count} measured: {_quartiles(given)}"))
-    auc = score_forecasts(
-        [int(eye.has_glaucoma) for eye, _ in scored],
-        [ratio for _, ratio in scored],
-        Resampling([eye.patient for eye, _ in scored]),
-    )["auc"]
-    return [
-        *results,
-        ("AUC", auc.note if auc.low is None else f"{auc.value:.3f} ({auc.low:.3f}-{auc.high:.3f})"),
-    ]
+    labels, patients = [int(eye.has_glaucoma) for eye, _ in scored], [eye.patient for eye, _ in scored]
+    auc = score_forecasts(labels, [ratio for _, ratio in scored], Resampling(patients))["auc"]
+    text = auc.note if auc.low is None else f"{auc.value:.3f} ({auc.low:.3f}-{auc.high:.3f})"
+    return [*results, ("AUC", text)]
 
 
-def _quartiles(values: Sequence[float | None]) -> str:
-    if not values:
-        return ""
-    return "{1:.2f} ({0:.2f}-{2:.2f})".format(*np.percentile(np.array(values, float), (25, 50, 75)))
+def _quartiles(values: Sequence[float]) -> str:
+    return "{1:.2f} ({0:.2f}-{2:.2f})".format(*np.percentile(values, (25, 50, 75))) if values else ""
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def on(colour, eye):
 @pytest.mark.parametrize("part", [np.s_[80:368, 40:408], np.s_[110:340, 64:390]], ids=["corners", "none"])
 def test_a_whole_photograph_cut_tight_keeps_its_disc_and_scale(eye, true_disc, prepared, part):
     plain, disc = prepared(eye), true_disc - (part[1].start, part[0].start)
-    for view in (prepared(eye[part]), prepared(eye[part], disc=tuple(disc))):
+    for view in (prepared(eye[part]), prepared(eye[part], disc=tuple(disc.tolist()))):
         assert (view.kind, view.flags) == ("whole", ())
         assert np.linalg.norm(view.window[:2] - disc) < 3
         assert view.window.reach == pytest.approx(plain.window.reach, rel=0.1)
