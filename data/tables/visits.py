@@ -208,7 +208,9 @@ def _check_sex_and_birth(reader: RowReader, entries: Sequence[_VisitEntry]) -> N
         for own in grouped(entries, lambda entry: entry.patient_id):
             words = {cells.plain_word(entry.columns[name]) for entry in own if name in entry.columns}
             words = {word for word in words if cells.SEXES.get(word, word)}
-            meanings = [{cells.SEXES.get(word, word)} if is_sex else possible_days(word) for word in words]
+            meanings: list[set[object]] = [
+                {cells.SEXES.get(w, w)} if is_sex else possible_days(w) for w in words
+            ]
             if len(words) > 1 and not set.intersection(*meanings):
                 reader.table.refuse(
                     f"{quoted(name)} differs between the rows of {quoted(own[0].patient_id or '')}, so two "
@@ -317,7 +319,7 @@ def _merged(day: Sequence[_VisitEntry], options: TableOptions) -> _VisitEntry:
 def _history(
     reader: RowReader, days: Sequence[Sequence[_VisitEntry]], headers: Mapping[str, str]
 ) -> EyeHistory:
-    first, visits, clips = days[0][0], [], defaultdict(list)
+    first, visits, clips = days[0][0], list[Visit](), defaultdict(list)
     for rows in days:
         for name in {entry.row.clip for entry in rows if entry.row.clip}:
             clips[name].append(len(visits))
