@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from retinacast.layers.base import AdaptedLayer, register
+from retinacast.layers.trend import trends
 from retinacast.layers.visit_order import earlier, pick
 
 
@@ -61,6 +62,15 @@ class CovariateEmbedding(_Standardising):
 
     def compute_output_shape(self, values_shape: tuple) -> tuple:
         return (*values_shape[:-1], self.width)
+
+
+@register
+class CovariateTrends(_Standardising):
+    """The standardised numbers' `trends`: (batch, visits, covariates) -> (batch, visits, 2 x covariates)."""
+
+    def call(self, values: Any, months: Any, present: Any) -> Any:
+        known = ops.cast(ops.logical_not(ops.isnan(values)), present.dtype) * ops.expand_dims(present, -1)
+        return trends(self.standardised(values), known, months)
 
 
 @register

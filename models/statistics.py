@@ -55,7 +55,7 @@ class Statistics:
 
 def adapt_forecaster(model: keras.Model, settings: Settings, statistics: Statistics) -> None:
     """Layers are found by their names, in the model or in each of its members."""
-    for layer in layers_named(model, "covariate_embedding", "covariate_shortcut"):
+    for layer in layers_named(model, "covariate_embedding", "covariate_trends", "covariate_shortcut"):
         layer.adapt(statistics.covariates)
     shortcuts = zip(layers_named(model, "covariate_shortcut"), statistics.shortcuts, strict=False)
     for member, (layer, start) in enumerate(shortcuts):

@@ -6,9 +6,10 @@ from typing import Any
 import keras
 
 from retinacast.layers.change_embedding import ChangeEmbedding
-from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
+from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut, CovariateTrends
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.time_encoding import ElapsedMonths
+from retinacast.layers.trend import WithTrends
 from retinacast.layers.visit_embedding import EachPhotograph, PrincipalComponents
 from retinacast.layers.visit_order import Ignoring, LatestPhotograph
 from retinacast.models.base import SequenceModel
@@ -58,7 +59,7 @@ def image_tokens(
     a visit without a photograph takes the features of the one before it.
     """
     if not settings.reads_photographs:
-        return CovariateEmbedding(width, 1.0, name="covariate_embedding")(inputs["covariates"])
+        return _covariate_tokens(inputs, settings, width, 1.0)
     if settings.embeds_change:
         change = ChangeEmbedding(width, settings.cnn_width, settings.change_places, name="image_embedding")
         images = change(inputs["images"], inputs["months"], inputs["mask"])
@@ -69,19 +70,36 @@ def image_tokens(
         images = LatestPhotograph(name="latest_photograph")(images)
     if settings.pretrained_encoder:
         images = PrincipalComponents(settings.feature_components, name="feature_components")(images)
+        if settings.feature_trends:
+            months = ElapsedMonths(name="months_of_features")(inputs["months"], inputs["mask"])
+            images = WithTrends(name="feature_trends")(images, months)
         images = keras.layers.Dropout(settings.feature_dropout, name="feature_dropout")(images)
         images = keras.layers.Dense(width, kernel_initializer=near_zero(), name="feature_projection")(images)
     if settings.covariates:
         # Without a shortcut, a telling measurement has to be loud to be learned before the images overfit.
         stddev = _NEAR_ZERO if settings.covariate_shortcut else 3.0
-        embedding = CovariateEmbedding(images.shape[-1], stddev, name="covariate_embedding")
-        images = keras.layers.Add(name="images_and_covariates")([images, embedding(inputs["covariates"])])
+        covariates = _covariate_tokens(inputs, settings, images.shape[-1], stddev)
+        images = keras.layers.Add(name="images_and_covariates")([images, covariates])
     return images
+
+
+def _covariate_tokens(inputs: dict[str, Any], settings: ForecasterSettings, width: int, stddev: float) -> Any:
+    tokens = CovariateEmbedding(width, stddev, name="covariate_embedding")(inputs["covariates"])
+    if not settings.covariate_trends:
+        return tokens
+    months = ElapsedMonths(name="months_of_covariates")(inputs["months"], inputs["mask"])
+    trends = CovariateTrends(name="covariate_trends")(inputs["covariates"], months, inputs["mask"])
+    normal = keras.initializers.RandomNormal(stddev=stddev)
+    trends = keras.layers.Dense(width, use_bias=False, kernel_initializer=normal, name="trend_embedding")(
+        trends
+    )
+    return keras.layers.Add(name="covariates_and_trends")([tokens, trends])
 
 
 def visit_tokens(inputs: dict[str, Any], settings: ForecasterSettings) -> Any:
     """GLIM-Net's vector for each visit's photograph and covariates: (batch, visits, d_model)."""
-    return image_tokens(inputs, settings, settings.d_model, DOWNLOADS.get())
+    without_shortcut = settings.model_copy(update={"covariate_shortcut": False})  # The user's model has none.
+    return image_tokens(inputs, without_shortcut, settings.d_model, DOWNLOADS.get())
 
 
 def covariate_logits(inputs: dict[str, Any], settings: ForecasterSettings) -> Any:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated, TypeVar
 
 import typer
@@ -23,14 +24,29 @@ stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
+_QUIET = ContextVar("quiet", default=False)
+
+
 def say(message: str = "") -> None:
     """Print a result."""
-    stdout.print(message, soft_wrap=True)
+    if not _QUIET.get():
+        stdout.print(message, soft_wrap=True)
 
 
 def remark(message: str) -> None:
     """Print a warning or a word on progress."""
-    stderr.print(message, soft_wrap=True)
+    if not _QUIET.get():
+        stderr.print(message, soft_wrap=True)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Show only progress bars."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
 
 
 @contextmanager
@@ -53,6 +69,8 @@ def run_script(main: Callable[..., None]) -> None:
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table of results. Cells wrap and are never cut short."""
+    if _QUIET.get():
+        return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in header:
         table.add_column(name, overflow="fold")

@@ -18,8 +18,8 @@ from retinacast.data.simulation.truth import (
     SimulatedEye,
     SimulatedVisit,
     cup_after,
+    draw_history_conversions,
     draw_history_cups,
-    draw_history_labels,
     draw_history_schedules,
     share_negative,
 )
@@ -53,6 +53,7 @@ class _Courses(NamedTuple):
     growths: np.ndarray
     raised_mmhg: np.ndarray
     labels: list[np.ndarray]
+    conversion_months: np.ndarray
     truth: Callable[[tuple[SimulatedEye, ...]], CohortTruth]
 
 
@@ -119,6 +120,7 @@ def simulate_truth(
                 finding=finding,
                 many_lesions=finding is not None and bool(clinic.random() < 0.5),
                 visits=visits,
+                conversion_months=float(courses.conversion_months[index]),
             )
         )
     for index in losses.permutation(eyes)[: round(eyes * lost_share)]:
@@ -143,7 +145,9 @@ def _by_size(
         share_negative(cup_after(times, first_cup, growth)) <= limit
         for times, first_cup, growth, limit in zip(months, first_cups, growths, limits, strict=True)
     ]
-    return _Courses(patients, first_cups, growths, 50 * growths, labels, CohortTruth)
+    return _Courses(
+        patients, first_cups, growths, 50 * growths, labels, np.full(len(labels), np.nan), CohortTruth
+    )
 
 
 def _by_history(
@@ -153,10 +157,11 @@ def _by_history(
     patients = _patients(list(gaps_days), clinic)
     months = np.array([patients[number].days for number in patient_of_eye]) / DAYS_PER_MONTH
     first_cups, growths = draw_history_cups(intervals[patient_of_eye], disease)
-    labels, typical = draw_history_labels(growths, months, converting, disease)
+    conversions, typical = draw_history_conversions(growths, months, converting, disease)
+    labels = list(months > conversions[:, None])
     truth = partial(HistoryTruth, typical_threshold=typical)
     # A pressure that gave the growth away would let a model pass the ceilings.
-    return _Courses(patients, first_cups, growths, np.zeros(len(patient_of_eye)), list(labels), truth)
+    return _Courses(patients, first_cups, growths, np.zeros(len(patient_of_eye)), labels, conversions, truth)
 
 
 def _pair_eyes(eyes: int, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:

@@ -1,5 +1,7 @@
 """Writing the simulated cohort as an ordinary folder of tables, captions and JPEGs."""
 
+import datetime
+import math
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ import cv2
 import numpy as np
 
 from retinacast import console, files
+from retinacast.data.records import DAYS_PER_MONTH
 from retinacast.data.simulation.cohort import Scenario, require_whole, simulate_truth
 from retinacast.data.simulation.drawing import Retina, photograph
 from retinacast.data.simulation.truth import CohortTruth, SimulatedEye, SimulatedVisit
@@ -76,6 +79,7 @@ def simulate(
     image_size: int = 256,
     lost_share: float = 0.0,
     scenario: Scenario = "size",
+    graded_years: int = 0,
     overwrite: bool = False,
 ) -> SimulatedCohort:
     """Write a simulated cohort to `out`: visits.csv, captions.csv, truth.csv and images/.
@@ -84,7 +88,9 @@ def simulate(
     cohort, which is replaced once the new one is whole. `overwrite` lets it write among other files.
     `lost_share` of the eyes stop coming after a random visit, the second at the earliest. In the `scenario`
     "size" an eye converts by the size of its cup, and in "history" by how far and how fast that has changed.
+    There, each eye may be graded yearly, without a photograph, for `graded_years` after its last photograph.
     """
+    require_whole(f"In the scenario {scenario}, graded_years", graded_years, 0, 20 * (scenario == "history"))
     require_whole("image_size", image_size, 32, 2048)
     truth = simulate_truth(
         eyes=eyes, conversion_rate=conversion_rate, seed=seed, lost_share=lost_share, scenario=scenario
@@ -104,16 +110,29 @@ def simulate(
                 "conversion_rate": float(conversion_rate),
                 "lost_share": float(lost_share),
                 **arguments,
-                **({} if scenario == "size" else {"scenario": scenario}),
+                **({} if scenario == "size" else {"scenario": scenario, "graded_years": graded_years}),
             },
         )
         with _drawing_threads() as pool:
             drawn = pool.map(partial(_draw_eye, staging, image_size), truth.eyes, rngs)
             rows = [row for own in console.track(drawn, "Drawing simulated eyes", eyes) for row in own]
+        tables = {
+            "truth.csv": rows,
+            "captions.csv": [row for row in rows if "description" in row],
+            "visits.csv": rows + [row for eye in truth.eyes for row in _later_gradings(eye, graded_years)],
+        }
         for name, columns in _COLUMNS.items():
-            chosen = [row for row in rows if name != "captions.csv" or "description" in row]
-            files.write_csv(staging / name, columns, chosen)
+            files.write_csv(staging / name, columns, tables[name])
     return SimulatedCohort(folder / "visits.csv", folder / "captions.csv", truth)
+
+
+def _later_gradings(eye: SimulatedEye, years: int) -> Iterator[_Cells]:
+    """Fast eyes have their photographs sooner, so without these they would also leave follow-up sooner."""
+    last = eye.visits[-1]
+    for days in (math.ceil(12 * year * DAYS_PER_MONTH) for year in range(1, years + 1)):
+        label = int(last.months + days / DAYS_PER_MONTH > eye.conversion_months)
+        date = (last.date + datetime.timedelta(days)).isoformat()
+        yield {"patient_id": eye.patient_id, "eye": eye.eye, "date": date, "label": label, "sex": eye.sex}
 
 
 @contextmanager

@@ -16,7 +16,7 @@ Its ceilings apply Bayes' rule to what is hidden: the eye's review interval, its
 
 import datetime
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple
@@ -41,6 +41,7 @@ _GAP_SPREAD, _GROWTH_SPREAD = 0.35, 0.45
 _THRESHOLD_SHAPE = 8
 _FRESH_EYES = 2000
 _GROWTH_GRID = np.linspace(-4.5, 4.5, 61)
+_FINE_GROWTH_GRID = np.linspace(-4.5, 4.5, 181)
 _GAP_NODES, _GAP_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
@@ -67,7 +68,10 @@ class SimulatedVisit:
 
 @dataclass(frozen=True)
 class SimulatedEye:
-    """`finding` is a kind of lesion that has nothing to do with the label, or None."""
+    """`finding` is a kind of lesion that has nothing to do with the label, or None.
+
+    In the scenario "history", `conversion_months` is when the eye turns positive, even after its last visit.
+    """
 
     patient_id: str
     eye: str
@@ -76,6 +80,7 @@ class SimulatedEye:
     finding: str | None
     many_lesions: bool
     visits: tuple[SimulatedVisit, ...]
+    conversion_months: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -167,15 +172,15 @@ def draw_history_cups(intervals: np.ndarray, rng: np.random.Generator) -> tuple[
     return first_cups, _usual_growth(intervals) * rng.lognormal(0, _GROWTH_SPREAD, len(intervals))
 
 
-def draw_history_labels(
+def draw_history_conversions(
     growths: np.ndarray, months: np.ndarray, converting: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """The labels (eyes, visits), and the typical threshold, placed so that `converting` eyes pass theirs."""
+    """When each eye converts, and the typical threshold, placed so that `converting` eyes do in `months`."""
     own_factors = np.exp(rng.logistic(size=(len(growths), 1)) / _THRESHOLD_SHAPE)
     reached = _progression(growths[:, None], months) / own_factors
     last = np.sort(reached[:, -1])[::-1]
     typical = float(np.mean(np.r_[2 * last[0], last, last[-1] / 2][converting : converting + 2]))
-    return reached > typical, typical
+    return typical * own_factors[:, 0] / _progression(growths, 1), typical
 
 
 def _usual_growth(interval_months: np.ndarray) -> np.ndarray:
@@ -231,6 +236,24 @@ class HistoryTruth(CohortTruth):
             "undated_visits": self._auc(partial(so_far, dated=False), chosen, date_known),
             "dated_visits": self._auc(partial(so_far, dated=True), chosen, date_known),
         }
+
+    def noisy_ceiling(self, cups: Mapping[tuple[str, str], Sequence[float]], error: float) -> float | None:
+        """The best AUC for an undated next visit, from each eye's dated `cups` read with a normal `error`."""
+        intervals, deviations = (each.ravel() for each in np.meshgrid(_INTERVALS_MONTHS, _FINE_GROWTH_GRID))
+        growths = _usual_growth(intervals) * np.exp(_GROWTH_SPREAD * deviations)
+        first_cups = np.linspace(*_FIRST_CUPS, 101)[:, None, None]
+
+        def risk(eye: SimulatedEye, index: int, months_ahead: float | None) -> float:
+            months = np.array([visit.months for visit in eye.visits[: index + 1]])
+            misses = (
+                cup_after(months, first_cups, growths[:, None]) - cups[eye.patient_id, eye.eye][: index + 1]
+            )
+            weight = np.exp(-0.5 * (misses**2).sum(axis=-1) / error**2).sum(axis=0)
+            weight *= np.exp(-0.5 * deviations**2)
+            weight *= _density(_gaps_months(eye, index) / intervals, _GAP_SPREAD).prod(axis=0)
+            return self._mean_risk(_Guesses(intervals, growths, months[-1], weight), months_ahead)
+
+        return self._auc(risk, cups, date_known=False)
 
     def _true_risk(self, eye: SimulatedEye, index: int, months_ahead: float | None) -> float:
         if months_ahead is None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retinacast.commands.train import TrainingTable, make_datasets
-from retinacast.console import remark, say, stderr
+from retinacast.console import quietly, remark, say
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
@@ -132,7 +132,7 @@ def _cost_of(settings: Settings, records: Sequence[Record], times_larger: float)
     ends: list[float] = []
     timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     short, start = settings.model_copy(update={"epochs": 3, "patience": 0}), time.perf_counter()
-    with stderr.capture():  # These epochs' progress would look like the sweep's.
+    with quietly():  # These epochs' progress would look like the sweep's.
         model, _ = fit_new_model(make_datasets((train + validation) * repeats, short), callbacks=[timer])
         before = time.perf_counter()
         if settings.reads_photographs:

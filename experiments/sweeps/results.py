@@ -326,7 +326,9 @@ def _notes(results: Mapping[str, Any], about: About, experiment: Experiment, tas
     for reason in dict.fromkeys(row["skipped"] for row in rows if row["skipped"]):
         names = [row["name"] for row in rows if row["skipped"] == reason]
         notes.append(f"{'; '.join(names)} {'were' if names[1:] else 'was'} skipped: {reason}.")
-    notes += [f"{each['title']}, FAILED and is left out: {each['cause']}" for each in results["failures"]]
+    for cause in dict.fromkeys(each["cause"] for each in results["failures"]):
+        titles = "; ".join(each["title"] for each in results["failures"] if each["cause"] == cause)
+        notes.append(f"{titles}, FAILED and is left out: {cause}")
     return [*notes, "Research software, not a medical device."]
 
 
@@ -363,6 +365,10 @@ def _notes_on_scores(
         notes.append("A control that needs a model or image features uses those of the first row.")
     reasons = [(name, why) for row in rows for name, why in row["undefined"].items()]
     reasons += [(each["metric"], each["note"]) for each in results["differences"] if each["low"] is None]
+    taken = {each["metric"] for each in results["differences"]}
+    reasons += [
+        (name, "no two rows made such predictions") for name in experiment.differences if name not in taken
+    ]
     blanks = (f"{results['columns'][name]['heading']}: {why.rstrip('.')}." for name, why in reasons)
     return [*notes, *(f"Left blank in {blank}" for blank in dict.fromkeys(blanks))]
 

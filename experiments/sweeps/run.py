@@ -20,7 +20,7 @@ import pandas as pd
 from filelock import FileLock
 
 from retinacast.commands.train import Extras, Fold, sources_of, train_and_keep
-from retinacast.console import print_table, progress_bar, remark, say, stderr
+from retinacast.console import print_table, progress_bar, quietly, remark, say
 from retinacast.data.clips import PAPER_CLIP_VISITS, windows
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.sources import Source, path_of, source_name, source_path
@@ -115,7 +115,7 @@ def sweep(
     if found.table is None:
         small, times_larger = smaller(file)
         with TemporaryDirectory() as scratch:
-            with stderr.capture():
+            with quietly():
                 table = data_for(small, data, task, Path(scratch), False, False).table
             listed = costs.add(chosen, file.folds, found._replace(table=table), options, times_larger)
     else:

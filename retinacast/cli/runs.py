@@ -52,7 +52,10 @@ def train(
             marks += " (SEES THE FUTURE)"
         print_table(f"Next-visit forecasts on {run.data_name}{marks}", *score_table(scores))
     say(f"\nThe run is in {run.folder}.")
-    command = shlex.join(["retinacast", "evaluate", str(run.folder), "--out", f"{run.folder}-report"])
+    modules = sorted({f"--import={path.partition(':')[0]}" for path in run.settings.own_parts.values()})
+    command = shlex.join(
+        ["retinacast", "evaluate", str(run.folder), *modules, "--out", f"{run.folder}-report"]
+    )
     say(f"For scores with intervals and controls: {command}")
 
 

@@ -45,6 +45,7 @@ NEXT_VISIT_TITLES = {
     "times": "Regression on times and visit count",
     "photograph": "Regression on the latest photograph",
     "label_and_photograph": "Regression on current label and photograph",
+    "photograph_change": "Regression on current label, photograph and its change",
     "covariates": "Regression on covariates",
     "decayed_means": "Regression on covariates and their decayed means",
     MEASURED_RATIO: "The measured cup-to-disc ratio",
@@ -52,11 +53,12 @@ NEXT_VISIT_TITLES = {
 HORIZON_TITLES = {
     AVERAGE_RISK: "The training eyes' average risk",
     "photograph": "Regression on the latest photograph",
+    "photograph_change": "Regression on the latest photograph and its change",
     "covariates": "Regression on the latest covariates",
     "decayed_means": "Regression on covariates and their decayed means",
     "covariates_and_photograph": "Regression on the latest covariates and photograph",
 }
-USE_LABELS = ("carried_forward", "label_and_photograph")
+USE_LABELS = ("carried_forward", "label_and_photograph", "photograph_change")
 USE_COVARIATES = ("covariates", "decayed_means", "covariates_and_photograph")
 
 WIDTHS_MONTHS = np.diff(PERIOD_ENDS_MONTHS, prepend=0.0)
@@ -67,6 +69,8 @@ _DECAY_MONTHS = (6.0, 24.0)
 # A wide scale all but frees a column from the penalty that hundreds of image features need.
 _WIDE_SCALE = 30.0
 _LARGE_CUP = 0.6
+# Over a shorter time, a rate of change would be mostly noise.
+_SHORTEST_YEARS = 0.25
 
 
 def fit_controls(visits: pd.DataFrame, features: Features, settings: ForecasterSettings) -> Controls:
@@ -232,7 +236,7 @@ def _standardising(
     centre = np.where(known, own, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     spread = _centred(own, centre).std(axis=0)
     scale = np.where(spread > 1e-8, spread, np.inf)
-    before_features = {"label_and_photograph": 1, "covariates_and_photograph": len(covariates)}.get(name, 0)
+    before_features = len(covariates) if name == "covariates_and_photograph" else int(name in USE_LABELS)
     scale[:before_features] /= _WIDE_SCALE
     return own, held_out, centre, scale
 
@@ -272,11 +276,15 @@ def _inputs(
         if name == "decayed_means":
             return [*latest, *(mean for column in covariates for mean in _decayed_means(earlier, column))]
         photograph, label = earlier[0].photograph, latest_label(earlier[::-1])
-        before = {
-            "label_and_photograph": [np.nan if label is None else label],
-            "covariates_and_photograph": latest,
-        }
-        return np.append(before.get(name, []), features.get(photograph, absent) if photograph else absent)
+        before = [np.nan if label is None else label] if name in USE_LABELS else []
+        before = latest if name == "covariates_and_photograph" else before
+        now = features.get(photograph, absent) if photograph else absent
+        if name != "photograph_change":
+            return np.append(before, now)
+        first = next((visit for visit in earlier[::-1] if visit.photograph in features), earlier[0])
+        change = now - features[first.photograph] if first.photograph else absent
+        years = (earlier[0].months - first.months) / 12
+        return np.concatenate([before, now, change, change / max(years, _SHORTEST_YEARS)])
 
     inputs = np.array([row(question) for question in questions], dtype=float)
     return np.log1p(inputs) if name == "times" else inputs

@@ -82,7 +82,7 @@ def next_visit_section(
         "scores": _with_calibration(model, slope),
         "controls": _controls_json(model, controls, better_informed, [*TITLES, WITHIN_FOLDS]),
         "verdict": overall,
-        **({} if too_few else _miscalibration(model, "of outcomes were positive")),
+        **({} if too_few else _miscalibration(model, slope, "of outcomes were positive")),
     }
     if overall["best_control"] in better_informed and overall["outcome"] != "undefined":
         section["verdict_on_equal_inputs"] = judged(model, better_informed)
@@ -123,7 +123,7 @@ def horizon_section(rows: pd.DataFrame, months: float, better_informed: Collecti
         "calibration": [_risk_group(rows.iloc[group], months) for group in groups],
         "controls": _controls_json(model, controls, better_informed, model.draws),
         "verdict": judge_forecasts(model, controls, too_few),
-        **({} if too_few else _miscalibration(model, "converted, allowing for censoring")),
+        **({} if too_few else _miscalibration(model, slope, "converted, allowing for censoring")),
     }
 
 
@@ -269,11 +269,15 @@ def _bias(model: ForecastScores) -> str:
     return "too high" if excess.low > 0 else "too low"
 
 
-def _miscalibration(model: ForecastScores, happened: str) -> dict[str, str]:
-    if not (bias := _bias(model)):
+def _miscalibration(model: ForecastScores, slope: Estimate, happened: str) -> dict[str, str]:
+    if bias := _bias(model):
+        mean, observed = model["mean_risk"].value, model["observed_rate"].value
+        sentence = f"The risks are {bias} here: they average {mean:.1%}, and {observed:.1%} {happened}."
+    elif slope.low is not None and slope.high is not None and not slope.low <= 1 <= slope.high:
+        spread = "too little" if slope.low > 1 else "too far"
+        sentence = f"The risks are spread {spread} here: the calibration slope is {slope}, and should be 1."
+    else:
         return {}
-    mean, observed = model["mean_risk"].value, model["observed_rate"].value
-    sentence = f"The risks are {bias} here: they average {mean:.1%}, and {observed:.1%} {happened}."
     return {"miscalibration": sentence}
 
 

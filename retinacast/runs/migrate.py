@@ -40,6 +40,8 @@ _ABSENT_FORECASTER_SETTINGS = {
     "change_places": 6,
     "align_visits": True,
     "covariate_shortcut": False,
+    "covariate_trends": False,
+    "feature_trends": False,
     "members": 1,
     "head_activation": "relu",
     "dropout_on": "residuals",

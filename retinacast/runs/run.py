@@ -202,7 +202,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         if (folder / UNFINISHED).is_dir():
-            raise InputError(f"The run {folder} is unfinished. Repeat its `train` command to resume it.")
+            raise InputError(f"The run {folder} is unfinished. Repeat its command to resume it.")
         cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
         raise InputError(f"{folder} is not a run folder: {cause}. `retinacast train` makes one.")
     try:

@@ -78,6 +78,9 @@ class ForecasterSettings(Settings):
         32, "Principal components kept of a pretrained encoder's features.", when=PRETRAINED, ge=1
     )
     feature_dropout: Share = setting(0.0, "Dropout on those components.", when=PRETRAINED)
+    feature_trends: bool = setting(
+        False, "Join those components by their change and rate of change so far.", when=PRETRAINED
+    )
     covariates: tuple[str, ...] = setting(
         (),
         "Columns that join each visit's embedding. `vcdr` [needs no column](measure.md).",
@@ -86,6 +89,11 @@ class ForecasterSettings(Settings):
     covariate_shortcut: bool = setting(
         True,
         "Give them their own path to the output.",
+        when=When("there are covariates", lambda s: s.covariates),
+    )
+    covariate_trends: bool = setting(
+        False,
+        "Give each visit their change and rate of change so far.",
         when=When("there are covariates", lambda s: s.covariates),
     )
     members: int = setting(
