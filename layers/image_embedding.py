@@ -122,7 +122,7 @@ class MultiScaleBlock(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.filters, self.stride = filters, stride
-        self._convolution = partial(NormalizedConvolution, **(convolution or {}))
+        self._convolution: Any = partial(NormalizedConvolution, **(convolution or {}))
 
     def build(self, input_shape: tuple) -> None:
         width, stride, conv = input_shape[-1], self.stride, self._convolution

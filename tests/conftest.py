@@ -75,6 +75,7 @@ def program(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["retinacast", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
+        gc.enable()  # `caption` turns the collector off for the rest of its process.
         return stop.value.code, "".join(capsys.readouterr())
 
     return run

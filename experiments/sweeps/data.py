@@ -27,9 +27,9 @@ _FEW = 64
 
 
 class Data(NamedTuple):
-    """`table` is None only in a dry run, where it would first have to be made."""
+    """`table` is a `Source`, and None only in a dry run, where it would first have to be made."""
 
-    table: Source | None
+    table: Any
     name: str
     simulated: bool = False
 

@@ -124,7 +124,7 @@ def sweep(
         listed = costs.add(planned, file.folds, found, options) if dry_run else []
     if dry_run or found.table is None:
         if costs is not dry_run:
-            print_table(f"{path.stem} on {found.name}", list(listed[0]), (run.values() for run in listed))
+            print_table(f"{path.stem} on {found.name}", list(listed[0]), ([*run.values()] for run in listed))
             costs.print_total(processes)
         return {"runs": listed, "failures": [], "estimate": costs.total()}
 

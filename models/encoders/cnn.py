@@ -46,7 +46,8 @@ def build_vgg(name: str, size: int, weights: str | None) -> keras.Model:
 
 def _load_vgg(classifier: keras.Model, path: Path) -> None:
     """timm numbers the convolutions, their ReLUs and the poolings, and has fc1 and fc2 as convolutions."""
-    layers, expected, number = {}, {}, 0
+    layers, number = {}, 0
+    expected: dict[str, tuple[int, ...]] = {}
     for layer in classifier.layers[1:-1]:
         if layer.weights:
             name = f"features.{number}" if layer.kernel.ndim == 4 else f"pre_logits.{layer.name}"

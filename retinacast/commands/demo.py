@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from retinacast.commands.evaluate import evaluate
 from retinacast.commands.train import train
-from retinacast.console import print_table, remark, say
+from retinacast.console import print_table, quietly, remark, say
 from retinacast.data.clips import cut
-from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import SimulatedCohort, simulate
 from retinacast.data.simulation.cohort import require_whole
@@ -17,6 +17,7 @@ from retinacast.files import write_text
 from retinacast.forecasting.forecasts import declare_pages, forecast_eyes, write_forecasts
 from retinacast.forecasting.report import declare_files
 from retinacast.outputs import Outputs
+from retinacast.reporting.bootstrap import Estimate
 from retinacast.reporting.held_out import REPORT, results_folder
 from retinacast.runs import Run
 from retinacast.runs.run import MANIFEST
@@ -26,17 +27,26 @@ if TYPE_CHECKING:
     import keras
 
 
-EYES, CONVERSION_RATE, _DRAWN_SIZE = 1200, 0.5, 192
-_MONTHS = (12.0, 24.0, 48.0)
-_SHOWN, _VISITS_SHOWN = 3, 4
+EYES = 1200
+_MONTHS = (12.0, 24.0)
+# Every eye is followed for the longest horizon. Otherwise the fast eyes' conversions would go unseen.
+_COHORT: dict[str, Any] = {
+    "scenario": "history",
+    "conversion_rate": 0.5,
+    "image_size": 192,
+    "graded_years": 2,
+}
+_SHOWN, _VISITS_SHOWN = 2, 4
 _VIEW_SIZE = 32
 _FORECASTER: dict[str, Any] = {
+    "model": "glim-survival",
     "preset": "small",
+    "outcome": "simulated glaucoma",
     "image_size": _VIEW_SIZE,
     "feature_components": 5,
+    "feature_trends": True,
     "label_embedding": "learned",
     "hide_labels": 0.0,
-    "horizon_visits": 2,
     # Attention still reads the gaps. With Eq. 1 too, so small a cohort's eyes are learned by their dates.
     "time_encoding": False,
     "weight_decay": 0.3,
@@ -68,54 +78,47 @@ def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = Fals
     out = Path(out)
     files, pages = _declare_outputs(out, overwrite)
     replaces = {name: _may_replace_run(out / name, overwrite) for name in ("forecaster", "captioner")}
-    say(
-        f"1. Simulating {EYES:,} eyes, built so that their history matters. No real eye appears in this demo."
-    )
-    cohort = simulate(
-        out / "simulated",
-        scenario="history",
-        eyes=EYES,
-        conversion_rate=CONVERSION_RATE,
-        image_size=_DRAWN_SIZE,
-        overwrite=overwrite,
-    )
+    say(f"1. Simulating {EYES:,} eyes, built so that their history matters. No real eye appears here.")
+    cohort = simulate(out / "simulated", eyes=EYES, overwrite=overwrite, **_COHORT)
 
-    say("\n2. Training C-GLIM-Net, on the brightness of rings around each disc's centre.")
-    run = train(
-        cohort.visits,
-        out / "forecaster",
-        model="c-glim",
-        image_encoder=_ring_encoder(),
-        seed=seed,
-        outcome="simulated glaucoma",
-        overwrite=replaces["forecaster"],
-        **_FORECASTER,
-    )
+    say("2. Training GLIM-Net with a hazard head, on the brightness of rings around each disc's centre.")
+    with quietly():
+        own = {"image_encoder": _ring_encoder(), "seed": seed, "overwrite": replaces["forecaster"]}
+        run = train(cohort.visits, out / "forecaster", **own, **_FORECASTER)
 
-    say("\n3. Scoring it on patients that it has not seen.")
-    evaluate(run, out=out / "evaluation", by=["camera"], overwrite=overwrite)
+    say("3. Scoring it on patients that it has not seen.")
+    with quietly():
+        metrics = evaluate(run, out=out / "evaluation", months=_MONTHS, by=["camera"], overwrite=overwrite)
     held_out = [eye for eye in run.training_records() if eye.split == "test"]
-    best = cohort.ceilings((eye.patient_id, eye.eye) for eye in held_out)
-    say(
-        "On the eyes negative now, the simulator's exact cups allow an AUC of "
-        f"{best['latest_visit']:.3f} from the latest visit, {best['undated_visits']:.3f} from all visits "
-        f"without their dates, and {best['dated_visits']:.3f} with them."
-    )
+    _print_scores(metrics["horizons"], cohort, held_out)
 
     say("\n4. Forecasting.")
     _forecast(run, cohort, held_out, files, pages)
 
-    say("\n5. Describing photographs, with GPT-2 reading the keywords.")
+    say("\n5. Describing a photograph, with GPT-2 reading the keywords.")
     try:
         _describe(cohort, out / "captioner", replaces["captioner"])
     except DownloadError as error:
         remark(f"The captioner is left out. {error}")
 
-    report = out / "evaluation" / "report.html"
-    say(f"\nRisk against time:  {out / 'risk.svg'}")
-    say(f"A page on each eye: {out / 'eyes' / 'index.html'}")
+    report = out / "evaluation" / REPORT
+    say(f"\nA page on each eye: {out / 'eyes' / 'index.html'}")
     say(f"The report:         {report}")
     return report
+
+
+def _print_scores(horizons: dict[str, Any], cohort: SimulatedCohort, held_out: list[EyeHistory]) -> None:
+    """The model beside its best control, and its mean risk beside the truth that only a simulator has."""
+    visits = [(eye, n) for eye in held_out for n, v in enumerate(eye.visits) if v.photograph and not v.label]
+    rows = []
+    for months, own in horizons.items():
+        if own["scored"] and (best := own["controls"].get(own["verdict"]["best_control"])):
+            truth = fmean(cohort.best_risk(eye.patient_id, eye.eye, n, float(months)) for eye, n in visits)
+            aucs = (f"{scores['auc']['value']:.3f}" for scores in (own, best["scores"]))
+            lead = f"{Estimate(**own['verdict']['difference']):+.3f}"
+            rows.append((f"{months} months", *aucs, lead, f"{own['mean_risk']['value']:.3f}", f"{truth:.3f}"))
+    header = ("converts within", "AUC", "best control", "lead (95% interval)", "mean risk", "true risk")
+    print_table("Simulated eyes that were never yet positive", header, rows)
 
 
 def _declare_outputs(out: Path, overwrite: bool) -> tuple[Outputs, Outputs]:
@@ -124,7 +127,7 @@ def _declare_outputs(out: Path, overwrite: bool) -> tuple[Outputs, Outputs]:
     pages = Outputs(out / "eyes", "demo", overwrite=overwrite)
     files.add("forecasts.csv", "risk.svg")
     declare_pages(pages, 2 * _SHOWN)
-    declare_files(results_folder(out / "evaluation", overwrite=overwrite), CLINICS_MONTHS)
+    declare_files(results_folder(out / "evaluation", overwrite=overwrite), _MONTHS)
     if not _holds_demo_run(out / "forecaster"):  # Then a report here is about a real cohort.
         files.add(f"evaluation/{REPORT}")
     return files, pages
@@ -188,9 +191,9 @@ def _forecast(
         following = history.visits[len(eye.visits)]
         gap_months = following.months - eye.visits[-1].months
         outcome = f"{'positive' if following.label else 'negative'} after {gap_months:.0f} months"
-        rows.append((eye.patient_id, eye.eye, len(eye.visits), *risks, outcome))
-    header = ("patient", "eye", "visits", *(f"risk in {months:g} months" for months in _MONTHS), "came true")
-    print_table("Simulated held-out eyes, negative at every visit shown to the model", header, rows)
+        rows.append((eye.patient_id, eye.eye, *risks, outcome))
+    header = ("patient", "eye", *(f"within {months:g} months" for months in _MONTHS), "came true")
+    print_table(f"The risks of some held-out eyes, after {_VISITS_SHOWN} negative visits", header, rows)
     write_eye_pages(run, forecaster, cohort.visits, eyes, forecasts, pages, measure=False)
     (course,) = courses(forecaster, [cut(eyes[0], forecaster.settings)], _MONTHS)
     with files.writing() as staging:
@@ -203,17 +206,12 @@ def _forecast(
 def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:
     from retinacast.captioning.captioner import Captioner
 
-    run = train(cohort.captions, out, model="captioner", overwrite=overwrite, **_CAPTIONER)
-    distinct = {row.keywords: row for row in run.training_records() if row.split == "test"}
-    examples = list(distinct.values())[:_SHOWN]
-    told = replace(examples[0], keywords=_NEW_KEYWORD)
-    *captions, new = Captioner.from_run(run).describe([*examples, told])
-    for example, caption in zip(examples, captions, strict=True):
-        say(f"\n{example.photograph.path} (simulated, held out)")
-        say(f"  Keywords:  {example.keywords}")
+    with quietly():
+        run = train(cohort.captions, out, model="captioner", overwrite=overwrite, **_CAPTIONER)
+    example = next(row for row in run.training_records() if row.split == "test" and "drusen" in row.keywords)
+    examples = [example, replace(example, keywords=_NEW_KEYWORD)]
+    say(f"{example.photograph.path} (simulated, held out). Training never showed the last keyword.")
+    say(f"  Reference: {example.description}")
+    for each, caption in zip(examples, Captioner.from_run(run).describe(examples), strict=True):
+        say(f"  Keywords:  {each.keywords}")
         say(f"  Draft:     {caption.text}")
-        say(f"  Reference: {example.description}")
-    say("\nThe first photograph again, with a further keyword that training never showed.")
-    say(f"  Keywords:  {told.keywords}")
-    say(f"  Draft:     {new.text}")
-    say(f"  Flags:     {'; '.join(new.flags)}")

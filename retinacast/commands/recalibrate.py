@@ -14,7 +14,6 @@ from retinacast.data.records import EyeHistory
 from retinacast.data.sources import Source, source_name
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import photograph_paths
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.forecasting.evaluate import (
@@ -86,7 +85,7 @@ def recalibrate(
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
     recipe = {**run.manifest.recipe, "recalibrated": f"the model {run.manifest.files[MODEL][:12]}"}
     with claim(folder, settings, data, recipe) as workspace:
-        workspace.refuse_to_replace((), [*files_read(table, run), *photograph_paths(reading)], overwrite)
+        workspace.refuse_to_replace((), reading, files_read(table, run), overwrite)
         if workspace.holds_a_run() and not overwrite:
             raise InputError(
                 f"{folder} holds a run already. Choose another --out, or replace it with --overwrite."

@@ -15,14 +15,14 @@ from retinacast.data.records import SPLITS, Split
 from retinacast.data.sources import Source, path_of
 from retinacast.data.splits import assign_splits
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import Reading, photograph_paths
+from retinacast.data.tables.reading import Reading
 from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
 from retinacast.files import digest_of
 from retinacast.forecasting.cohort import require_trainable
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Provenance, Record, describe, read_for, split_key
-from retinacast.runs.run import MODEL, SPLIT
+from retinacast.runs.run import MODEL, SPLIT, files_read
 from retinacast.runs.seen import patient_of, seen_in_training, why_patients_unknown
 from retinacast.runs.workspace import Workspace, claim, complete_more_epochs
 from retinacast.settings import ForecasterSettings, Settings, combine, overrides_in
@@ -76,7 +76,7 @@ class TrainingTable:
         reading = read_for(
             settings, source, options, start_from.manifest.data.codings if start_from else None
         )
-        records = reading.records
+        records: Sequence[Record] = reading.records
         if fold:
             records = [replace(record, split=fold.splits[split_key(record)]) for record in records]
         records = assign_splits(records, settings.validation_share, settings.test_share, settings.seed)
@@ -87,9 +87,6 @@ class TrainingTable:
 
     def provenance(self, folder: Path, settings: Settings) -> Provenance:
         return describe(self.source, self.options, self.reading, folder, settings)
-
-    def files(self) -> list[Path]:
-        return [*filter(None, [path_of(self.source)]), *photograph_paths(self.reading)]
 
 
 class Fold(NamedTuple):
@@ -210,7 +207,9 @@ def train_and_keep(
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             from_leader(False)
             return Run.open(folder), table.records, None
-        workspace.refuse_to_replace(_FURTHER_FILES[settings.task], table.files(), overwrite)
+        workspace.refuse_to_replace(
+            _FURTHER_FILES[settings.task], table.reading, files_read(source), overwrite
+        )
         workspace.begin(overwrite, extras.more_epochs)
         from_leader(True)
         _require_agreement(True, folder)
@@ -353,7 +352,9 @@ def save_run(
     if model not in SETTINGS_OF or (data.start_from and data.start_from.built_by_script):
         recipe["built by"] = "a script"
     with claim(folder, settings, provenance, recipe) as workspace:
-        workspace.refuse_to_replace(_FURTHER_FILES[settings.task], data.table.files(), overwrite)
+        workspace.refuse_to_replace(
+            _FURTHER_FILES[settings.task], data.table.reading, files_read(data.table.source), overwrite
+        )
         if workspace.holds_a_run() and not overwrite:
             raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")
         trained = data.finish(model, [{**entry, "best": False} for entry in entries], settings)

@@ -158,9 +158,10 @@ def forecast_eyes(
     """Each eye's risk from all its visits: at each of `months`, or else at the next visit."""
     clips, facts = [cut(eye, forecaster.settings) for eye in eyes], forecaster.facts
     forecaster.prepared(eyes)
-    rows, questions = [], {}
+    rows: list[Forecast] = []
+    questions, horizons = {}, list[float | None](months) or [None]
     for clip, flags in zip(clips, eye_flags(run, forecaster, clips, skipped), strict=True):
-        for ahead in months or [None]:
+        for ahead in horizons:
             if flags and flags[0].startswith(NO_FORECAST):
                 own = flags
             elif ahead and (reason := why_no_horizon(ahead, facts.horizon_months)):

@@ -61,9 +61,14 @@ class Conversions:
         between = spent(high) - spent(low)
         exposure = np.maximum(weights @ spent(np.where(self.converted, self.high, self.low)), 1e-12)
         hazards = np.ones_like(exposure) * (converting.sum(axis=1) / exposure.sum(axis=1))[:, None]
+        between, converting = between.astype("float32"), converting.astype("float32")
         for _ in range(_MOST_STEPS):
-            chances = np.maximum(-np.expm1(-hazards @ between.T), 1e-300)
-            earlier, hazards = hazards, hazards * ((converting / chances) @ between) / exposure
+            # 1 / (1 - exp(-x)) for each row's cumulative hazard x. In float32, tanh is exact and quick.
+            inverse = 0.5 + 0.5 / np.maximum(np.tanh((hazards / 2).astype("float32") @ between.T), 1e-20)
+            earlier, hazards = (
+                hazards,
+                np.maximum(hazards * ((converting * inverse) @ between) / exposure, 1e-15),
+            )
             if (np.abs(hazards - earlier) @ np.diff(edges)).max() < _TOLERANCE:
                 break
         return -np.expm1(-hazards @ spent(months).T)

@@ -127,7 +127,8 @@ class ForecastDatasets(Datasets):
 
     def require_fitting(self, model: keras.Model) -> None:
         super().require_fitting(model)
-        require_sound(model, SETTINGS_OF.get(model, self.settings))
+        settings: Any = SETTINGS_OF.get(model, self.settings)
+        require_sound(model, settings)
 
     def finish(self, model: keras.Model, history: list[dict[str, Any]], settings: Any) -> Trained:
         forecaster = fitted_forecaster(model, self, settings)

@@ -14,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from retinacast.data.tables.reading import Reading, write_skipped
+from retinacast.data.tables.reading import Reading, photograph_paths, write_skipped
 from retinacast.errors import InputError
 from retinacast.files import file_digest, make_private, replacing, write_csv, write_json, write_text
 from retinacast.outputs import Outputs
@@ -59,10 +59,12 @@ class Workspace:
     def holds_a_run(self) -> bool:
         return (self.folder / MANIFEST).exists() or self.checkpoint.exists()
 
-    def refuse_to_replace(self, further: Iterable[str], inputs: Iterable[Path], overwrite: bool) -> None:
+    def refuse_to_replace(
+        self, further: Iterable[str], reading: Reading, inputs: Iterable[Path], overwrite: bool
+    ) -> None:
         """Raise InputError if a file that the run will hold is an input, or is the user's."""
-        self._outputs = run_outputs(self.folder, inputs, overwrite)
-        self._outputs.add(*further)
+        self._outputs = run_outputs(self.folder, [*inputs, *photograph_paths(reading)], overwrite)
+        self._outputs.add(*further, *([SKIPPED] if reading.skipped else []))
 
     def require_same_but_for_epochs(self) -> None:
         saved = _plan_of(Run.open(self.folder))
@@ -84,7 +86,10 @@ class Workspace:
         """
         if not (self.folder / MANIFEST).exists():
             return False
-        run = Run.open(self.folder)
+        try:
+            run = Run.open(self.folder)
+        except InputError as error:
+            raise InputError(f"{error} {_ADVICE}") from None
         more = " --more-epochs trains it further." if self.settings.epochs > run.settings.epochs else ""
         self._refuse_if_different(_plan_of(run), "a finished run", _ADVICE + more)
         for name in run.manifest.files:

@@ -94,6 +94,8 @@ def fit(
             steps_per_execution=steps,
             jit_compile=settings.xla,
         )
+        if settings.xla and not each.jit_compile:  # Keras only warns.
+            raise InputError(f"XLA can't compile the training step of this {settings.model}. Remove xla.")
         # Metrics that are built while the step is traced would have it traced twice.
         each.compute_metrics(None, tf.zeros((1, 1)), tf.zeros((1, 1)))
 

@@ -25,14 +25,14 @@ def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
         return retinacast.train(table, out, model=model, **settings | {"epochs": 1, "d_model": 16})
 
     monkeypatch.setattr("retinacast.commands.demo.EYES", 30)
-    monkeypatch.setattr("retinacast.commands.demo._DRAWN_SIZE", 96)
+    monkeypatch.setitem(import_module("retinacast.commands.demo")._COHORT, "image_size", 96)
     monkeypatch.setattr("retinacast.commands.demo._SHOWN", 1)
     monkeypatch.setattr("retinacast.commands.demo.train", train)
     report = retinacast.demo(tmp_path)
 
     printed, remarks = capsys.readouterr()
     assert "The captioner is left out. openai-community/gpt2" in remarks
-    assert "from all visits without their dates" in printed
+    assert "true risk" in printed and len(printed.splitlines()) < 30 and len(remarks.splitlines()) == 1
     assert printed.splitlines()[-1].endswith(str(report))
     assert "Simulated data" in report.read_text(encoding="utf-8")
     held_out = retinacast.Run.open(tmp_path / "forecaster").patients

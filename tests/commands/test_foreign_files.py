@@ -94,7 +94,7 @@ class Commands:
 QUICK_COMMANDS = ["check", "prepare", "simulate", "tumor_cifar"]
 SLOW_COMMANDS = ["measure", "forecast", "caption", "evaluate", "export", "export_onnx"]
 SLOW_COMMANDS += ["train", "train_captioner", "save_run"]
-TRIED_IN_THEIR_OWN_TESTS = ["demo", "recalibrate", "sweep"]
+TRIED_IN_THEIR_OWN_TESTS = ["demo", "pack", "recalibrate", "sweep"]
 
 
 def test_every_public_function_that_writes_is_tried():
@@ -154,5 +154,5 @@ def test_a_run_shared_without_its_split_replaces_its_pages_and_takes_a_dataframe
     retinacast.forecast(run, pandas.DataFrame([rows[0], rows[-1]]), report=pages, measure=False)
     shutil.copy(pages / "eye-0002.html", pages / "eye-2019.html")
     retinacast.forecast(run, pandas.DataFrame(rows[:1]), report=pages, measure=False)
-    assert sorted(path.name for path in pages.iterdir()) == ["eye-0001.html", "eye-2019.html", "index.html"]
+    assert sorted(contents(pages)) == ["eye-0001.html", "eye-2019.html", "index.html"]
     assert "the DataFrame" in (pages / "index.html").read_text(encoding="utf-8")

@@ -170,8 +170,11 @@ def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(
     table = write_rows(tmp_path / "visits.csv", rows)
 
     settings = {"preset": "tumor-cifar", "epochs": 6, "batch_size": 16, "target_replication": replicated}
-    run = retinacast.train(table, tmp_path / "run", **settings)
+    options = retinacast.TableOptions(trust_photographs=True)  # These are no fundus photographs.
+    run = retinacast.train(table, tmp_path / "run", options=options, **settings)
     assert run.facts.scores[-1].auc > 0.85
     assert ("used a later one" in (tmp_path / "run/model-card.md").read_text(encoding="utf-8")) == replicated
-    ordinary, stacked = ([row.risk for row in retinacast.forecast(run, source)] for source in (table, folder))
+    ordinary, stacked = (
+        [row.risk for row in retinacast.forecast(run, source, options=options)] for source in (table, folder)
+    )
     np.testing.assert_allclose(ordinary, stacked, atol=1e-5)

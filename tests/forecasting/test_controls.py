@@ -114,7 +114,24 @@ def test_a_table_without_the_covariates_loses_only_those_controls():
 def test_the_ratio_control_is_the_latest_ratio_so_far_or_else_the_median(monkeypatch):
     photographs = [Photograph(Path(f"{n}.png")) for n in range(5)]
     ratios = {photographs[1]: 0.2, photographs[2]: 0.7, photographs[4]: 0.3}
-    monkeypatch.setattr(controls, "measured_ratios", lambda some: {p: ratios[p] for p in some if p in ratios})
+    monkeypatch.setattr(
+        controls, "measured_ratios", lambda some, _: {p: ratios[p] for p in some if p in ratios}
+    )
     questions = at_each_visit(*map(Visit, range(5), photographs))
     assert ratio_control(questions)["control_measured_ratio"].tolist() == [0.3, 0.2, 0.7, 0.7, 0.3]
     assert ratio_control(questions[:1]) == {}
+
+
+def test_only_the_control_on_change_finds_an_outcome_that_the_rate_of_change_decides():
+    rng, eyes, features = np.random.default_rng(0), [], {}
+    for number in range(600):
+        label, years = int(rng.random() < 0.4), rng.choice([0.5, 4])
+        first, latest = (Photograph(Path(f"{number}-{n}.png")) for n in range(2))
+        features[latest] = rng.normal(size=3)
+        features[first] = features[latest] - years * rng.normal(1 + label, 0.2, 3)
+        visits = Visit(0, first), Visit(12 * years, latest), Visit(60, None, label)
+        eyes.append(EyeHistory(str(number), "OD", visits, SPLITS[number % 3]))
+    test, labels = ask(eyes, "test")
+    columns = next_visit_controls(fitted_on(eyes, features), test, features)
+    assert roc_auc_score(labels, columns["control_photograph_change"]) > 0.99
+    assert roc_auc_score(labels, columns["control_label_and_photograph"]) < 0.6

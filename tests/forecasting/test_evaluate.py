@@ -118,7 +118,11 @@ def test_a_model_that_learns_from_history_beats_its_controls(scored):
     section = scored.metrics["negative_now"]
     excess = section["scores"]["excess_risk"]
     assert abs(excess["value"]) < 0.1
-    assert ("miscalibration" in section) != (excess["low"] <= 0 <= excess["high"])
+    slope = section["scores"]["calibration_slope"]
+    are_right = excess["low"] <= 0 <= excess["high"] and slope["low"] <= 1 <= slope["high"]
+    assert ("miscalibration" in section) != are_right
+    page = (scored.out / "report.html").read_text(encoding="utf-8")
+    assert ('"verdict better"><b>Eyes never yet positive' in page) == are_right
     assert scored.printed.rstrip().endswith(str(scored.out / "report.html"))
 
 

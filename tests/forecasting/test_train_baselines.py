@@ -17,7 +17,7 @@ CASES = {
     "photograph-regression": {
         "model": "photograph-regression",
         "image_encoder": "linear",
-        "covariates": "iop",
+        "covariates": "age",
     },
     "change": {"model": "glim", "image_encoder": "change", "cnn_width": 0},
 }

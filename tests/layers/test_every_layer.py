@@ -27,7 +27,7 @@ from retinacast.layers.attention_decoder import AttentionDecoder
 from retinacast.layers.attention_maps import AttentionMap, GuidedClassifier
 from retinacast.layers.base import all_layers
 from retinacast.layers.change_embedding import ChangeEmbedding
-from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut
+from retinacast.layers.covariates import CovariateEmbedding, CovariateShortcut, CovariateTrends
 from retinacast.layers.gpt2 import GPT2Block, GPT2Embedding
 from retinacast.layers.hazard import CumulativeRisk
 from retinacast.layers.image_embedding import MultiScaleMap
@@ -35,6 +35,7 @@ from retinacast.layers.prefix_bilstm import PrefixBiLSTM
 from retinacast.layers.time_condition import CollectPasses, EachPass, TimeCondition
 from retinacast.layers.time_encoding import ElapsedMonths, VisitIndex
 from retinacast.layers.time_lstm import ConvolutionalDistancedLSTM, DistancedLSTM, OverVisits
+from retinacast.layers.trend import WithTrends
 from retinacast.layers.visit_embedding import LabelEmbedding, PrincipalComponents
 from retinacast.layers.vit import PatchTokens, VisionTransformerBlock
 
@@ -54,6 +55,8 @@ CASES = {
     "labels": (lambda: LabelEmbedding(4, learned=True), [EACH, EACH]),
     "covariates": (lambda: CovariateEmbedding(4), [STATES]),
     "shortcut": (CovariateShortcut, [HORIZONS, EACH, EACH]),
+    "covariate trends": (CovariateTrends, [HORIZONS, EACH, EACH]),
+    "feature trends": (WithTrends, [STATES, EACH]),
     "components": (lambda: PrincipalComponents(3), [STATES]),
     "hazard": (lambda: CumulativeRisk((0.5, 2)), [(None, 1), (None, 2), (None, 3)]),
     "condition": (lambda: TimeCondition("log"), [STATES, STATES, EACH, EACH, HORIZONS]),

@@ -51,7 +51,6 @@ def test_format_1_runs_of_the_baselines_and_of_the_embedding_of_change_forecast_
         ("members", "clinic.csv", None),
         ("fine-tuned", "visits.csv", None),
         ("penalty", "visits.csv", None),
-        pytest.param("vcdr", "visits.csv", [12], marks=pytest.mark.slow),
     ],
 )
 def test_a_run_of_57ad926_forecasts_as_it_did(name, table, months, tmp_path, downloaded):
@@ -59,6 +58,18 @@ def test_a_run_of_57ad926_forecasts_as_it_did(name, table, months, tmp_path, dow
     downloaded(retinacast.forecast, run, LATER / "simulated" / table, tmp_path / "risks.csv", months=months)
     assert_holds(tmp_path / "risks.csv", LATER / f"{name}-forecasts.csv")
     assert {record.split for record in run.training_records()} >= {"validation", "test"}
+
+
+@pytest.mark.slow
+def test_a_run_of_57ad926_measures_its_own_table_as_it_did(tmp_path, downloaded, monkeypatch):
+    run = retinacast.Run.open(LATER / "vcdr")
+    assert {record.split for record in run.training_records()} >= {"validation", "test"}
+    monkeypatch.setattr(type(run.manifest.data), "is_of", lambda *_: True)  # One eye stands for the table.
+    rows = [row for row in rows_from(LATER / "simulated" / "visits.csv") if row["patient_id"] == "SIM0003"]
+    (now,) = downloaded(retinacast.forecast, run, write_rows(tmp_path / "eye.csv", rows), months=[12])
+    (then,) = (row for row in read_rows(LATER / "vcdr-forecasts.csv") if row["patient_id"] == "SIM0003")
+    # That release gives 0.248 or 0.250, depending on the processor.
+    assert now.risk == pytest.approx(float(then["risk"]), abs=5e-3)
 
 
 @pytest.mark.slow

@@ -39,6 +39,7 @@ def test_a_run_holds_no_photograph_and_only_its_split_names_patients(small_run):
         "split.csv",
         "model-card.md",
         "photograph-digests.txt",
+        "visit-digests.txt",
     }
     with zipfile.ZipFile(small_run.folder / "model.keras") as archive:
         assert sorted(archive.namelist()) == ["config.json", "metadata.json", "model.weights.h5"]

@@ -44,6 +44,8 @@ class Given(Datasets):
     def pretrained_encoder(self, model):
         return None
 
+    finish = None
+
 
 def fitted(model, train, validation, settings, checkpoint=None, **arguments):
     return fit(model, Given(train, validation, settings), checkpoint, **arguments)

@@ -13,6 +13,7 @@ from keras import layers, ops
 
 import retinacast
 from retinacast import InputError, parts
+from retinacast.experiments.sweeps.dry_run import Cost
 from retinacast.layers.visit_order import Ignoring
 from retinacast.models.checks import require_sound
 from retinacast.models.own import own_loss
@@ -234,7 +235,7 @@ def test_the_examples_sweep_and_the_use_of_its_runs(small_cohort, program, monke
     edit("study/variants.py", "scores - self.a * gaps", "scores + 9 * self.a * gaps")
     status, printed = program("summary", additive, "--import", "variants")
     assert status == 2 and "has changed" in printed
-    monkeypatch.setattr("retinacast.experiments.sweeps.run.estimate", lambda *_: {})
+    monkeypatch.setattr("retinacast.experiments.sweeps.dry_run._cost_of", lambda *_: Cost(0, 0, 0, 0, 0))
     again = retinacast.sweep(file, "out", dry_run=True, **small)["runs"]
     assert [run["state"] for run in again] == ["finished", *["to train"] * 4]
 

@@ -59,7 +59,7 @@ def test_fine_tuning_moves_only_the_last_blocks_and_at_the_lower_rate_under_ones
     ]
     assert moved == pytest.approx([0, 0, 5e-4, 5e-4], rel=0.02)  # Adam's first step is the rate itself.
     assert 100 < run.history[0]["val_loss"] < 101
-    with pytest.raises(InputError, match="loss was '<lambda>' and is now None"):
+    with pytest.raises(InputError, match="loss was '<lambda>' and is now ''"):
         retinacast.train(small_cohort, tmp_path, **settings)
 
 

@@ -5,8 +5,9 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
-from retinacast.data.simulation import simulate_truth
+from retinacast.data.simulation import simulate, simulate_truth
 from retinacast.errors import InputError
+from tests.cohorts import read_rows
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +85,26 @@ def test_an_unknown_scenario_and_the_ceilings_of_the_other_one_are_refused():
         simulate_truth(eyes=2, scenario="histroy")
     with pytest.raises(InputError, match='scenario="history"'):
         simulate_truth(eyes=2).ceilings()
+
+
+def test_the_ceiling_for_noisy_cups_falls_from_that_of_exact_ones_as_the_error_grows(large):
+    rng, eyes = np.random.default_rng(0), {(eye.patient_id, eye.eye): eye for eye in large.eyes[:120]}
+
+    def ceiling(error):
+        cups = {key: [rng.normal(v.cup_to_disc, error) for v in eye.visits] for key, eye in eyes.items()}
+        return large.noisy_ceiling(cups, error)
+
+    exact = large.ceilings(eyes, date_known=False)["dated_visits"]
+    assert exact + 0.01 > ceiling(0.003) > exact - 0.04 > ceiling(0.05) > 0.65
+
+
+def test_later_gradings_follow_every_eye_as_long_and_agree_with_its_true_risk(tmp_path, monkeypatch):
+    monkeypatch.setattr("retinacast.data.simulation.folder._draw_eye", lambda *_: [])
+    cohort = simulate(tmp_path, eyes=1500, conversion_rate=0.5, scenario="history", graded_years=2)
+    rows = read_rows(cohort.visits)
+    assert len(rows) == 3000 and not any(row["image"] for row in rows)
+    pairs = [
+        (int(row["label"]), cohort.best_risk(eye.patient_id, eye.eye, 5, 24))
+        for eye, row in zip(cohort.truth.eyes, rows[1::2], strict=True)
+    ]
+    assert abs(np.subtract(*np.mean(pairs, axis=0))) < 0.015 and np.mean(pairs) > 0.6

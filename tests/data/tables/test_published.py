@@ -4,10 +4,13 @@ import shutil
 
 import pytest
 
+from retinacast.data.clips import clips_with_targets
 from retinacast.data.photographs.inspection import Inspection
 from retinacast.data.sources import kind_of, read_captions, read_visits
 from retinacast.data.tables.options import TableOptions
 from retinacast.errors import InputError
+from retinacast.forecasting.predictions import scored_visits
+from retinacast.settings import resolve
 
 NAMES = [f"SD0001_{year}_04_11_OS" for year in range(1990, 1997)]
 LABELS = [0, 0, 0, 0, 0, 1, 1]
@@ -52,6 +55,25 @@ def test_sigf_clips_merge_back_into_eyes(clinic):
     save_labels(clinic.folder / "train/label/all/clip1.txt", [1] * 6)
     with pytest.raises(InputError, match="both labels on one day"):
         read_visits(clinic.folder)
+
+
+def test_sigfs_own_clips_are_the_ones_trained_on_and_scored(clinic):
+    originals = [clinic.photograph(f"SD0001_{year}_04_11_OS.jpg") for year in range(1990, 1999)]
+    for start in (0, 3):  # Nine visits have four runs of six.
+        (clip := clinic.folder / "test/image/all" / f"clip{start}").mkdir(parents=True)
+        for path in originals[start : start + 6]:
+            shutil.copy(path, clip)
+        save_labels(clinic.folder / f"test/label/all/clip{start}.txt", [0] * 6)
+    eyes, paper = read_visits(clinic.folder).records, resolve("glim", "paper")
+    trained_on = clips_with_targets(eyes, paper, paper.clip_visits)
+    assert [clip.shown for clip in trained_on] == [(0, 1, 2, 3, 4), (3, 4, 5, 6, 7)]
+    assert scored_visits(eyes, paper, clip_visits=6).visit.tolist() == [0, 1, 2, 3, 4, 3, 4, 5, 6, 7]
+    assert len(clips_with_targets(eyes, paper, 0)) == 1
+
+    (clip / originals[4].name).unlink()
+    save_labels(clinic.folder / "test/label/all/clip3.txt", [0] * 5)
+    with pytest.raises(InputError, match="A clip of SD0001 OS skips a visit"):
+        clips_with_targets(read_visits(clinic.folder).records, paper, 6)
 
 
 def test_deepeyenet(clinic):

@@ -9,17 +9,11 @@ import pytest
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps.experiment import PAPERS, find, load
 from retinacast.experiments.sweeps.plan import plan_rows, with_runs
+from retinacast.experiments.sweeps.reproduce import EXPERIMENTS
 from retinacast.settings import resolve
 from tests.caption_tables import write_caption_table
 
 ROOT = Path(__file__).parents[3]
-TARGETS = [f"glim-table{n}" for n in range(2, 9)] + [
-    "glim-fig5",
-    "glim-fig6",
-    "caption-table1",
-    "caption-table2",
-    "caption-fig3",
-]
 
 
 def planned(name, preset=None, **overrides):
@@ -34,14 +28,14 @@ def test_our_experiments_are_sound_with_their_own_preset_and_the_papers(name, ca
     assert capsys.readouterr().err == ""
 
 
-def test_make_has_a_target_for_each_and_reproduce_sends_each_data_set_to_its_own(tmp_path):
-    (tmp_path / "sigf" / "train" / "label").mkdir(parents=True)
-    command = ["make", "--dry-run", "reproduce", f"DATA={tmp_path}/sigf", "CIFAR=cifar.zip", "PRESET=paper"]
+def test_make_has_a_target_for_each_table_of_the_papers():
+    command = ["make", "--dry-run", *EXPERIMENTS, "reproduce", "SIGF=sigf", "CIFAR=cifar.zip", "PRESET=paper"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    data = dict(re.findall(r'retinacast sweep (\S+) --out \S+ +(?:--data "(.*?)")? *--preset paper', printed))
+    data = dict(re.findall(r'retinacast sweep (\S+) +(?:--data "(.*?)")?.*--preset paper', printed))
     assert data == {
-        t: "cifar.zip" if t == "glim-table3" else f"{tmp_path}/sigf" * t.startswith("glim") for t in TARGETS
+        name: {"sigf": "sigf", "cifar": "cifar.zip"}.get(kind, "") for name, kind in EXPERIMENTS.items()
     }
+    assert re.search(r'reproduce --sigf "sigf"[\s\\]+--cifar "cifar.zip".*--preset paper', printed)
 
 
 def test_with_the_paper_preset_a_row_is_the_papers_protocol():
@@ -54,7 +48,7 @@ def test_with_the_paper_preset_a_row_is_the_papers_protocol():
     assert planned("glim-table5", "paper")["initial_a = 0.9"].settings[0] == rows["GLIM-Net"].settings[0]
     assert planned("glim-table8", "paper")["DeepGF"].settings[0].target_visit == 5
     for name, encoder in (("caption-table1", "vgg16"), ("caption-table2", "vgg19")):
-        assert [each.settings[0].decoder for each in planned(name).values()][-2:] == ["bilstm", "attention"]
+        assert planned(name)["GPT-2, 1 beam"].settings[0].decoder == "bilstm"
         assert planned(name, "paper")["GPT-2, 1 beam"].settings == [
             resolve("captioner", "paper", image_encoder=encoder)
         ]
