@@ -46,7 +46,7 @@ _MIN_RED_TO_GREEN = 0.3
 
 def quality_flags(pixels: np.ndarray, field: Outline) -> tuple[str, ...]:
     """Why an RGB picture looks unusable; empty if it does not."""
-    if np.percentile(pixels[::4, ::4].max(axis=2), 98) < 12:
+    if np.percentile(_brightest(pixels[::4, ::4]), 98) < 12:
         return (BLACK_FRAME,)
     is_rectangle = field.shape == "rectangle"
     window = Window(field.x, field.y, field.shorter_side / 2 if is_rectangle else field.radius)
@@ -54,7 +54,7 @@ def quality_flags(pixels: np.ndarray, field: Outline) -> tuple[str, ...]:
     if not lit.any():
         return (NOT_A_FUNDUS,)
     square = draw_square(pixels, window, _SIZE).astype(np.float32)
-    grey = square.mean(axis=2)
+    grey = square @ np.full(3, 1 / 3, np.float32)
     level = grey[lit].mean() + 1
     if grey[lit].std() < _MIN_CONTRAST * level:
         return (BLANK_FRAME,)
@@ -64,7 +64,8 @@ def quality_flags(pixels: np.ndarray, field: Outline) -> tuple[str, ...]:
     roughness = np.percentile(np.abs(np.log(fine / coarse)), 75)
     colours = square[lit]
     red, green, blue = colours.mean(axis=0)
-    saturation = np.ptp(colours, axis=1).mean() / level
+    chroma = _brightest(colours) + _brightest(-colours)
+    saturation = chroma.mean() / level
     if saturation < 0.02 and not field.is_round:
         plausible = roughness <= _MAX_GREY_ROUGHNESS
     else:
@@ -77,15 +78,20 @@ def quality_flags(pixels: np.ndarray, field: Outline) -> tuple[str, ...]:
     if blue > _MAX_BLUE_TO_RED * red and blue > green:
         return (BLUE_FUNDUS,)
     # The median passes over coloured lettering. Some cameras store a red-free picture in green alone.
-    if np.median(np.ptp(colours, axis=1)) < _MIN_COLOUR * level or red < _MIN_RED_TO_GREEN * green:
+    if np.median(chroma) < _MIN_COLOUR * level or red < _MIN_RED_TO_GREEN * green:
         return (NOT_IN_COLOUR,)
     return (BOTH_EYES,) if _has_two_fields(pixels) else ()
 
 
+def _brightest(colours: np.ndarray) -> np.ndarray:
+    """Each pixel's highest channel. NumPy's `max` is many times slower along so short an axis."""
+    return np.maximum(np.maximum(colours[..., 0], colours[..., 1]), colours[..., 2])
+
+
 def _has_two_fields(pixels: np.ndarray) -> bool:
     """Whether lit fields stand beside or above each other, and are not a stereo pair of one eye."""
-    small = reduced(pixels, 2 * _SIZE).astype(np.int16)
-    lit = np.abs(small - np.median(small[[0, 0, -1, -1], [0, -1, 0, -1]], axis=0)).max(axis=2) > 12
+    small = reduced(pixels, 2 * _SIZE).astype(np.float32)
+    lit = _brightest(np.abs(small - np.median(small[[0, 0, -1, -1], [0, -1, 0, -1]], axis=0))) > 12
     if not lit.any():
         return False
     left, top, width, height = cv2.boundingRect(lit.view(np.uint8))

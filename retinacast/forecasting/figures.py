@@ -35,6 +35,7 @@ _CONTROLS: dict[str, dict[str, Any]] = {
     "times": {"label": "Times and visit count", "color": GOLD, "dashes": (1, 1.2)},
     "photograph": {"label": "Latest photograph", "color": GREEN, "dashes": (4, 1.2, 1, 1.2)},
     "label_and_photograph": {"label": "Label and photograph", "color": PURPLE, "dashes": (2.5, 1.5)},
+    "photograph_change": {"label": "Label, photograph and its change", "color": PURPLE},
     "covariates": {"label": "Covariates", "color": ORANGE},
     "decayed_means": {"label": "Covariates and their decayed means", "color": ORANGE, "dashes": (3, 1.5)},
     "measured_ratio": {"label": "Measured cup-to-disc ratio", "color": INK, "dashes": (6, 1.5, 2, 1.5)},
