@@ -119,6 +119,9 @@ def _print_scores(horizons: dict[str, Any], cohort: SimulatedCohort, held_out: l
             rows.append((f"{months} months", *aucs, lead, f"{own['mean_risk']['value']:.3f}", f"{truth:.3f}"))
     header = ("converts within", "AUC", "best control", "lead (95% interval)", "mean risk", "true risk")
     print_table("Simulated eyes that were never yet positive", header, rows)
+    for months, own in horizons.items():
+        if "miscalibration" in own:
+            say(f"Within {months} months. {own['miscalibration']}")
 
 
 def _declare_outputs(out: Path, overwrite: bool) -> tuple[Outputs, Outputs]:
