@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from retinacast.layers.base import Float32Layer, register
+from retinacast.layers.base import Float32Layer, built, register
 
 _UNKNOWN = 3  # The vocabulary's number for a word that it lacks.
 _CUES = 6
@@ -71,16 +71,14 @@ class AttentionDecoder(Float32Layer):
         self.lstm = layers.LSTM(
             units, recurrent_initializer="glorot_uniform", return_sequences=True, dtype=dtype
         )
-        self.keyword_norm = layers.LayerNormalization(dtype=dtype)
-        self.output_norm = layers.LayerNormalization(dtype=dtype)
+        self.keyword_norm = built(layers.LayerNormalization(dtype=dtype), width)
+        self.output_norm = built(layers.LayerNormalization(dtype=dtype), width)
 
     def build(self, sources_shape: dict[str, tuple]) -> None:
         width, sees = self.width, "regions" in sources_shape
 
         def dense(inputs: int, outputs: int, activation: str | None = None) -> keras.layers.Dense:
-            layer = keras.layers.Dense(outputs, activation, dtype=self.dtype)
-            layer.build((None, None, inputs))
-            return layer
+            return built(keras.layers.Dense(outputs, activation, dtype=self.dtype), inputs)
 
         def vectors(count: int, name: str) -> keras.Variable:
             spread = keras.initializers.RandomNormal(stddev=0.5 * width**-0.5)
@@ -95,8 +93,6 @@ class AttentionDecoder(Float32Layer):
         self.to_queries = dense(self.units + width, (1 + sees) * width + _CUES)
         self.to_output = dense(self.units + (2 + sees) * width + 3, width)
         self.to_pointer = dense(width, width + _CUES + 1)
-        self.keyword_norm.build((None, None, width))
-        self.output_norm.build((None, None, width))
 
     def call(self, sources: dict[str, Any], words: Any, training: bool = False) -> Any:
         logits, boosts, *_ = self.read(self.remember(sources), words, training=training)
@@ -107,9 +103,8 @@ class AttentionDecoder(Float32Layer):
         keyword_words = sources["keyword_words"]
         required = ops.cast(sources["required"], self.compute_dtype)
         keywords = self._embed(keyword_words) + sources.get("keywords", 0.0)
-        places = ops.minimum(
-            ops.arange(ops.shape(keyword_words)[1]), self.max_places - 1
-        )  # Padding may go on.
+        # Padding may go on past the last place.
+        places = ops.minimum(ops.arange(ops.shape(keyword_words)[1]), self.max_places - 1)
         marks = ops.take(ops.convert_to_tensor(self.place_vectors), places, axis=0)
         marks += required[..., None] * self.required_vector
         keywords = self.keyword_norm(keywords + marks * self.width**0.5)

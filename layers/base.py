@@ -18,6 +18,12 @@ class Float32Layer(keras.layers.Layer):
         super().__init__(dtype=dtype, **kwargs)
 
 
+def built(layer: keras.layers.Layer, width: int) -> keras.layers.Layer:
+    """A layer that acts on the last axis, with its weights made for inputs of this width."""
+    layer.build((None, None, width))
+    return layer
+
+
 def build_in_sequence(layers: Iterable[keras.layers.Layer], shape: tuple) -> tuple:
     """Build each layer for the output of the one before it, and return the shape that the last gives."""
     for layer in layers:

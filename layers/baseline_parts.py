@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import built, register
 from retinacast.layers.image_embedding import NormalizedConvolution
 
 
@@ -78,9 +78,8 @@ class GlobalAttention(keras.layers.Layer):
     """CABNet's first block: weights for the channels, then for the places. The maps keep their shape."""
 
     def build(self, maps_shape: tuple) -> None:
-        self.dense = [keras.layers.Dense(maps_shape[-1], kind) for kind in ("relu", "sigmoid")]
-        for layer in self.dense:
-            layer.build((None, maps_shape[-1]))
+        width = maps_shape[-1]
+        self.dense = [built(keras.layers.Dense(width, kind), width) for kind in ("relu", "sigmoid")]
 
     def call(self, maps: Any) -> Any:
         maps = maps * self.dense[1](self.dense[0](ops.mean(maps, axis=(1, 2))))[:, None, None]

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from retinacast.layers.base import Float32Layer, register
+from retinacast.layers.base import Float32Layer, built, register
 from retinacast.layers.image_embedding import MultiScaleEmbedding
 from retinacast.layers.visit_embedding import EachPhotograph
 from retinacast.layers.visit_order import earlier, pick
@@ -71,24 +71,17 @@ class ChangedPlaces(Float32Layer):
         super().__init__(**kwargs)
         self.output_dim, self.places = output_dim, places
         dense = keras.layers.Dense
-        self.pixel_in, self.pixel_out = (dense(width, "relu") for width in _PIXEL_WIDTHS)
-        self.place_in, self.place_out = (dense(_PLACE_WIDTH, "relu") for _ in range(2))
-        self.pixel_times, self.place_times = dense(_PIXEL_WIDTHS[0]), dense(_PLACE_WIDTH)
-        self.projection = dense(output_dim)
+        self.pixel_in = built(dense(_PIXEL_WIDTHS[0], "relu"), 9 + _LOOK_BACK)
+        self.pixel_out = built(dense(_PIXEL_WIDTHS[1], "relu"), _PIXEL_WIDTHS[0])
+        self.place_in = built(dense(_PLACE_WIDTH, "relu"), _PATCH**2 * _PIXEL_WIDTHS[1])
+        self.place_out = built(dense(_PLACE_WIDTH, "relu"), _PLACE_WIDTH)
+        self.pixel_times = built(dense(_PIXEL_WIDTHS[0]), _LOOK_BACK)
+        self.place_times = built(dense(_PLACE_WIDTH), _LOOK_BACK)
+        self.projection = built(dense(output_dim), 2 * _PLACE_WIDTH)
 
     def build(self, images_shape: tuple) -> None:
         self.shrink = -(-images_shape[2] // _LARGEST_SIDE)
         self.side = images_shape[2] // self.shrink
-        for layer, width in (
-            (self.pixel_in, 9 + _LOOK_BACK),
-            (self.pixel_out, _PIXEL_WIDTHS[0]),
-            (self.place_in, _PATCH**2 * _PIXEL_WIDTHS[1]),
-            (self.place_out, _PLACE_WIDTH),
-            (self.pixel_times, _LOOK_BACK),
-            (self.place_times, _LOOK_BACK),
-            (self.projection, 2 * _PLACE_WIDTH),
-        ):
-            layer.build((None, width))
 
     def call(self, images: Any, months: Any, photographed: Any, first: Any) -> Any:
         (batch, visits), area = ops.shape(months), self.side**2
@@ -145,6 +138,3 @@ class ChangedPlaces(Float32Layer):
         rows = ops.clip(centres[..., None] // self.side + reach, 0, self.side - 1)
         columns = ops.clip(centres[..., None] % self.side + reach, 0, self.side - 1)
         return ops.reshape(rows[..., None] * self.side + columns[..., None, :], (-1, self.places * _PATCH**2))
-
-    def compute_output_shape(self, images_shape: tuple) -> tuple:
-        return (*images_shape[:2], self.output_dim)

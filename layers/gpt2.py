@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import built, register
 
 
 @register
@@ -58,10 +58,10 @@ class MaskedSelfAttention(keras.layers.Layer):
         width = states_shape[-1]
         if width % self.heads:
             raise ValueError(f"The width ({width}) must be a multiple of heads ({self.heads}).")
-        self.query_key_value = keras.layers.Dense(3 * width, kernel_initializer=self.initializer)
-        self.merge_heads = keras.layers.Dense(width, kernel_initializer=self.initializer)
-        self.query_key_value.build(states_shape)
-        self.merge_heads.build(states_shape)
+        self.query_key_value = built(
+            keras.layers.Dense(3 * width, kernel_initializer=self.initializer), width
+        )
+        self.merge_heads = built(keras.layers.Dense(width, kernel_initializer=self.initializer), width)
 
     def call(self, states: Any, token_mask: Any) -> Any:
         batch, tokens, width = ops.shape(states)
@@ -76,9 +76,6 @@ class MaskedSelfAttention(keras.layers.Layer):
         attention = ops.softmax(ops.where(visible, ops.cast(scores, "float32"), -1e9))  # Eq. 5
         attended = ops.einsum("bhqk,bkhd->bqhd", ops.cast(attention, value.dtype), value)
         return self.merge_heads(ops.reshape(attended, (batch, tokens, width)))
-
-    def compute_output_shape(self, states_shape: tuple) -> tuple:
-        return states_shape
 
 
 @register
@@ -99,14 +96,11 @@ class GPT2Block(keras.layers.Layer):
 
     def build(self, states_shape: tuple) -> None:
         width = states_shape[-1]
-        self.attention_norm = keras.layers.LayerNormalization(epsilon=self.epsilon)
-        self.attention = MaskedSelfAttention(self.heads, self.initializer)
-        self.feed_forward_norm = keras.layers.LayerNormalization(epsilon=self.epsilon)
-        self.expand = keras.layers.Dense(4 * width, kernel_initializer=self.initializer)
-        self.contract = keras.layers.Dense(width, kernel_initializer=self.initializer)
-        for layer in (self.attention_norm, self.attention, self.feed_forward_norm, self.expand):
-            layer.build(states_shape)
-        self.contract.build((*states_shape[:-1], 4 * width))
+        self.attention_norm = built(keras.layers.LayerNormalization(epsilon=self.epsilon), width)
+        self.attention = built(MaskedSelfAttention(self.heads, self.initializer), width)
+        self.feed_forward_norm = built(keras.layers.LayerNormalization(epsilon=self.epsilon), width)
+        self.expand = built(keras.layers.Dense(4 * width, kernel_initializer=self.initializer), width)
+        self.contract = built(keras.layers.Dense(width, kernel_initializer=self.initializer), 4 * width)
 
     def call(self, states: Any, token_mask: Any) -> Any:
         states = states + self.attention(self.attention_norm(states), token_mask)

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import built, register
 
 
 class _GateCell(keras.layers.Layer):
@@ -60,15 +60,13 @@ class PrefixBiLSTM(keras.layers.Layer):
         # Keras's usual ±0.05 is drowned by the context, and grammar then takes many times as long to learn.
         unit_scale = keras.initializers.RandomNormal(stddev=1.0)
         self.embedding = keras.layers.Embedding(self.vocabulary_size, self.word_width, unit_scale)
-        self.word_gates = keras.layers.Dense(gates, use_bias=False)
-        self.context_gates = keras.layers.Dense(gates)
+        self.word_gates = built(keras.layers.Dense(gates, use_bias=False), self.word_width)
+        self.context_gates = built(keras.layers.Dense(gates), context_shape[-1])
         self.forward_pass = keras.layers.RNN(
             _GateCell(self.forward_units, name="forward_cell"), return_sequences=True
         )
         self.backward_cell = _GateCell(self.backward_units, name="backward_cell")
         self.embedding.build(words_shape)
-        self.word_gates.build((*words_shape, self.word_width))
-        self.context_gates.build(context_shape)
         self.forward_pass.build((None, None, 4 * self.forward_units))
         self.backward_cell.build((None, 4 * self.backward_units))
 

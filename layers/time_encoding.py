@@ -60,6 +60,3 @@ class VisitIndex(Float32Layer):
 
     def call(self, present: Any) -> Any:
         return ops.cumsum(present, axis=1) - present
-
-    def compute_output_shape(self, present_shape: tuple) -> tuple:
-        return present_shape

@@ -16,20 +16,27 @@ def open_forget_gate(units: int) -> keras.initializers.Initializer:
     return keras.initializers.Constant(np.repeat([0.0, 1.0, 0.0, 0.0], units).tolist())
 
 
-class _Cell(Float32Layer):
-    """One step of an LSTM. The last of its inputs is Δt, the time since the previous visit."""
+@register
+class TimeModulatedCell(Float32Layer):
+    """tLSTM's cell (Santeramo et al., 2018): each gate has a learned term for every input, Δt included.
+
+    The last of its inputs is Δt, the time since the previous visit.
+    """
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units, self.state_size, self.output_size = units, [units, units], units
 
-    def _add_gates(self, inputs: int) -> None:
-        gates = 4 * self.units
+    def build(self, input_shape: tuple) -> None:
+        inputs, gates = input_shape[-1], 4 * self.units
         self.kernel = self.add_weight(shape=(inputs, gates), initializer="glorot_uniform", name="kernel")
         self.recurrent = self.add_weight(
             shape=(self.units, gates), initializer="orthogonal", name="recurrent"
         )
         self.bias = self.add_weight(shape=(gates,), initializer=open_forget_gate(self.units), name="bias")
+
+    def call(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
+        return self._step(inputs, states)
 
     def _step(self, inputs: Any, states: Any, forget_scale: Any = 1.0) -> tuple[Any, list[Any]]:
         hidden, memory = states
@@ -42,27 +49,16 @@ class _Cell(Float32Layer):
 
 
 @register
-class VariableIntervalCell(_Cell):
+class VariableIntervalCell(TimeModulatedCell):
     """DeepGF's cell (Li et al., 2020): the forget gate's pre-activation is multiplied by σ(a·Δt + b)."""
 
     def build(self, input_shape: tuple) -> None:
-        self._add_gates(input_shape[-1] - 1)
+        super().build((None, input_shape[-1] - 1))
         self.a = self.add_weight(shape=(), initializer=keras.initializers.Constant(-0.5), name="a")
         self.b = self.add_weight(shape=(), initializer=keras.initializers.Constant(2.0), name="b")
 
     def call(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
         return self._step(inputs[:, :-1], states, ops.sigmoid(self.a * inputs[:, -1:] + self.b))
-
-
-@register
-class TimeModulatedCell(_Cell):
-    """tLSTM's cell (Santeramo et al., 2018): each gate has a learned term for every input, Δt included."""
-
-    def build(self, input_shape: tuple) -> None:
-        self._add_gates(input_shape[-1])
-
-    def call(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
-        return self._step(inputs, states)
 
 
 @register
@@ -108,10 +104,7 @@ class DistancedLSTM(Float32Layer):
         self.supports_jit = False  # XLA needs fixed shapes, and the set of passes shrinks in the loop.
 
     def build(self, tokens_shape: tuple) -> None:
-        self._add_gates(tokens_shape[-1])
-
-    def _add_gates(self, inputs: int) -> None:
-        gates = 4 * self.units
+        inputs, gates = tokens_shape[-1], 4 * self.units
         self.kernel = self.add_weight(shape=(*self.window, inputs, gates), name="kernel")
         self.recurrent = self.add_weight(shape=(*self.window, self.units, gates), name="recurrent")
         self.bias = self.add_weight(shape=(gates,), initializer=open_forget_gate(self.units), name="bias")
@@ -187,7 +180,7 @@ class ConvolutionalDistancedLSTM(DistancedLSTM):
 
     def build(self, tokens_shape: tuple) -> None:
         self.side = round((tokens_shape[-1] / 3) ** 0.5)
-        self._add_gates(12)
+        super().build((None, None, 12))
         self.convolutions = [
             keras.layers.Conv2D(*sizes, activation="relu", dtype="float32") for sizes in self._READ
         ]

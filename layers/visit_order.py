@@ -65,6 +65,3 @@ class Ignoring(Float32Layer):
 
     def call(self, kept: Any, ignored: Any) -> Any:
         return kept
-
-    def compute_output_shape(self, kept_shape: tuple) -> tuple:
-        return kept_shape

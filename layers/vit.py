@@ -1,11 +1,12 @@
 """The vision transformer (Dosovitskiy et al., 2021), with the additions of DINOv2 (Oquab et al., 2023)."""
 
+from functools import partial
 from typing import Any
 
 import keras
 from keras import ops
 
-from retinacast.layers.base import register
+from retinacast.layers.base import built, register
 
 NORM_EPSILON = 1e-6
 
@@ -69,23 +70,15 @@ class VisionTransformerBlock(keras.layers.Layer):
         if width % self.heads:
             raise ValueError(f"Expected a width that {self.heads} heads divide, and got {width}.")
 
-        def dense(name: str, inputs: int, units: int) -> keras.layers.Dense:
-            layer = keras.layers.Dense(units, kernel_initializer=self.kernel_initializer, name=name)
-            layer.build((None, None, inputs))
-            return layer
-
-        def norm(name: str) -> keras.layers.LayerNormalization:
-            layer = keras.layers.LayerNormalization(epsilon=self.epsilon, name=name)
-            layer.build(input_shape)
-            return layer
-
-        self.attention_norm = norm("attention_norm")
-        self.query_key_value = dense("query_key_value", width, 3 * width)
-        self.attention_output = dense("attention_output", width, width)
-        self.mlp_norm = norm("mlp_norm")
+        dense = partial(keras.layers.Dense, kernel_initializer=self.kernel_initializer)
+        norm = partial(keras.layers.LayerNormalization, epsilon=self.epsilon)
+        self.attention_norm = built(norm(name="attention_norm"), width)
+        self.query_key_value = built(dense(3 * width, name="query_key_value"), width)
+        self.attention_output = built(dense(width, name="attention_output"), width)
+        self.mlp_norm = built(norm(name="mlp_norm"), width)
         mlp_width = self.mlp_width or 4 * width
-        self.expand = dense("expand", width, 2 * mlp_width if self.swiglu else mlp_width)
-        self.contract = dense("contract", mlp_width, width)
+        self.expand = built(dense(2 * mlp_width if self.swiglu else mlp_width, name="expand"), width)
+        self.contract = built(dense(width, name="contract"), mlp_width)
 
     def call(self, tokens: Any) -> Any:
         _, count, width = tokens.shape
