@@ -11,7 +11,7 @@ import numpy as np
 
 from retinacast.console import track
 from retinacast.files import ArrayCache, digest_of
-from retinacast.models.graph import at_least_two, encoder_function, graph_function, through_bfloat16
+from retinacast.models.graph import at_least_two, encoder_function, graph_function, in_bfloat16
 from retinacast.screening import parts_of
 
 _PIXELS_IN_A_BATCH = 8 * 224 * 224
@@ -35,9 +35,14 @@ def _function_of(encoder: Any, size: int, bfloat16: bool) -> Callable[[np.ndarra
     """The encoder as a graph, which follows its weights as they are trained."""
     if not bfloat16:
         return encoder_function(encoder, (None, size, size, 3))
+
+    def encode(pixels: Any, training: bool) -> Any:
+        with in_bfloat16([encoder]):
+            return keras.ops.cast(encoder(pixels, training=training), "float32")
+
     # In bfloat16 any other order of rounding shows. So this is never eager, since a graph fuses operations,
     # and a short batch is filled with repeats, since oneDNN orders its sums by the batch's size.
-    function = graph_function(through_bfloat16(encoder), (None, size, size, 3))
+    function = graph_function(encode, (None, size, size, 3))
     shape = (max(_batch_size(size), 2), size, size, 3)
     return lambda pixels: function(np.resize(pixels, shape))[: len(pixels)]
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from retinacast.errors import InputError
 from retinacast.layers.gpt2 import GPT2Block, GPT2Embedding
-from retinacast.models.hub import assign_weights, fetch_file, read_json, read_safetensors
+from retinacast.models.hub import check_shapes, fetch_file, read_json, read_safetensors
 
 # The causal masks, which transformers stores beside the weights.
 _CONSTANTS = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
@@ -75,7 +75,10 @@ def load_gpt2(source: str | Path = "openai-community/gpt2", first_blocks: int = 
     later = tuple(f"h.{index}." for index in range(kept.blocks, shape.blocks))
     arrays = {name: array for name, array in arrays.items() if not name.startswith(later)}
     model = build_gpt2(kept, blank=True)
-    assign_weights(published_names(model), arrays, origin)
+    variables = _published_names(model)
+    check_shapes({name: variable.shape for name, variable in variables.items()}, arrays, origin)
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
     return model
 
 
@@ -86,7 +89,7 @@ def with_first_blocks(shape: GPT2Shape, count: int) -> GPT2Shape:
     return dataclasses.replace(shape, blocks=count or shape.blocks)
 
 
-def published_names(model: keras.Model) -> dict[str, keras.Variable]:
+def _published_names(model: keras.Model) -> dict[str, keras.Variable]:
     """Each variable of the model, under the name that it has in model.safetensors."""
     embedding = model.get_layer("embedding")
     layers = {"ln_f": model.get_layer("final_norm")}

@@ -17,7 +17,7 @@ def graph_function(
     layer: Callable[..., Any], inputs: tuple | Mapping[str, Any]
 ) -> Callable[[Any], np.ndarray]:
     """`layer` as a function of NumPy arrays. `inputs` is one float shape, or a model's named inputs."""
-    signature = _signature(inputs)
+    signature = input_specs(inputs)
     traced = tf.function(lambda x: layer(x, training=False), input_signature=[signature], autograph=False)
     return lambda x: traced(_cast(x, signature)).numpy()
 
@@ -33,13 +33,9 @@ def encoder_function(
             return traced(values)
         with warnings.catch_warnings():  # Keras takes attention over a single token for a mistake.
             warnings.filterwarnings("ignore", "You are using a softmax over axis")
-            return layer(_cast(values, _signature(inputs)), training=False).numpy()
+            return layer(_cast(values, input_specs(inputs)), training=False).numpy()
 
     return encode
-
-
-def _signature(inputs: tuple | Mapping[str, Any]) -> Any:
-    return tf.TensorSpec(inputs) if isinstance(inputs, tuple) else input_specs(inputs)
 
 
 def _cast(values: Any, signature: Any) -> Any:
@@ -51,7 +47,9 @@ def at_least_two(images: np.ndarray) -> np.ndarray:
     return np.repeat(images, 2, axis=0) if len(images) == 1 else images
 
 
-def input_specs(inputs: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
+def input_specs(inputs: tuple | Mapping[str, Any]) -> Any:
+    if isinstance(inputs, tuple):
+        return tf.TensorSpec(inputs)
     return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
 
 
@@ -66,13 +64,3 @@ def in_bfloat16(parts: Iterable[keras.layers.Layer]) -> Iterator[None]:
     finally:
         for layer, policy in before.items():
             layer.dtype_policy = policy
-
-
-def through_bfloat16(layer: keras.layers.Layer) -> Callable[..., Any]:
-    """`layer` as a function that computes in bfloat16, and gives float32."""
-
-    def call(inputs: Any, training: bool = False) -> Any:
-        with in_bfloat16([layer]):
-            return keras.ops.cast(layer(inputs, training=training), "float32")
-
-    return call

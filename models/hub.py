@@ -114,12 +114,3 @@ def check_shapes(
     ]
     if found:
         raise InputError(f"The weights in {origin} do not fit this model: {', '.join(found)}.")
-
-
-def assign_weights(
-    variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], origin: str | Path
-) -> None:
-    """Give each Keras variable the array of its name. Unless every name and shape fits, none is changed."""
-    check_shapes({name: tuple(variable.shape) for name, variable in variables.items()}, arrays, origin)
-    for name, variable in variables.items():
-        variable.assign(arrays[name])

@@ -3,8 +3,8 @@
 import socket
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -110,9 +110,12 @@ def _network(name: str, weights: str | None, file: str, **options: Any) -> keras
             raise InputError(
                 f"{path} does not hold the weights of {name} ({cause}). Give a file such as {file}."
             ) from error
+    # Keras's download has no timeout, and would wait for ever behind a firewall that doesn't answer.
+    timeout_before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
     try:
         # Keras draws its progress bar on standard output.
-        with _download_timeout(), redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr):
             return application(weights="imagenet", **options)
     except MemoryError:
         raise
@@ -122,17 +125,8 @@ def _network(name: str, weights: str | None, file: str, **options: Any) -> keras
             f"the encoder resnet18 or dinov2-small. Or fetch a weights file elsewhere ({file}) and give its "
             "path as the setting encoder_weights."
         ) from error
-
-
-@contextmanager
-def _download_timeout() -> Iterator[None]:
-    """Keras's download has no timeout, and would wait for ever behind a firewall that doesn't answer."""
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(TIMEOUT_SECONDS)
-    try:
-        yield
     finally:
-        socket.setdefaulttimeout(before)
+        socket.setdefaulttimeout(timeout_before)
 
 
 def build_resnet18(size: int, weights: str | None) -> keras.Model:

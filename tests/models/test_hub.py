@@ -112,12 +112,8 @@ def test_a_damaged_weights_file_is_named(tmp_path):
         hub.read_safetensors(tmp_path / "model.safetensors")
 
 
-def test_weights_are_assigned_all_or_none():
-    import keras
-
-    variables = {name: keras.Variable(np.zeros(2, np.float32)) for name in "abc"}
+def test_every_name_and_shape_of_the_weights_must_fit():
+    shapes = dict.fromkeys("abc", (2,))
     with pytest.raises(InputError, match=r"1 missing \(c\), 1 left over \(d\), .*b is \(3,\), not \(2,\)"):
-        hub.assign_weights(variables, {"a": np.ones(2), "b": np.ones(3), "d": np.ones(2)}, "file")
-    assert variables["a"].numpy().tolist() == [0, 0]
-    hub.assign_weights(variables, {"c": np.full(2, 3), "b": np.full(2, 2), "a": np.ones(2)}, "file")
-    assert [variables[name].numpy()[0] for name in "abc"] == [1, 2, 3]
+        hub.check_shapes(shapes, {"a": np.ones(2), "b": np.ones(3), "d": np.ones(2)}, "file")
+    hub.check_shapes(shapes, dict.fromkeys("cba", np.ones(2)), "file")
