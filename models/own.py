@@ -49,14 +49,6 @@ def own_part(settings: Settings, name: str) -> Any:
     return part
 
 
-def own_sources(settings: Settings) -> dict[str, str]:
-    """For a run's recipe: the digest of each module that has a part. Raises InputError for a wrong part."""
-    for name in settings.own_parts:
-        own_part(settings, name)
-    modules = sorted({path.partition(":")[0] for path in settings.own_parts.values()})
-    return {f"source of {module}": parts.source_digest(module) for module in modules}
-
-
 @contextmanager
 def blamed_on(path: str, expected: str) -> Iterator[None]:
     """Turn a failure of the user's code into a message with their line. With no `path`, the code is ours."""

@@ -3,7 +3,6 @@
 It trains a small C-GLIM-Net on a cohort whose validation and test splits are large enough to tell.
 """
 
-import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +18,7 @@ from retinacast.data.photographs.preparation import to_original
 from retinacast.data.records import EyeHistory
 from retinacast.data.simulation import simulate
 from retinacast.errors import InputError
+from retinacast.files import read_csv
 from retinacast.forecasting.explanation import Explainer
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.metrics import calibration_slope
@@ -40,8 +40,7 @@ def shares_on_disc(forecaster: Forecaster, eyes: Sequence[EyeHistory], truth: Pa
 
     The first is NaN for an empty map.
     """
-    with truth.open(encoding="utf-8", newline="") as file:
-        discs = {Path(row["image"]).name: row for row in csv.DictReader(file)}
+    discs = {Path(row["image"]).name: row for row in read_csv(truth)}
     explainer, shares = Explainer(forecaster, 12.0), []
     for eye in eyes:
         heat, photograph = explainer.grad_cam(cut(eye, forecaster.settings)), eye.visits[-1].photograph

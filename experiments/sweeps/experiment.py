@@ -1,17 +1,17 @@
 """An experiment file: base settings, named rows or a grid, seeds, and the paper's figures."""
 
 import itertools
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from retinacast.data.objectives import CLINICS_MONTHS
 from retinacast.data.simulation.cohort import Scenario
 from retinacast.errors import InputError, unknown_name
+from retinacast.settings import read_toml
 
 PAPERS = Path(__file__).parents[1] / "papers"
 Protocol = Literal["visits", "clips", "fourth-visit"]
@@ -156,15 +156,10 @@ class Experiment(_Strict):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     paper: Paper | None = None
 
-    @field_validator("seeds")
-    @classmethod
-    def _are_distinct(cls, seeds: list[int]) -> list[int]:
-        if len(set(seeds)) < len(seeds):
-            raise ValueError("a seed is listed twice")
-        return seeds
-
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("seeds: a seed is listed twice")
         if "simulated" in self.model_fields_set and (self.data or self.tumor_cifar is not None):
             raise ValueError("simulated can't be given with data or tumor_cifar")
         if any("seed" in part for part in (self.settings, self.grid, *self.rows.values())):
@@ -208,13 +203,9 @@ def find(name_or_file: Path | str) -> Path:
 
 def load(path: Path) -> Experiment:
     try:
-        experiment = Experiment(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
+        experiment = Experiment(**read_toml(path))
     except ValidationError as error:
         raise InputError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
     if all(getattr(experiment, key) in ({}, [], "") for key in experiment.model_fields_set):
         raise InputError(f"{path} is empty. Give it [settings], [rows] or a [grid]: see docs/experiments.md.")
     return experiment

@@ -60,7 +60,8 @@ def _scores(results: Results, title: str, rows: Sequence[Mapping[str, Any]]) -> 
         columns["Chosen"] = [row["chosen"] for row in rows]
     labels = len(columns)
     for metric in rows[0]["scores"]:
-        published, decimals = any(metric in row["paper"] for row in rows), _decimals(results, metric)
+        published = any(metric in row["paper"] for row in rows)
+        decimals = 1 if results["columns"][metric]["in_percent"] else 3
         if published or any(row["scores"][metric] or metric in row["undefined"] for row in rows):
             columns[heading(results, metric)] = [_score(row, metric, decimals, results) for row in rows]
         if published:
@@ -70,10 +71,6 @@ def _scores(results: Results, title: str, rows: Sequence[Mapping[str, Any]]) -> 
     return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels)
 
 
-def _decimals(results: Results, metric: str) -> int:
-    return 1 if results["columns"][metric]["in_percent"] else 3
-
-
 def _score(row: Mapping[str, Any], metric: str, decimals: int, results: Results) -> str:
     if (score := row["scores"][metric]) is None:
         if row["seeds"]:
@@ -81,29 +78,24 @@ def _score(row: Mapping[str, Any], metric: str, decimals: int, results: Results)
         return "skipped" if row["skipped"] else "failed"
     if score["low"] is not None and 99 <= score["mean"] < 100:  # One decimal would hide the interval.
         decimals += 1
-    text = _with_interval(score["mean"], score["low"], score["high"], decimals)
-    if score["sd"] is not None:
-        text += f" ± {score['sd']:.{decimals}f}"
-    return text + _if_seeds_lack(score, results)
+    return _cell(score["mean"], score, decimals, results)
 
 
 def _difference(results: Results, each: Mapping[str, Any] | None) -> str:
     if each is None or each["difference"] is None:
         return "undefined" if each else ""
     decimals = 2 if results["columns"][each["metric"]]["in_percent"] else 3
-    return _with_interval(each["difference"], each["low"], each["high"], decimals) + _if_seeds_lack(
-        each, results
-    )
+    return _cell(each["difference"], each, decimals, results)
 
 
-def _with_interval(value: float, low: float | None, high: float | None, decimals: int) -> str:
-    shown = f"z.{decimals}f"
-    return format(value, shown) if low == high else f"{value:{shown}} ({low:{shown}} to {high:{shown}})"
-
-
-def _if_seeds_lack(score: Mapping[str, Any], results: Results) -> str:
+def _cell(value: float, score: Mapping[str, Any], decimals: int, results: Results) -> str:
+    """A value with its interval or standard deviation, and the number of its seeds if some lack it."""
+    shown, low, high = f"z.{decimals}f", score["low"], score["high"]
+    text = format(value, shown) if low == high else f"{value:{shown}} ({low:{shown}} to {high:{shown}})"
+    if score.get("sd") is not None:
+        text += f" ± {score['sd']:.{decimals}f}"
     count, seeds = len(score["values"]), len(results["seeds"])
-    return f" [{count} of {seeds} seeds]" if count < seeds else ""
+    return f"{text} [{count} of {seeds} seeds]" if count < seeds else text
 
 
 def stacked(table: Table) -> tuple[list[str], list[list[str]]]:

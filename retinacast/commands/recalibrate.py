@@ -33,7 +33,7 @@ from retinacast.runs.facts import BeforeAndAfter, ForecasterFacts
 from retinacast.runs.model_card import recalibration_table
 from retinacast.runs.provenance import describe
 from retinacast.runs.run import MODEL, files_read
-from retinacast.runs.workspace import claim
+from retinacast.runs.workspace import Workspace
 from retinacast.settings import ForecasterSettings
 
 if TYPE_CHECKING:
@@ -73,7 +73,12 @@ def recalibrate(
     _, facts = checked_eyes(run, reading, table, accept_columns)
     eyes = _split(held_out.records, test_share, settings.seed)
     fitting, test = ([eye for eye in eyes if eye.split == split] for split in ("validation", "test"))
-    _require_enough(scored_visits(fitting, settings), source_name(table))
+    if (fewest := patients_with_rarer_outcome(scored_visits(fitting, settings))) < FEWEST_PATIENTS:
+        raise InputError(
+            f"{source_name(table)} is too small to recalibrate on: among the patients to fit on, the rarer "
+            f"outcome occurs in {fewest}, and {FEWEST_PATIENTS} are needed. Add patients, or lower "
+            "--test-share."
+        )
 
     # A mistake above should not wait for TensorFlow.
     from retinacast.forecasting.forecaster import Forecaster
@@ -84,8 +89,8 @@ def recalibrate(
     data = describe(table, options, reading, folder, settings)
     data.trained_on, data.trained_on_simulated = run.trained_on, run.simulated
     recipe = {**run.manifest.recipe, "recalibrated": f"the model {run.manifest.files[MODEL][:12]}"}
-    with claim(folder, settings, data, recipe) as workspace:
-        workspace.refuse_to_replace((), reading, files_read(table, run), overwrite)
+    with Workspace(folder, settings, data, recipe).claim() as workspace:
+        workspace.refuse_to_replace(reading, files_read(table, run), overwrite)
         if workspace.holds_a_run() and not overwrite:
             raise InputError(
                 f"{folder} holds a run already. Choose another --out, or replace it with --overwrite."
@@ -110,14 +115,6 @@ def _split(eyes: Sequence[EyeHistory], test_share: float, seed: int) -> list[Eye
         halves = assign_splits([replace(eye, split=None) for eye in eyes], test_share, 0, seed)
         eyes = [replace(eye, split="test" if eye.split == "validation" else None) for eye in halves]
     return [eye if eye.split == "test" else replace(eye, split="validation") for eye in eyes]
-
-
-def _require_enough(visits: pd.DataFrame, name: str) -> None:
-    if (fewest := patients_with_rarer_outcome(visits)) < FEWEST_PATIENTS:
-        raise InputError(
-            f"{name} is too small to recalibrate on: among the patients to fit on, the rarer outcome "
-            f"occurs in {fewest}, and {FEWEST_PATIENTS} are needed. Add patients, or lower --test-share."
-        )
 
 
 def _require_right_ranking(table: pd.DataFrame, name: str) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from retinacast.console import say, stdout
 from retinacast.errors import InputError
@@ -41,11 +42,7 @@ def print_summary(
         model, chosen = run.model, run.settings
     if chosen.own_parts:  # Keras lists a block without the attention within it.
         say(chosen.full_name)
-    columns, width = os.environ.get("COLUMNS"), min(stdout.width, _WIDEST) if stdout.is_terminal else _WIDEST
-    os.environ["COLUMNS"] = str(width)  # Keras cuts its table off at the console's width, even in a pipe.
-    try:
+    width = min(stdout.width, _WIDEST) if stdout.is_terminal else _WIDEST
+    # Keras cuts its table off at the console's width, even in a pipe.
+    with patch.dict(os.environ, COLUMNS=str(width)):
         model.summary(line_length=width, positions=(0.34, 0.6, 0.71, 1.0), expand_nested=expand)
-    finally:
-        del os.environ["COLUMNS"]
-        if columns is not None:
-            os.environ["COLUMNS"] = columns

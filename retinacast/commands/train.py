@@ -20,11 +20,12 @@ from retinacast.data.tables.table import counted, some
 from retinacast.errors import InputError
 from retinacast.files import digest_of
 from retinacast.forecasting.cohort import require_trainable
+from retinacast.parts import source_digest
 from retinacast.runs import Run, Trained
 from retinacast.runs.provenance import Provenance, Record, describe, read_for, split_key
 from retinacast.runs.run import MODEL, SPLIT, files_read
 from retinacast.runs.seen import patient_of, seen_in_training, why_patients_unknown
-from retinacast.runs.workspace import Workspace, claim, complete_more_epochs
+from retinacast.runs.workspace import Workspace, complete_more_epochs
 from retinacast.settings import ForecasterSettings, Settings, combine, overrides_in
 from retinacast.training.devices import (
     announce_device,
@@ -36,12 +37,6 @@ from retinacast.training.devices import (
 
 if TYPE_CHECKING:
     from retinacast.training.datasets import Datasets
-
-
-_FURTHER_FILES = {
-    "forecasting": (),
-    "captioning": ("vocabulary.json", "keywords.json", "keyword-tokens.json"),
-}
 
 
 def make_datasets(records: Sequence[Record], settings: Any, start_from: Run | None = None) -> "Datasets":
@@ -195,21 +190,19 @@ def train_and_keep(
     table = TrainingTable.read(source, settings, options, extras.start_from, extras.fold)
     if worker_index() is not None:
         strategy_for(settings)
-    plan = folder, settings, table.provenance(folder, settings), _recipe(settings, extras)
-    if extras.fingerprint not in ("", plan[2].fingerprint):
+    workspace = Workspace(folder, settings, table.provenance(folder, settings), _recipe(settings, extras))
+    if extras.fingerprint not in ("", workspace.data.fingerprint):
         raise InputError("The table or its photographs changed during the sweep. Start the sweep again.")
     if worker_index():
-        return _follow(table.records, Workspace(*plan), extras), table.records, None
-    with claim(*plan) as workspace:
+        return _follow(table.records, workspace, extras), table.records, None
+    with workspace.claim():
         if extras.more_epochs:
             workspace.require_same_but_for_epochs()
         elif not overwrite and workspace.already_finished():
             remark(f"{folder} already holds this run. Use --overwrite to train it again.")
             from_leader(False)
             return Run.open(folder), table.records, None
-        workspace.refuse_to_replace(
-            _FURTHER_FILES[settings.task], table.reading, files_read(source), overwrite
-        )
+        workspace.refuse_to_replace(table.reading, files_read(source), overwrite)
         workspace.begin(overwrite, extras.more_epochs)
         from_leader(True)
         _require_agreement(True, folder)
@@ -264,9 +257,12 @@ def sources_of(settings: Settings) -> dict[str, str]:
     if not settings.own_parts:
         return {}
 
-    from retinacast.models.own import own_sources
+    from retinacast.models.own import own_part
 
-    return own_sources(settings)
+    for name in settings.own_parts:
+        own_part(settings, name)
+    modules = sorted({path.partition(":")[0] for path in settings.own_parts.values()})
+    return {f"source of {module}": source_digest(module) for module in modules}
 
 
 def _follow(records: Sequence[Record], workspace: Workspace, extras: Extras) -> Run:
@@ -351,10 +347,8 @@ def save_run(
     recipe = {"trained by": "a script", **(sources_of(settings) if model in SETTINGS_OF else {})}
     if model not in SETTINGS_OF or (data.start_from and data.start_from.built_by_script):
         recipe["built by"] = "a script"
-    with claim(folder, settings, provenance, recipe) as workspace:
-        workspace.refuse_to_replace(
-            _FURTHER_FILES[settings.task], data.table.reading, files_read(data.table.source), overwrite
-        )
+    with Workspace(folder, settings, provenance, recipe).claim() as workspace:
+        workspace.refuse_to_replace(data.table.reading, files_read(data.table.source), overwrite)
         if workspace.holds_a_run() and not overwrite:
             raise InputError(f"{folder} holds a run already. Choose another folder, or pass overwrite=True.")
         trained = data.finish(model, [{**entry, "best": False} for entry in entries], settings)

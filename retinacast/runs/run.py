@@ -1,6 +1,5 @@
 """Opening a run: its folder, or the archive that `pack` wrote."""
 
-import csv
 import json
 import os
 import shutil
@@ -19,7 +18,7 @@ from retinacast.data.sources import Source, path_of
 from retinacast.data.tables.options import TableOptions
 from retinacast.data.tables.reading import Reading
 from retinacast.errors import InputError
-from retinacast.files import file_digest, unguard_formula
+from retinacast.files import file_digest, read_csv, unguard_formula
 from retinacast.runs.archive import FILE_NAME, unpack
 from retinacast.runs.facts import FACTS
 from retinacast.runs.migrate import FORMAT_VERSION, migrate, migrate_model
@@ -68,8 +67,17 @@ class Run:
     def __init__(self, folder: Path, manifest: Manifest, unpacked: Path | None = None) -> None:
         self.folder, self.manifest, self._files = folder, manifest, unpacked or folder
         self.built_by_script = "built by" in manifest.recipe
-        self.settings: Settings = validate(manifest.settings)
-        self.facts: Any = FACTS[self.settings.task].model_validate(manifest.facts)
+        try:
+            self.settings: Settings = validate(manifest.settings)
+            self.facts: Any = FACTS[self.settings.task].model_validate(manifest.facts)
+        except ValidationError as error:
+            names = " and ".join(sorted({str(problem["loc"][0]) for problem in error.errors()}))
+            raise InputError(f"The run {folder} is damaged: {MANIFEST} lacks a sound {names}.") from None
+        except (InputError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder / MANIFEST} has settings that this release can't use. It is damaged, or needs "
+                f"retinacast {manifest.versions.get('retinacast')} or later. {error}"
+            ) from None
         data = manifest.data
         self.data_name, self.simulated = data.name, data.simulated or data.trained_on_simulated
         self.trained_on, self.recalibrated = data.trained_on or data.name, bool(data.trained_on)
@@ -82,11 +90,11 @@ class Run:
         """Raises InputError for a folder that is unfinished, damaged or of a newer format."""
         folder = folder.folder if isinstance(folder, Run) else Path(folder)
         if not (folder.is_file() and folder.suffix == ".zip"):
-            return cls._checked(folder, read_manifest(folder))
+            return cls(folder, read_manifest(folder))
         unpacked = Path(tempfile.mkdtemp(prefix="retinacast-"))
         try:
             unpack(folder, unpacked)
-            run = cls._checked(folder, read_manifest(unpacked), unpacked)
+            run = cls(folder, read_manifest(unpacked), unpacked)
         except BaseException as error:
             shutil.rmtree(unpacked)
             if isinstance(error, InputError):
@@ -94,19 +102,6 @@ class Run:
             raise
         weakref.finalize(run, shutil.rmtree, unpacked, ignore_errors=True)
         return run
-
-    @classmethod
-    def _checked(cls, folder: Path, manifest: Manifest, unpacked: Path | None = None) -> Self:
-        try:
-            return cls(folder, manifest, unpacked)
-        except ValidationError as error:
-            names = " and ".join(sorted({str(problem["loc"][0]) for problem in error.errors()}))
-            raise InputError(f"The run {folder} is damaged: {MANIFEST} lacks a sound {names}.") from None
-        except (InputError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{folder / MANIFEST} has settings that this release can't use. It is damaged, or needs "
-                f"retinacast {manifest.versions.get('retinacast')} or later. {error}"
-            ) from None
 
     def has(self, name: str) -> bool:
         """Whether the run came with this file, and this user may read it. Those with ids may be withheld."""
@@ -185,11 +180,10 @@ class Run:
     @cached_property
     def splits(self) -> dict[tuple[str, str], Any]:
         """The split of each `split_key`."""
-        with self.file(SPLIT).open(encoding="utf-8", newline="") as file:
-            return {
-                (unguard_formula(row["patient_id"]), unguard_formula(row["image"])): row["split"]
-                for row in csv.DictReader(file)
-            }
+        return {
+            (unguard_formula(row["patient_id"]), unguard_formula(row["image"])): row["split"]
+            for row in read_csv(self.file(SPLIT))
+        }
 
 
 def files_read(table: Source | None, run: Run | None = None) -> list[Path]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -40,30 +40,36 @@ from retinacast.settings import Settings, validate
 from retinacast.version import __version__
 
 _LOCK, _PLAN, _CHECKPOINT, _STAGED = ".lock", "plan.json", "checkpoint.npz", "staged"
+_CAPTIONERS_FILES = ("vocabulary.json", "keywords.json", "keyword-tokens.json")
 _ADVICE = "Choose another --out, or replace it with --overwrite."
 
 
 class Workspace:
     """A run folder, which only the process that has `claim`ed it may write."""
 
-    def __init__(
-        self, folder: Path, settings: Settings, data: Provenance, recipe: Mapping[str, str] | None = None
-    ) -> None:
-        self.folder, self.settings, self.data, self.recipe = folder, settings, data, dict(recipe or {})
+    def __init__(self, folder: Path, settings: Settings, data: Provenance, recipe: Mapping[str, str]) -> None:
+        self.folder, self.settings, self.data, self.recipe = folder, settings, data, dict(recipe)
         self._work = folder / UNFINISHED
         self._staged = self._work / _STAGED
         self._plan = _plan(settings, data.fingerprint, self.recipe)
         self._outputs: Outputs | None = None
         self.checkpoint = self._work / _CHECKPOINT
 
+    @contextmanager
+    def claim(self) -> Iterator[Self]:
+        """Lock the folder, making it if need be. The system frees the lock of a process that dies."""
+        with _locked(self.folder):
+            if (self._staged / MANIFEST).exists():
+                _move_up(self.folder)
+            yield self
+
     def holds_a_run(self) -> bool:
         return (self.folder / MANIFEST).exists() or self.checkpoint.exists()
 
-    def refuse_to_replace(
-        self, further: Iterable[str], reading: Reading, inputs: Iterable[Path], overwrite: bool
-    ) -> None:
+    def refuse_to_replace(self, reading: Reading, inputs: Iterable[Path], overwrite: bool) -> None:
         """Raise InputError if a file that the run will hold is an input, or is the user's."""
         self._outputs = run_outputs(self.folder, [*inputs, *photograph_paths(reading)], overwrite)
+        further = _CAPTIONERS_FILES if self.settings.task == "captioning" else ()
         self._outputs.add(*further, *([SKIPPED] if reading.skipped else []))
 
     def require_same_but_for_epochs(self) -> None:
@@ -192,17 +198,6 @@ def run_outputs(folder: Path, inputs: Iterable[Path], overwrite: bool) -> Output
     outputs.digests = {name: [digest] for name, digest in _digests_in(folder).items()}
     outputs.add(MODEL, HISTORY, SPLIT, *DIGEST_FILES, CARD)
     return outputs
-
-
-@contextmanager
-def claim(
-    folder: Path, settings: Settings, data: Provenance, recipe: Mapping[str, str] | None = None
-) -> Iterator[Workspace]:
-    """Lock a run folder, making it if need be. The system frees the lock of a process that dies."""
-    with _locked(folder):
-        if (folder / UNFINISHED / _STAGED / MANIFEST).exists():
-            _move_up(folder)
-        yield Workspace(folder, settings, data, recipe)
 
 
 def complete_more_epochs(folder: Path, more_epochs: int) -> bool:

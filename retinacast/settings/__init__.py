@@ -121,7 +121,7 @@ def combine(
 
     `start_from` has a run's settings, which then take the preset's place.
     """
-    in_file = _read_config(Path(config)) if config else {}
+    in_file = read_toml(Path(config)) if config else {}
     base = {"model": "glim", "preset": "default"} if start_from is None else start_from.model_dump()
     named = {**base, **in_file, **overrides}
     chosen = model or named["model"], preset or named["preset"]
@@ -145,7 +145,7 @@ def combine(
 
 def overrides_in(config: Path | str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The single settings that a file and arguments give."""
-    return _without_names({**(_read_config(Path(config)) if config else {}), **overrides})
+    return _without_names({**(read_toml(Path(config)) if config else {}), **overrides})
 
 
 def _without_names(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -163,7 +163,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return values
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -62,8 +62,15 @@ def check_image_encoder(name: str, own: Iterable[str], size: int) -> str:
     """
     known = (*own, *BUILT_IN, *APPLICATIONS)
     if name.lower() in known:
-        _require_size(name.lower(), size)
-        return name.lower()
+        name = name.lower()
+        smallest = APPLICATIONS[name].smallest_size if name in APPLICATIONS else 32 * (name == "resnet18")
+        if size < smallest:
+            raise InputError(f"{name} needs an image_size of {smallest} or more, and got {size}.")
+        if name == "dinov2-small":
+            require_whole_patches(name, size, 14)
+        if name in ("vgg16", "vgg19") and size != 224:
+            raise InputError(f"{name} needs an image_size of 224, and got {size}.")
+        return name
     if name == CUSTOM or is_location(name):
         return name
     if name and Path(name).is_dir():
@@ -72,16 +79,6 @@ def check_image_encoder(name: str, own: Iterable[str], size: int) -> str:
         f"{unknown_name('image encoder', name.lower(), known)} It may also be a ViT or DINOv2 on the hub "
         "(such as facebook/dinov2-base) or in a folder, or a .keras file."
     )
-
-
-def _require_size(name: str, size: int) -> None:
-    smallest = APPLICATIONS[name].smallest_size if name in APPLICATIONS else 32 * (name == "resnet18")
-    if size < smallest:
-        raise InputError(f"{name} needs an image_size of {smallest} or more, and got {size}.")
-    if name == "dinov2-small":
-        require_whole_patches(name, size, 14)
-    if name in ("vgg16", "vgg19") and size != 224:
-        raise InputError(f"{name} needs an image_size of 224, and got {size}.")
 
 
 def require_whole_patches(name: str, size: int, patch_pixels: int) -> None:

@@ -112,7 +112,11 @@ def fit(
         best.start_from_earlier(fitted, validation)
     train.epoch = len(best.history)
 
-    on_whole_model = [_schedule(settings), *callbacks, *_logs(settings, log_folder, train.epoch)]
+    on_whole_model = [_schedule(settings), *callbacks]
+    if log_folder and settings.csv_log:
+        on_whole_model.append(keras.callbacks.CSVLogger(log_folder / CSV_LOG, append=train.epoch > 0))
+    if log_folder and settings.tensorboard:
+        on_whole_model.append(keras.callbacks.TensorBoard(log_folder / TENSORBOARD, write_graph=False))
     with (
         progress_bar() as bar,
         _with_plain_errors(settings, train, validation),
@@ -178,15 +182,6 @@ def _schedule(settings: Settings) -> Callback:
         return rate * _decay(epoch, settings) / _decay(epoch - 1, settings)
 
     return keras.callbacks.LearningRateScheduler(decayed)
-
-
-def _logs(settings: Settings, folder: Path | None, epochs_done: int) -> list[Callback]:
-    logs: list[Callback] = []
-    if folder and settings.csv_log:
-        logs.append(keras.callbacks.CSVLogger(folder / CSV_LOG, append=epochs_done > 0))
-    if folder and settings.tensorboard:
-        logs.append(keras.callbacks.TensorBoard(folder / TENSORBOARD, write_graph=False))
-    return logs
 
 
 def _acts_on_batches(callback: Callback) -> bool:

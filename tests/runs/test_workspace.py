@@ -11,7 +11,7 @@ from filelock import FileLock
 import retinacast
 from retinacast import InputError, Run
 from retinacast.runs import Trained
-from retinacast.runs.workspace import claim
+from retinacast.runs.workspace import Workspace
 from tests.cohorts import QUICK, flags, rows_from, run_program, write_rows
 
 SETTINGS = {"model": "c-glim", **QUICK, "epochs": 2, "covariates": "iop"}
@@ -76,7 +76,7 @@ def test_more_epochs_stopped_in_its_last_moves_is_completed_by_the_same_command(
 
     with (
         monkeypatch.context() as patch,
-        claim(copy, small_run.settings, small_run.manifest.data) as workspace,
+        Workspace(copy, small_run.settings, small_run.manifest.data, {}).claim() as workspace,
     ):
         patch.setattr(Path, "replace", interrupt)
         workspace.begin(overwrite=False, more_epochs=1)
