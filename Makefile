@@ -48,7 +48,7 @@ demo: $(READY) ## Simulate a cohort, then train, forecast, describe and report
 
 # Each of the two processes has a core, so further threads would only wait for each other.
 pytest = TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$1/pytest --numprocesses 2 --dist loadfile
+	$1/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test: $(READY) ## Run the quick tests
 	$(call pytest,$(BIN)) -m "not slow"

@@ -146,7 +146,7 @@ def _by_size(
         for times, first_cup, growth, limit in zip(months, first_cups, growths, limits, strict=True)
     ]
     return _Courses(
-        patients, first_cups, growths, 50 * growths, labels, np.full(len(labels), np.nan), CohortTruth
+        patients, first_cups, growths, 50 * growths, labels, np.full(len(labels), np.inf), CohortTruth
     )
 
 

@@ -80,7 +80,7 @@ class SimulatedEye:
     finding: str | None
     many_lesions: bool
     visits: tuple[SimulatedVisit, ...]
-    conversion_months: float = math.nan
+    conversion_months: float = math.inf
 
 
 @dataclass(frozen=True)

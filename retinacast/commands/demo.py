@@ -65,7 +65,7 @@ _CAPTIONER: dict[str, Any] = {
     "validation_share": 0.04,
     "test_share": 0.84,
 }
-_NEW_KEYWORD = "drusen, retinal detachment"
+_NEW_KEYWORD = "retinal detachment"
 
 
 def demo(out: Path | str = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> Path:
@@ -211,8 +211,9 @@ def _describe(cohort: SimulatedCohort, out: Path, overwrite: bool) -> None:
 
     with quietly():
         run = train(cohort.captions, out, model="captioner", overwrite=overwrite, **_CAPTIONER)
-    example = next(row for row in run.training_records() if row.split == "test" and "drusen" in row.keywords)
-    examples = [example, replace(example, keywords=_NEW_KEYWORD)]
+    held_out = (row for row in run.training_records() if row.split == "test")
+    example = max(held_out, key=lambda row: "drusen" in row.keywords)
+    examples = [example, replace(example, keywords=f"{example.keywords}, {_NEW_KEYWORD}")]
     say(f"{example.photograph.path} (simulated, held out). Training never showed the last keyword.")
     say(f"  Reference: {example.description}")
     for each, caption in zip(examples, Captioner.from_run(run).describe(examples), strict=True):

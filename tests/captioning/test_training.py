@@ -114,7 +114,8 @@ def test_stock_fit_trains_the_attention_decoder_with_any_keyword_encoder(encoder
         table, model="captioner", **TINY_ATTENTION | sources | encoders | {"batch_size": 4}
     )
     model = retinacast.models.build("captioner", adapt_to=data.train)
-    model.compile(keras.optimizers.Adam(0.02), loss=retinacast.losses.CaptionCrossentropy())
+    loss = retinacast.losses.CaptionCrossentropy()
+    model.compile(keras.optimizers.Adam(0.02), loss=loss, steps_per_execution=16)
     losses = model.fit(data.train, validation_data=data.validation, epochs=8, verbose=0).history["val_loss"]
     assert losses[-1] < losses[0] / 2
 

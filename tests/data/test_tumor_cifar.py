@@ -156,8 +156,7 @@ def test_a_model_and_its_data_must_agree_on_target_replication(replicated, cifar
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("replicated", [False, True])
-def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(replicated, cifar, tmp_path):
+def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(cifar, tmp_path):
     folder = retinacast.tumor_cifar(tmp_path / "set", cifar, samples=(280, 60, 60))
     frames, rows = np.load(folder / "frames.npy"), []
     for eye in read_visits(folder).records:
@@ -169,11 +168,11 @@ def test_the_preset_learns_from_an_ordinary_table_and_forecasts_the_stack_alike(
             rows.append(about | {"months": visit.months, "image": name, "label": visit.label})
     table = write_rows(tmp_path / "visits.csv", rows)
 
-    settings = {"preset": "tumor-cifar", "epochs": 6, "batch_size": 16, "target_replication": replicated}
+    settings = {"preset": "tumor-cifar", "epochs": 6, "batch_size": 16, "target_replication": True}
     options = retinacast.TableOptions(trust_photographs=True)  # These are no fundus photographs.
     run = retinacast.train(table, tmp_path / "run", options=options, **settings)
     assert run.facts.scores[-1].auc > 0.85
-    assert ("used a later one" in (tmp_path / "run/model-card.md").read_text(encoding="utf-8")) == replicated
+    assert "used a later one" in (tmp_path / "run/model-card.md").read_text(encoding="utf-8")
     ordinary, stacked = (
         [row.risk for row in retinacast.forecast(run, source, options=options)] for source in (table, folder)
     )

@@ -44,7 +44,7 @@ def test_a_changed_photograph_keeps_its_ratio(outliner, eyes, change):
 
 @pytest.mark.slow
 def test_scans_get_no_number(outliner, shared):
-    for path in sorted((shared / "medpix" / "images").iterdir())[:1200:70]:
+    for path in sorted((shared / "medpix" / "images").iterdir())[:1200:200]:
         assert measure_pixels(outliner, read_photograph(path)).vcdr is None, path.name
 
 

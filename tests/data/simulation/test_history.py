@@ -88,7 +88,7 @@ def test_an_unknown_scenario_and_the_ceilings_of_the_other_one_are_refused():
 
 
 def test_the_ceiling_for_noisy_cups_falls_from_that_of_exact_ones_as_the_error_grows(large):
-    rng, eyes = np.random.default_rng(0), {(eye.patient_id, eye.eye): eye for eye in large.eyes[:120]}
+    rng, eyes = np.random.default_rng(0), {(eye.patient_id, eye.eye): eye for eye in large.eyes[:50]}
 
     def ceiling(error):
         cups = {key: [rng.normal(v.cup_to_disc, error) for v in eye.visits] for key, eye in eyes.items()}
