@@ -110,6 +110,7 @@ def test_every_public_function_that_writes_is_tried():
 def test_foreign_files_are_left_as_they_are(name, tmp_path, monkeypatch):
     monkeypatch.setattr("retinacast.forecasting.figures.next_visit_curves", lambda *_: {})
     monkeypatch.setattr("retinacast.measuring.photographs._outliner", lambda *_: SEES_NO_DISC)
+    monkeypatch.setattr("retinacast.forecasting.training.require_sound", lambda *_: None)  # 3 s an attempt.
     command = getattr(Commands(tmp_path), name)
     command(tmp_path / "earlier")
     assert_spares_foreign_files(command, tmp_path / "earlier", tmp_path / "out")
