@@ -22,7 +22,7 @@ common = --out $(OUT)/sweeps $(if $(PRESET),--preset $(PRESET)) $(if $(SEEDS),--
 
 .DEFAULT_GOAL := help
 .PHONY: help install lock demo test test-all test-lowest lint grape simulated-checks discs caption-odir caption-medpix bench
-.PHONY: rotterdam covariates survival-checks outliner time-mechanisms
+.PHONY: rotterdam uwhvf covariates survival-checks outliner time-mechanisms
 .PHONY: $(GLIM) glim-table3 glim-table3-sizes $(CAPTION) caption-checks reproduce grape-models
 
 help: ## List the targets
@@ -107,9 +107,10 @@ grape-models: $(READY) ## Compare the sequence models on GRAPE: DATA=folder
 
 grape: ## Cross-validate on GRAPE: DATA=folder [SET="key=value ..."]
 rotterdam: ## Cross-validate on Rotterdam's visual fields: DATA=folder [SET="key=value ..."]
+uwhvf: ## GLIM-Net's Tables II and IV to VII on UWHVF's visual fields: DATA=folder [SET=covariate_shortcut=true]
 covariates: ## Measure what covariates and photographs add to each other: DATA=GRAPE's folder
 
-grape rotterdam covariates: $(READY)
+grape rotterdam uwhvf covariates: $(READY)
 	$(call sweep,$(call table,visits.csv))
 
 time-mechanisms: $(READY) ## Table IV with paired intervals [DATA=a table; else simulated eyes]

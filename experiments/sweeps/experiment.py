@@ -65,6 +65,7 @@ _AT_NEXT_VISIT = (
 # The ending of a metric's name says which forecasts it scores.
 _ENDINGS = {
     "negative_now": ("never yet positive", _AT_NEXT_VISIT),
+    "all_negative": ("all negative", _AT_ANY_HORIZON),
     "labels_withheld": ("labels withheld", _AT_ANY_HORIZON),
     **{str(months): (f"{months} months", _AT_ANY_HORIZON) for months in HORIZONS_MONTHS},
 }

@@ -63,6 +63,8 @@ def _forecast_rows(table: pd.DataFrame, rows: str) -> pd.DataFrame:
     if rows == "labels_withheld":
         withheld = next_visits(table if "risk_labels_withheld" in table else table[:0])
         return withheld.assign(risk=withheld.get("risk_labels_withheld"))
+    if rows == "all_negative":
+        return next_visits(table[table.current_label == 0])
     return at_horizon(table, int(rows)) if rows.isdigit() else forecasts.SECTIONS[rows][0](table)
 
 

@@ -47,6 +47,15 @@ def test_a_difference_is_on_the_forecasts_that_both_rows_made_in_whatever_order(
     assert (difference.value, "different outcomes" in difference.note) == (None, True)
 
 
+def test_all_negative_eyes_include_those_that_were_positive_earlier():
+    rng, labels = np.random.default_rng(0), np.arange(90) % 3 == 0
+    table = made_up_predictions(labels, rng.uniform(size=90))
+    table = table.assign(current_label=np.repeat([0, 1, np.nan], [60, 20, 10]), at_risk=table.index < 30)
+    for metric, count in (("auc_negative_now", 30), ("auc_all_negative", 60), ("auc", 90)):
+        (estimate,) = row_of(table, metric=metric).estimates(metric)
+        assert estimate.value == pytest.approx(roc_auc_score(labels[:count], table.risk[:count]))
+
+
 def test_a_row_that_skipped_a_visit_is_paired_by_date_and_not_by_count():
     rng, labels = np.random.default_rng(0), np.arange(40) % 3 == 0
     yearly = [
