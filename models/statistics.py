@@ -1,6 +1,6 @@
 """What a new model takes from its training rows, as plain values, and how its layers take it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ class Statistics:
         arguments: further arguments of the model's builder, such as the size of a vocabulary.
         views: the photographs.
         covariates: (visits, covariates), NaN where missing.
-        shortcuts: where the covariates' shortcut starts, in each member.
+        shortcuts: fits where the covariates' shortcut starts, in each member.
         keyword_tokens: the keyword encoder's tokens for each row.
         word_tokens: its tokens for each word of the vocabulary.
     """
@@ -48,7 +48,7 @@ class Statistics:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     views: Sequence[View] = ()
     covariates: np.ndarray | None = None
-    shortcuts: Sequence[Shortcut] = ()
+    shortcuts: Callable[[], Sequence[Shortcut]] = tuple
     keyword_tokens: Sequence[tuple[int, ...]] = ()
     word_tokens: Sequence[tuple[int, ...]] = ()
 
@@ -57,10 +57,10 @@ def adapt_forecaster(model: keras.Model, settings: Settings, statistics: Statist
     """Layers are found by their names, in the model or in each of its members."""
     for layer in layers_named(model, "covariate_embedding", "covariate_trends", "covariate_shortcut"):
         layer.adapt(statistics.covariates)
-    shortcuts = zip(layers_named(model, "covariate_shortcut"), statistics.shortcuts, strict=False)
-    for member, (layer, start) in enumerate(shortcuts):
-        layer.slopes.assign(start.slopes)
-        layer.intercept.assign(start.intercept)
+    shortcuts = layers_named(model, "covariate_shortcut")
+    for member, start in enumerate(statistics.shortcuts()[: len(shortcuts)] if shortcuts else ()):
+        shortcuts[member].slopes.assign(start.slopes)
+        shortcuts[member].intercept.assign(start.intercept)
         if start.by_period is not None:
             layers_named(model, "by_period")[member].bias.assign(start.by_period)
     if components := layers_named(model, "feature_components"):

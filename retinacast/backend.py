@@ -15,6 +15,8 @@ os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # TensorFlow leaves oneDNN off on AMD processors, where it saves about 30% of a training step.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# oneDNN compiles each convolution for each number of photographs in a batch, and would forget most of them.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
 # Otherwise the first process to touch a GPU takes all its memory.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

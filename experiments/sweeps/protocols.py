@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from retinacast.captioning import evaluate as captions
 from retinacast.captioning.captioner import Captioner
 from retinacast.data.clips import PAPER_CLIP_VISITS, Clip, Question, cut, is_scored, windows
 from retinacast.data.follow_up import at_risk
@@ -118,6 +117,8 @@ def _time_matrix(forecaster: Forecaster, eyes: Sequence[EyeHistory], request: Re
 
 
 def _captions(captioner: Captioner, examples: Sequence[CaptionExample], request: Request) -> pd.DataFrame:
+    from retinacast.captioning import evaluate as captions  # NLTK is slow to import.
+
     asked, training = _in_split(examples, request.split), _in_split(examples, "train")
     return captions.predictions(captioner, asked, training, request.number, request.protocol == "controls")
 

@@ -22,11 +22,12 @@ from filelock import FileLock
 from retinacast.commands.train import Extras, Fold, sources_of, train_and_keep
 from retinacast.console import print_table, progress_bar, quietly, remark, say
 from retinacast.data.clips import PAPER_CLIP_VISITS, windows
+from retinacast.data.photographs.preparation import prepare_photographs
 from retinacast.data.simulation.cohort import require_whole
 from retinacast.data.sources import Source, path_of, source_name, source_path
 from retinacast.data.splits import assign_splits, cross_validation_splits
 from retinacast.data.tables.options import TableOptions
-from retinacast.data.tables.reading import photograph_paths
+from retinacast.data.tables.reading import photograph_paths, photographs_in
 from retinacast.data.tables.table import counted
 from retinacast.errors import InputError
 from retinacast.experiments.sweeps import pool, tables
@@ -129,7 +130,10 @@ def sweep(
         return {"runs": listed, "failures": [], "estimate": costs.total()}
 
     _link_logs(planned, outputs.folder / TENSORBOARD)
-    failures, tested = _run_jobs(_jobs(planned, found.table, options), processes, scheduler), planned
+    jobs, tested = _jobs(planned, found.table, options), planned
+    if not scheduler:
+        _prepare_views(jobs, records)
+    failures = _run_jobs(jobs, processes, scheduler)
     if file.select:
         remark(f"Choosing each row's point by {file.select}, to score it on the test patients.")
         tested = selected(file, planned, own_split)
@@ -271,6 +275,14 @@ def _jobs(rows: Sequence[PlannedRow], table: Source, options: TableOptions) -> l
         jobs.append(Job(run, table, options, Path.cwd(), {name: folder_of(name) for name in modules}))
     remark(f"{counted(len(runs), 'run')}: {len(runs) - len(jobs)} finished, {len(jobs)} to do.")
     return jobs
+
+
+def _prepare_views(jobs: Sequence[Job], records: Sequence[Record]) -> None:
+    """Runs that start together would each draw every view, before any could find it in the cache."""
+    settings = (job.run.settings for job in jobs if job.run.settings.reads_photographs)
+    for view, size in {(each.view, each.image_size) for each in settings}:
+        with suppress(InputError):  # The runs report it, and the other rows go on.
+            prepare_photographs(list(dict.fromkeys(photographs_in(records))), view, size)
 
 
 def _run_jobs(jobs: Sequence[Job], processes: int, scheduler: str | None) -> dict[str, str]:

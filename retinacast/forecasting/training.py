@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import retinacast.backend  # noqa: F401
@@ -115,9 +115,8 @@ class ForecastDatasets(Datasets):
         if not settings.covariates:
             return statistics
         values = covariate_values(eyes, settings.covariates)
-        return replace(
-            statistics, covariates=values, shortcuts=fit_shortcuts(eyes, values, settings, self._draws())
-        )
+        shortcuts = cache(partial(fit_shortcuts, eyes, values, settings, self._draws()))
+        return replace(statistics, covariates=values, shortcuts=shortcuts)
 
     def after_frozen_encoders(self, model: keras.Model) -> keras.Model:
         return from_features(model) if self._is_frozen(model) else model

@@ -62,6 +62,12 @@ def sweep(small_cohort, tmp_path, trained):
     return run
 
 
+def test_the_views_are_in_the_cache_before_any_run_starts(sweep, small_cohort, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "cache"))
+    sweep("[rows]\nA = { image_size = 14 }\nB = { image_size = 28 }")
+    assert len(list(tmp_path.glob("cache/views/*/*"))) == 2 * len(read_rows(small_cohort))
+
+
 def test_a_table_has_the_mean_over_seeds_beside_the_papers_figure_and_the_controls(sweep, trained, tmp_path):
     sweep(f"""
         seeds = [0, 1]
