@@ -72,7 +72,7 @@ def next_visit_section(
 
     resampling = Resampling(rows.patient_id)
     model, controls = _model_and_controls(rows, covariates, resampling, threshold)
-    slope, too_few = calibration_slope(rows.label, rows.risk, resampling), _too_few(rows)
+    slope, too_few = _slope(rows, resampling), _too_few(rows)
 
     def judged(scores: ForecastScores, without: Collection[str] = ()) -> Section:
         return judge_forecasts(scores, {n: own for n, own in controls.items() if n not in without}, too_few)
@@ -98,8 +98,7 @@ def next_visit_section(
 def horizon_section(rows: pd.DataFrame, months: float, better_informed: Collection[str] = ()) -> Section:
     """The same for the rows of one horizon, with calibration in groups of rising risk."""
     times = conversions_of(rows)
-    shares, reaching = times.converted_by(months), times.low >= months
-    cases = shares >= 0.5
+    cases, reaching = times.converted_by(months) >= 0.5, times.low >= months
     counts = count_rows(rows) | {
         "events": int(cases.sum()),
         "censored_before": int((~times.converted & ~reaching).sum()),
@@ -114,7 +113,7 @@ def horizon_section(rows: pd.DataFrame, months: float, better_informed: Collecti
 
     resampling, too_few = Resampling(rows.patient_id), _too_few(rows)
     model, controls = _model_and_controls(rows, (), resampling)
-    slope = calibration_slope(shares, rows.risk, resampling, lambda w: w * times.censoring_weights(w, months))
+    slope = _slope(rows, resampling)
     groups = risk_groups(rows.risk.to_numpy(), int(np.clip(counts["eyes_converting"] // 3, 2, 5)))
     return {
         "scored": True,
@@ -144,11 +143,11 @@ def verdict_on(rows: pd.DataFrame, covariates: Sequence[str]) -> Section:
     """The fields of a run's `Verdict`, in a fraction of the time that a whole section takes."""
     if note := why_unscored(rows):
         return judge("AUC", Estimate(None, note=note), {})
-    model, controls = _model_and_controls(rows, covariates, Resampling(rows.patient_id), brief=True)
-    too_few = _too_few(rows)
+    resampling, too_few = Resampling(rows.patient_id), _too_few(rows)
+    model, controls = _model_and_controls(rows, covariates, resampling, brief=True)
     return judge_forecasts(model, controls, too_few) | {
         "auc": model["auc"].value,
-        "miscalibration": "" if too_few else _bias(model),
+        "miscalibration": "" if too_few else _how_wrong(model, _slope(rows, resampling)),
     }
 
 
@@ -261,24 +260,34 @@ def _with_calibration(model: ForecastScores, slope: Estimate) -> Section:
     }
 
 
-def _bias(model: ForecastScores) -> str:
-    """Whether the risks are clearly too high or too low on average, which no AUC shows."""
-    excess = _excess_risk(model)
-    if excess.low is None or excess.high is None or excess.low <= 0 <= excess.high:
-        return ""
-    return "too high" if excess.low > 0 else "too low"
+def _slope(rows: pd.DataFrame, resampling: Resampling) -> Estimate:
+    if np.isnan(months := rows.horizon.iloc[0]):
+        return calibration_slope(rows.label, rows.risk, resampling)
+    times = conversions_of(rows)
+    shares = times.converted_by(months)
+    return calibration_slope(shares, rows.risk, resampling, lambda w: w * times.censoring_weights(w, months))
+
+
+def _how_wrong(model: ForecastScores, slope: Estimate) -> str:
+    """How the risks are clearly wrong, which no AUC shows, or ""."""
+    for found, right, above, below in (
+        (_excess_risk(model), 0, "too high", "too low"),
+        (slope, 1, "spread too little", "spread too far"),
+    ):
+        if found.low is not None and found.high is not None and not found.low <= right <= found.high:
+            return above if found.low > right else below
+    return ""
 
 
 def _miscalibration(model: ForecastScores, slope: Estimate, happened: str) -> dict[str, str]:
-    if bias := _bias(model):
-        mean, observed = model["mean_risk"].value, model["observed_rate"].value
-        sentence = f"The risks are {bias} here: they average {mean:.1%}, and {observed:.1%} {happened}."
-    elif slope.low is not None and slope.high is not None and not slope.low <= 1 <= slope.high:
-        spread = "too little" if slope.low > 1 else "too far"
-        sentence = f"The risks are spread {spread} here: the calibration slope is {slope}, and should be 1."
-    else:
+    if not (wrong := _how_wrong(model, slope)):
         return {}
-    return {"miscalibration": sentence}
+    evidence = f"the calibration slope is {slope}, and should be 1"
+    if wrong.startswith("too"):
+        evidence = (
+            f"they average {model['mean_risk'].value:.1%}, and {model['observed_rate'].value:.1%} {happened}"
+        )
+    return {"miscalibration": f"The risks are {wrong} here: {evidence}."}
 
 
 def _risk_group(rows: pd.DataFrame, months: float) -> Section:

@@ -128,7 +128,9 @@ class Evaluation:
             **sections["all"]["scores"],
             **sections,
             "horizons": {
-                f"{m:g}": horizon_section(at_horizon(table, m), m, better_informed) for m in self.months
+                # Every eye at risk is negative, so there a label tells a control nothing.
+                f"{m:g}": horizon_section(at_horizon(table, m), m, better_informed - {*controls.USE_LABELS})
+                for m in self.months
             },
             # It has no fitted controls, so a verdict would flatter the model.
             "paper_protocol": {key: paper[key] for key in ("counts", "thresholds", "scores", "controls")},
@@ -168,6 +170,8 @@ class Evaluation:
                 reasons |= dict.fromkeys(("times", "photograph"), "the run holds no fitted controls")
                 continue
             reasons |= each.controls.unavailable
+            if each.controls.regressions.keys() & {"photograph", "photograph_change"} == {"photograph"}:
+                reasons["photograph_change"] = "the run holds none, and `--folds` fits it"
             measured = [controls.MEASURED_RATIO] if self.measure or each.measures_ratio else []
             for name in (*each.controls.regressions, *measured):
                 if len(rows) and f"control_{name}" not in complete:

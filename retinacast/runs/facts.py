@@ -90,7 +90,7 @@ class Verdict(BaseModel):
     outcome: str
     sentence: str
     auc: float | None = None
-    # "too high" or "too low", if the risks clearly are so on average.
+    # "too high", "too low", "spread too far" or "spread too little", if the risks clearly are.
     miscalibration: str = ""
 
 

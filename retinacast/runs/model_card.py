@@ -99,6 +99,7 @@ def _scores(manifest: Manifest, history: Sequence[dict[str, Any]]) -> list[str]:
         parts += ["For the next visit:", _table(*score_table(facts.scores))]
         parts += [
             f"{verdict.forecasts}, on the test split. {_plain(verdict.sentence)}"
+            + (f" Its risks were {verdict.miscalibration}." if verdict.miscalibration else "")
             for verdict in facts.verdicts
         ]
         if facts.recalibration:

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 from retinacast.errors import InputError
-from retinacast.forecasting.evaluate import judge_forecasts
+from retinacast.forecasting.evaluate import judge_forecasts, next_visit_section, verdict_on
 from retinacast.forecasting.metrics import score_forecasts
 from retinacast.reporting import subgroups
 from retinacast.reporting.bootstrap import ControlScore, Estimate, judge
+from tests.experiments.sweeps.test_scores import made_up_predictions
 
 
 def control(score, spread):
@@ -28,6 +30,25 @@ def test_better_means_a_clear_lead_over_every_control(controls, outcome):
     verdict = judge("AUC", Estimate(0.8), {str(score): control(score, spread) for score, spread in controls})
     assert (verdict["outcome"], verdict["best_control"]) == (outcome, str(controls[1][0]))
     assert ("no better" in verdict["sentence"]) == (outcome != "better")
+
+
+@pytest.mark.parametrize(
+    ("slope", "shift", "wrong"),
+    [
+        (1, 0, ""),
+        (1, 1, "too high"),
+        (1, -1, "too low"),
+        (3, 0, "spread too far"),
+        (0.4, 0, "spread too little"),
+    ],
+)
+def test_a_runs_verdict_and_its_report_agree_on_how_the_risks_are_wrong(slope, shift, wrong):
+    rng = np.random.default_rng(1)
+    logits = rng.normal(0, 1.5, 400)
+    rows = made_up_predictions(rng.random(400) < expit(logits), expit(slope * logits + shift))
+    assert verdict_on(rows, ())["miscalibration"] == wrong
+    sentence = next_visit_section(rows, "threshold", (), ()).get("miscalibration", "")
+    assert sentence.partition(" here")[0].removeprefix("The risks are ") == wrong
 
 
 def test_too_little_evidence_is_never_better():
