@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from retinacast.data.objectives import objective_of
 from retinacast.data.records import EyeHistory, Visit
-from retinacast.errors import InputError
 from retinacast.settings import ForecasterSettings
 
 PAPER_CLIP_VISITS = 6
@@ -68,8 +67,6 @@ def windows(eye: EyeHistory, length: int) -> list[tuple[int, int]]:
     selection of the runs of six, so where the data set brings its clips, those are taken.
     """
     if eye.clips and length == PAPER_CLIP_VISITS:
-        if any(clip[-1] - clip[0] >= len(clip) for clip in eye.clips):
-            raise InputError(f"A clip of {eye.patient_id} {eye.eye} skips a visit that another clip has.")
         return [(clip[0], clip[-1] + 1) for clip in eye.clips]
     span = min(length or len(eye.visits), len(eye.visits))
     return [(start, start + span) for start in range(len(eye.visits) - span + 1)]

@@ -7,6 +7,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -94,8 +95,9 @@ def _sigf(source: Path, image_folder: Path | None) -> Table | None:
             # We make our own polar images, from the photographs.
             if path.suffix.lower() in IMAGE_SUFFIXES and "all_polar" not in path.relative_to(part).parts:
                 sequences[path.parent].append(path)
-        for folder, paths in sequences.items():
-            rows += _sigf_sequence(table, paths, label_files.get(folder.name), split)
+        found = [_sigf_sequence(table, own, label_files.get(at.name), split) for at, own in sequences.items()]
+        _refuse_clips_with_gaps(table, found)
+        rows += chain(*found)
         if unused := sorted(label_files.keys() - {folder.name for folder in sequences}):
             table.notes.append(
                 f"No photographs for {counted(len(unused), 'label file')} in {split}: {some(unused)}."
@@ -133,6 +135,18 @@ def _sigf_sequence(table: Table, paths: list[Path], label_file: Path | None, spl
             counts = f"{counted(len(labels), 'label')} for {counted(len(visits), 'photograph')}"
             table.refuse(f"{label_file.name} has {counts}.", *rows)
     return rows
+
+
+def _refuse_clips_with_gaps(table: Table, sequences: Sequence[Sequence[TableRow]]) -> None:
+    """A model is shown a run of an eye's visits, so it would see more than such a clip has."""
+    dates = defaultdict(set)
+    for row in chain(*sequences):
+        dates[row.cells.get("patient_id"), row.cells.get("eye")].add(row.cells.get("date", ""))
+    for rows in sequences:
+        own, first = {row.cells.get("date", "") for row in rows}, rows[0]
+        others = dates[first.cells.get("patient_id"), first.cells.get("eye")] - own
+        if first.clip and (skipped := sorted(date for date in others if min(own) < date < max(own))):
+            table.refuse(f"The clip {first.clip} skips its eye's visit of {skipped[0]}.", *rows)
 
 
 def _grape(path: Path, sheet: Sequence[tuple[int, list[str]]], image_folder: Path | None) -> Table:

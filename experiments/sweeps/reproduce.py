@@ -57,7 +57,7 @@ def reproduce(
         return list(errors)
     results = each_sweep(False)
     sections = [
-        {**own, "tables": tables(own), "figure": _figure(out / name)} for name, own in results.items()
+        {**own, "table": tables(own)[0], "figure": _figure(out / name)} for name, own in results.items()
     ]
     source = {"simulated": False, "trained_on_simulated": False, "sees_future": False}  # Each table says.
     page = render("papers.html", title="Both papers", provenance=source, sections=sections, errors=errors)

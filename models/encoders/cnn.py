@@ -30,7 +30,7 @@ def build_vgg(name: str, size: int, weights: str | None) -> keras.Model:
     `weights` is a file of Keras's, or a folder or hub name with timm's model.safetensors.
     """
     file = f"{name.lower()}_weights_tf_dim_ordering_tf_kernels.h5, which includes the dense layers"
-    if weights and not (Path(weights).expanduser().is_file() or weights.endswith((".h5", ".keras"))):
+    if weights and not weights.endswith((".h5", ".hdf5", ".keras")):
         path = fetch_file(weights, "model.safetensors")
         _load_vgg(classifier := _network(name, None, file), path)
         colours = standardise_colours()

@@ -15,6 +15,7 @@ VARIANTS = {
     "glim-survival": ("glim-survival", MEASURED, DATED),
     "without TPE": ("glim", {**LINEAR, "time_encoding": False}, ALL),
     "without TMSA": ("glim", {**LINEAR, "time_attention": False}, ALL),
+    "with trends": ("glim-survival", {**MEASURED, "covariate_trends": True}, DATED),
     "change": ("glim", {"image_encoder": "change"}, ALL),
     "transformer": ("transformer", LINEAR, {"images", "labels"}),
     "deepgf": ("deepgf", {}, {"images", "months"}),

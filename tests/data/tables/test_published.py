@@ -72,8 +72,10 @@ def test_sigfs_own_clips_are_the_ones_trained_on_and_scored(clinic):
 
     (clip / originals[4].name).unlink()
     save_labels(clinic.folder / "test/label/all/clip3.txt", [0] * 5)
-    with pytest.raises(InputError, match="A clip of SD0001 OS skips a visit"):
-        clips_with_targets(read_visits(clinic.folder).records, paper, 6)
+    with pytest.raises(InputError, match="The clip clip3 skips its eye's visit of 1994-04-11"):
+        read_visits(clinic.folder)
+    (eye,) = read_visits(clinic.folder, TableOptions(skip_bad_rows=True)).records
+    assert eye.clips == (tuple(range(6)),)
 
 
 def test_deepeyenet(clinic):

@@ -64,7 +64,7 @@ def sweep(small_cohort, tmp_path, trained):
 
 def test_the_views_are_in_the_cache_before_any_run_starts(sweep, small_cohort, tmp_path, monkeypatch):
     monkeypatch.setenv("RETINACAST_CACHE", str(tmp_path / "cache"))
-    sweep("[rows]\nA = { image_size = 14 }\nB = { image_size = 28 }")
+    sweep("[rows]\nA = { image_size = 42 }\nB = { image_size = 28 }")
     assert len(list(tmp_path.glob("cache/views/*/*"))) == 2 * len(read_rows(small_cohort))
 
 
