@@ -4,15 +4,20 @@ import csv
 import socket
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
+from unittest import mock
 
 from retinacast.data.records import EyeHistory, Photograph, Visit
+from retinacast.models import SequenceModel
 from retinacast.runs.facts import ForecasterFacts
 
 # The linear image embedding is traced in a fraction of the time of the convolutional one.
 QUICK = {"preset": "small", "image_encoder": "linear", "image_size": 16, "d_model": 16, "feed_forward": 16}
 UNCALIBRATED = ForecasterFacts(horizon_months=(1, 60), calibration=None)
 RETINACAST = [sys.executable, "-m", "retinacast"]
+# A decorator for tests that train for a few steps and are not about the step, which takes longer to trace.
+eagerly = mock.patch.object(SequenceModel, "compile", partialmethod(SequenceModel.compile, run_eagerly=True))
 
 
 def eye_of(labels, months=None, patient="1"):

@@ -12,7 +12,7 @@ from PIL import Image
 import retinacast.backend  # Before any test imports Keras.
 from retinacast.cli.main import main
 from tests.browser import Browser
-from tests.cohorts import QUICK
+from tests.cohorts import QUICK, eagerly
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -75,6 +75,7 @@ def small_cohort(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+@eagerly
 def small_run(small_cohort, tmp_path_factory):
     """C-GLIM-Net after two epochs on `small_cohort`. Copy its folder before changing it."""
     folder = tmp_path_factory.mktemp("run") / "run"

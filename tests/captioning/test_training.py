@@ -15,6 +15,7 @@ from retinacast.settings import resolve
 from retinacast.training.checkpoint import Checkpoint
 from retinacast.training.fit import fit_new_model
 from tests.caption_tables import TINY, TINY_ATTENTION, narrow_vgg_weights, write_caption_table
+from tests.cohorts import eagerly
 from tests.models.encoders.test_encoders import narrow_vgg
 from tests.tiny_gpt2 import tiny_arrays, write_tiny_gpt2
 
@@ -57,6 +58,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(table, tmp_path, monkeyp
         np.testing.assert_array_equal(ours, theirs)
 
 
+@eagerly
 def test_the_paper_preset_fine_tunes_gpt2_and_reloads_without_its_sources(table, tmp_path, monkeypatch):
     sources = write_tiny_gpt2(tmp_path / "sources")
     weights = {"gpt2_weights": sources, **narrow_vgg_weights(sources, monkeypatch)}

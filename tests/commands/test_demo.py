@@ -9,11 +9,12 @@ import pytest
 import retinacast
 from retinacast.errors import DownloadError
 from tests.caption_tables import TINY_ATTENTION
-from tests.cohorts import read_rows
+from tests.cohorts import eagerly, read_rows
 from tests.foreign_files import assert_spares_foreign_files
 
 
 @pytest.mark.slow
+@eagerly
 def test_with_no_network_it_finishes_the_forecasts_and_says_what_it_lacked(
     tmp_path_factory, monkeypatch, capsys
 ):

@@ -14,7 +14,7 @@ from retinacast import InputError
 from retinacast.experiments.evaluation import cross_validation
 from retinacast.measuring.results import Measurement
 from tests.caption_tables import TINY, write_caption_table
-from tests.cohorts import QUICK, rows_from, write_rows
+from tests.cohorts import QUICK, eagerly, rows_from, write_rows
 from tests.foreign_files import assert_spares_foreign_files, contents
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -107,6 +107,7 @@ def test_every_public_function_that_writes_is_tried():
 @pytest.mark.parametrize(
     "name", [*QUICK_COMMANDS, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_COMMANDS)]
 )
+@eagerly
 def test_foreign_files_are_left_as_they_are(name, tmp_path, monkeypatch):
     monkeypatch.setattr("retinacast.forecasting.figures.next_visit_curves", lambda *_: {})
     monkeypatch.setattr("retinacast.measuring.photographs._outliner", lambda *_: SEES_NO_DISC)

@@ -4,10 +4,11 @@ import pytest
 
 import retinacast
 from retinacast.experiments.studies import simulated_checks
-from tests.cohorts import read_rows
+from tests.cohorts import eagerly, read_rows
 
 
 @pytest.mark.slow
+@eagerly
 def test_the_study_reports_the_risks_that_evaluate_scores_and_a_share_of_the_map(tmp_path, capsys):
     simulated_checks.report(tmp_path, {"epochs": 1, "image_size": 32, "d_model": 16, "cnn_blocks": 2}, 24)
     printed = capsys.readouterr().out

@@ -12,7 +12,7 @@ from retinacast.cli.main import app
 from retinacast.experiments.evaluation import cross_validation
 from retinacast.forecasting import figures
 from retinacast.forecasting.controls import NEXT_VISIT_TITLES
-from tests.cohorts import read_rows, write_rows
+from tests.cohorts import eagerly, read_rows, write_rows
 
 TINY = {
     "image_encoder": "linear",
@@ -131,6 +131,10 @@ def test_a_model_that_learns_from_history_beats_its_controls(scored):
     assert scored.printed.rstrip().endswith(str(scored.out / "report.html"))
 
 
+def test_a_run_without_the_control_on_change_says_so(scored):
+    assert "--folds" in scored.metrics["unavailable_controls"]["photograph_change"]
+
+
 def test_controls_that_know_more_are_marked_and_the_papers_protocol_has_no_verdict(scored):
     controls = scored.metrics["all"]["controls"]
     assert {name for name, its in controls.items() if its["knows_more_than_model"]} == {
@@ -231,6 +235,7 @@ def test_mistakes_are_refused_and_nothing_is_written(run, clinic, tmp_path):
 
 
 @pytest.mark.slow
+@eagerly
 def test_cross_validation_tests_each_patient_in_one_fold(clinic, tmp_path, capsys):
     settings = [f"{name}={value}" for name, value in (TINY | {"epochs": 1}).items()]
     cross_validation.main(clinic, tmp_path, folds=2, preset="small", assignments=settings)

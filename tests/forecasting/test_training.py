@@ -15,6 +15,7 @@ from retinacast.forecasting.predictions import predictions
 from retinacast.forecasting.training import ForecastDatasets
 from retinacast.settings import resolve
 from retinacast.training.fit import fit_new_model
+from tests.cohorts import eagerly
 
 OF_TEST = {"scores", "verdicts", "tested_months"}
 
@@ -58,6 +59,7 @@ def test_a_and_b_are_learned_in_every_attention_layer(run):
 
 
 @pytest.mark.slow
+@eagerly
 def test_of_the_default_preset_only_the_test_scores_depend_on_the_test_patients(small_cohort, downloaded):
     eyes = assign_splits(read_visits(small_cohort).records, 0.3, 0.3, 0)
     settings = resolve(

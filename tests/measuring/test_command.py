@@ -19,7 +19,7 @@ from retinacast.measuring.pages import Section, Shown
 from retinacast.measuring.photographs import Measured
 from retinacast.measuring.results import FEW_PIXELS, NO_DISC, OTHER_VESSELS, Ellipse, Measurement
 from retinacast.runs.facts import ForecasterFacts
-from tests.cohorts import QUICK
+from tests.cohorts import QUICK, eagerly
 
 RATIOS = (0.3, 0.35, 0.7)
 
@@ -194,6 +194,7 @@ def test_a_readers_ratios_and_measured_ones_never_mix(named_ratios):
 
 
 @pytest.mark.slow
+@eagerly
 def test_a_run_trains_on_the_measured_ratio_and_measures_again(small_cohort, tmp_path, named_ratios):
     run = retinacast.train(small_cohort, tmp_path / "run", **QUICK, epochs=1, covariates=["vcdr"])
     assert run.facts.measuring == covariate.LATEST

@@ -12,7 +12,7 @@ import retinacast
 from retinacast import InputError, Run
 from retinacast.runs import Trained
 from retinacast.runs.workspace import Workspace
-from tests.cohorts import QUICK, flags, rows_from, run_program, write_rows
+from tests.cohorts import QUICK, eagerly, flags, rows_from, run_program, write_rows
 
 SETTINGS = {"model": "c-glim", **QUICK, "epochs": 2, "covariates": "iop"}
 
@@ -111,6 +111,7 @@ def test_a_second_process_is_turned_away(copy, small_cohort):
 
 
 @pytest.mark.slow
+@eagerly
 def test_a_full_disk_leaves_the_last_good_state(copy, small_cohort, tmp_path, monkeypatch):
     (copy / "unfinished").mkdir()
     (copy / "unfinished" / ".0123.partial.npz").write_text("Left by a kill")

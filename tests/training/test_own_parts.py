@@ -18,7 +18,7 @@ from retinacast.layers.visit_order import Ignoring
 from retinacast.models.checks import require_sound
 from retinacast.models.own import own_loss
 from retinacast.settings import resolve
-from tests.cohorts import QUICK, read_rows
+from tests.cohorts import QUICK, eagerly, read_rows
 
 ROOT = Path(__file__).parents[2]
 TINY = {name: value for name, value in QUICK.items() if name != "preset"}
@@ -241,6 +241,7 @@ def test_the_examples_sweep_and_the_use_of_its_runs(small_cohort, program, monke
 
 
 @pytest.mark.slow
+@eagerly
 def test_the_manuals_search_with_keras_tuner(small_cohort):
     pytest.importorskip("keras_tuner")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)

@@ -11,7 +11,7 @@ import pytest
 
 import retinacast
 from retinacast.runs.migrate import migrate_plan
-from tests.cohorts import QUICK, RETINACAST, flags
+from tests.cohorts import QUICK, RETINACAST, eagerly, flags
 
 STAGED = {
     **QUICK,
@@ -55,6 +55,7 @@ def test_a_training_killed_at_several_moments_ends_in_the_unbroken_run(small_coh
     assert not (broken / "unfinished").exists()
 
 
+@eagerly
 def test_a_training_that_the_first_release_left_unfinished_is_resumed(tmp_path, capsys):
     fixtures = Path(__file__).parents[1] / "fixtures"
     folder = shutil.copytree(fixtures / "unfinished-format-1", tmp_path / "run")

@@ -10,7 +10,7 @@ import pytest
 import retinacast
 from retinacast import InputError
 from retinacast.models.visits import image_encoder_of
-from tests.cohorts import QUICK, read_rows, rows_from, write_rows
+from tests.cohorts import QUICK, eagerly, read_rows, rows_from, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +20,7 @@ def own_encoder():
     return keras.Sequential([keras.Input((16, 16, 3)), keras.layers.Rescaling(1 / 255), *convolutions])
 
 
+@eagerly
 def test_callbacks_see_the_whole_model_and_its_validation_scores_and_can_steer_it(small_cohort, tmp_path):
     callbacks = [
         keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", monitor="val_auc", save_best_only=True),
@@ -63,6 +64,7 @@ def test_fine_tuning_moves_only_the_last_blocks_and_at_the_lower_rate_under_ones
         retinacast.train(small_cohort, tmp_path, **settings)
 
 
+@eagerly
 def test_a_warm_start_begins_at_the_runs_weights_and_keeps_its_patients_splits(
     small_run, small_cohort, tmp_path
 ):
@@ -106,6 +108,7 @@ def test_a_warm_start_never_tests_on_patients_of_the_earlier_training(small_run,
     assert not retinacast.datasets(small_cohort, start_from=unknown, test_share=0).part("test")
 
 
+@eagerly
 def test_more_epochs_extend_the_history_and_never_lose_the_best_model(
     small_run, small_cohort, tmp_path, program
 ):

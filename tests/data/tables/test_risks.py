@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import retinacast
-from tests.cohorts import QUICK, read_rows, write_rows
+from tests.cohorts import QUICK, eagerly, read_rows, write_rows
 
 SAVED = Path(__file__).parents[2] / "fixtures" / "format-1" / "57ad926"
 
@@ -30,6 +30,7 @@ def test_the_order_of_rows_changes_no_risk(tmp_path):
 
 
 @pytest.mark.slow
+@eagerly
 def test_a_visual_field_export_trains_and_forecasts_with_no_flag(tmp_path):
     chance = random.Random(0)
     rows = [
