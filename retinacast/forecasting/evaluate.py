@@ -284,9 +284,8 @@ def _miscalibration(model: ForecastScores, slope: Estimate, happened: str) -> di
         return {}
     evidence = f"the calibration slope is {slope}, and should be 1"
     if wrong.startswith("too"):
-        evidence = (
-            f"they average {model['mean_risk'].value:.1%}, and {model['observed_rate'].value:.1%} {happened}"
-        )
+        mean, observed = model["mean_risk"].value, model["observed_rate"].value
+        evidence = f"they average {mean:.1%}, and {observed:.1%} {happened}"
     return {"miscalibration": f"The risks are {wrong} here: {evidence}."}
 
 
