@@ -5,11 +5,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
-import keras
 import numpy as np
+
+from retinacast.backend import keras
 
 
 class Batch(NamedTuple):

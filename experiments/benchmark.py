@@ -42,10 +42,7 @@ class Timings(NamedTuple):
 
 def timed_training(table: Path, **settings: Any) -> Timings:
     """`retinacast.train`, with times in seconds from the call."""
-    import retinacast.backend
-
-    # isort: split
-    import keras
+    from retinacast.backend import keras
 
     start = time.perf_counter()
     step_ends: list[float] = []
@@ -205,10 +202,7 @@ def _python_seconds(scratch: Path, *arguments: object) -> float:
 
 
 def _matmul_gflops() -> float:
-    import retinacast.backend  # noqa: F401
-
-    # isort: split
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     matrix = tf.random.normal((3072, 3072))
     seconds = min(timeit.repeat(lambda: tf.matmul(matrix, matrix)[0, 0].numpy(), number=1, repeat=7))

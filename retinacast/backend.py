@@ -1,6 +1,6 @@
 """Import TensorFlow and Keras, configured and without their start-up messages.
 
-Import this module before either of them. Set TF_CPP_MIN_LOG_LEVEL=0 to see the messages.
+Outside `layers` and `models`, import them from here. Set TF_CPP_MIN_LOG_LEVEL=0 to see the messages.
 """
 
 import gc
@@ -56,6 +56,7 @@ _quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
 with _collector_paused(), _stderr_captured() if _quiet else nullcontext():
     import keras  # noqa: F401
     import tensorflow as tf
+    from keras import ops  # noqa: F401
 
     tf.config.list_physical_devices()  # The search for a GPU has messages of its own.
 if _quiet:

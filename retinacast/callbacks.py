@@ -3,13 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
-import keras
 import numpy as np
-from keras import ops
 
+from retinacast.backend import keras, ops
 from retinacast.data.batches import Batches
 from retinacast.losses import terms_of
 

@@ -3,11 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
-import keras
-from keras import ops
+from retinacast.backend import keras, ops
 
 __all__ = ["CaptionCrossentropy", "ForecastCrossentropy", "PerTarget", "SurvivalLikelihood"]
 

@@ -115,10 +115,8 @@ class DryRun:
 
 def _cost_of(settings: Settings, records: Sequence[Record], times_larger: float) -> Cost:
     """`records` have their splits, and the real table is `times_larger`."""
-    from retinacast.training.fit import fit_new_model  # It configures TensorFlow, so it comes before Keras.
-
-    # isort: split
-    import keras
+    from retinacast.backend import keras
+    from retinacast.training.fit import fit_new_model
 
     sample, others = _samples(settings, records)
     train, validation = ([each for each in sample if each.split == s] for s in ("train", "validation"))

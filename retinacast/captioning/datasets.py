@@ -8,13 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
-import keras
 import numpy as np
 from tokenizers import Tokenizer
 
+from retinacast.backend import keras
 from retinacast.captioning.captioner import Captioner
 from retinacast.console import remark
 from retinacast.data.caption_examples import CaptionExamples

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import retinacast
 from retinacast.cli.options import Overwrite, whole_numbers
 from retinacast.console import print_table, say
 from retinacast.data.tables.options import TableOptions
@@ -29,9 +30,7 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Show what was understood of a table, and every problem with it."""
-    from retinacast.commands import check as checking
-
-    result = checking.check(table, out, options=options, overwrite=overwrite)
+    result = retinacast.check(table, out, options=options, overwrite=overwrite)
     reading = result.reading
     print_table(
         f"Columns of {table}, a table of {result.kind}",
@@ -90,9 +89,7 @@ def prepare(
     overwrite: Overwrite = False,
 ) -> None:
     """Write polar images, disc positions and a contact sheet to check them on."""
-    from retinacast.commands import prepare as preparing
-
-    results = preparing.prepare(photographs, out, options=options, overwrite=overwrite)
+    results = retinacast.prepare(photographs, out, options=options, overwrite=overwrite)
     flagged = [(result.image.name, "; ".join(result.flags)) for result in results if result.flags]
     if flagged:
         title = "Flagged" if len(flagged) <= _FLAGS_SHOWN else f"The first {_FLAGS_SHOWN} flagged"

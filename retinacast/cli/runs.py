@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import retinacast
 from retinacast.cli.options import Config, Overwrite, Preset, whole_numbers
 from retinacast.console import Assignments, print_table, remark, say
 from retinacast.data.tables.options import TableOptions
@@ -148,9 +149,7 @@ def caption(
     options: TableOptions,
 ) -> None:
     """Draft a description from a photograph and its keywords."""
-    from retinacast import captioning
-
-    captions = captioning.caption(
+    captions = retinacast.caption(
         run,
         source,
         out,
@@ -223,10 +222,9 @@ def evaluate(
     options: TableOptions,
 ) -> None:
     """Score a run beside simple controls, with 95% intervals, and write a report."""
-    from retinacast.commands import evaluate as evaluation
     from retinacast.data.objectives import parse_months
 
-    evaluation.evaluate(
+    retinacast.evaluate(
         run,
         table,
         out=out,
@@ -256,9 +254,7 @@ def recalibrate(
     options: TableOptions,
 ) -> None:
     """Fit a run's calibration and thresholds to another clinic, and save that as a new run."""
-    from retinacast.commands import recalibrate as recalibration
-
-    new = recalibration.recalibrate(
+    new = retinacast.recalibrate(
         run,
         table,
         out,
@@ -277,9 +273,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a forecaster, with its calibration, for use without retinacast."""
-    from retinacast.forecasting import export as exporting
-
-    note = exporting.export(run, out, overwrite=overwrite)
+    note = retinacast.export(run, out, overwrite=overwrite)
     say(f"{out} gives the run's risks. {note} says which inputs it expects.")
 
 
@@ -303,9 +297,7 @@ def runs(
     folder: Annotated[Path, typer.Argument(help="A folder with runs, at any depth.")] = Path("runs"),
 ) -> None:
     """List runs, with the settings that differ and their validation scores."""
-    from retinacast.commands.sharing import list_runs
-
-    list_runs(folder)
+    retinacast.list_runs(folder)
 
 
 def pack(
@@ -314,9 +306,7 @@ def pack(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a run as one file to share, without patient ids or paths."""
-    from retinacast.commands import sharing
-
-    sharing.pack(run, out, overwrite=overwrite)
+    retinacast.pack(run, out, overwrite=overwrite)
     say(f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB). Any command takes it as a run.")
 
 
@@ -326,9 +316,7 @@ def demo(
     seed: Annotated[int, typer.Option(help="Decides the forecaster's split and first weights.")] = 0,
 ) -> None:
     """Simulate a cohort, then train, score, forecast and describe. It takes a few minutes."""
-    from retinacast.commands import demo as experiment
-
-    experiment.demo(out, seed=seed, overwrite=overwrite)
+    retinacast.demo(out, seed=seed, overwrite=overwrite)
 
 
 _SweepsFolder = Annotated[Path, typer.Option(help="The folder for all sweeps' runs and tables.")]
@@ -365,10 +353,9 @@ def sweep(
     options: TableOptions,
 ) -> None:
     """Train and score every row of an experiment, and write its table. The same command again resumes it."""
-    from retinacast.experiments.sweeps import run
     from retinacast.settings import parse_assignments
 
-    results = run.sweep(
+    results = retinacast.sweep(
         experiment,
         out,
         data=data,

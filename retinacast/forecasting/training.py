@@ -6,14 +6,10 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
-import keras
 import numpy as np
-from keras import ops
 from sklearn.model_selection import GroupKFold
 
+from retinacast.backend import keras, ops
 from retinacast.console import remark
 from retinacast.data.clips import Clip, Question, clips_with_targets
 from retinacast.data.forecast_examples import ForecastExamples, padded_inputs

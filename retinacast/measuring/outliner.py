@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
 import cv2
-import keras
 import numpy as np
-import tensorflow as tf
 
+from retinacast.backend import keras, tf
 from retinacast.data.photographs.disc import Field, find_disc, find_field
 from retinacast.data.photographs.inspection import (
     BOTH_EYES,

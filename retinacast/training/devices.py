@@ -43,10 +43,7 @@ def worker_index() -> int | None:
 
 def strategy_for(settings: Settings) -> "tf.distribute.Strategy":
     """The same strategy on every call. With TF_CONFIG, the first waits for the other machines."""
-    import retinacast.backend  # noqa: F401
-
-    # isort: split
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     if tf.distribute.has_strategy():
         raise InputError("Call train outside a strategy's scope: all_devices=True or TF_CONFIG chooses one.")

@@ -7,15 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
-import keras
 import numpy as np
-import tensorflow as tf
-from keras.callbacks import Callback
 from rich.progress import Progress
 
+from retinacast.backend import keras, tf
 from retinacast.callbacks import ActiveConvergence, StagedLearningRate
 from retinacast.console import progress_bar, remark
 from retinacast.data.batches import Batches
@@ -65,7 +60,7 @@ def fit(
     checkpoint: Path | None = None,
     *,
     loss: Any = None,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     log_folder: Path | None = None,
     earlier: Sequence[dict[str, Any]] = (),
 ) -> History:
@@ -100,7 +95,7 @@ def fit(
         each.compute_metrics(None, tf.zeros((1, 1)), tf.zeros((1, 1)))
 
     best = KeepBest(settings, train, earlier)
-    by_settings: list[Callback] = []
+    by_settings: list[keras.callbacks.Callback] = []
     if settings.schedule == "staged":
         by_settings.append(_SameOnAllMachines(train, settings.stage_shares, settings.stage_epochs))
     if settings.precision == "bfloat16":
@@ -173,7 +168,7 @@ def _decay(epoch: int, settings: Settings) -> float:
     return (1 + math.cos(math.pi * max(epoch, 0) / settings.epochs)) / 2
 
 
-def _schedule(settings: Settings) -> Callback:
+def _schedule(settings: Settings) -> keras.callbacks.Callback:
     if settings.schedule == "staged":
         return StagedLearningRate(settings.stage_learning_rates, settings.stage_epochs)
 
@@ -184,10 +179,10 @@ def _schedule(settings: Settings) -> Callback:
     return keras.callbacks.LearningRateScheduler(decayed)
 
 
-def _acts_on_batches(callback: Callback) -> bool:
+def _acts_on_batches(callback: keras.callbacks.Callback) -> bool:
     """Such a callback must be called for every batch, and not once for several."""
     return any(
-        getattr(getattr(callback, name), "__func__", None) is not getattr(Callback, name)
+        getattr(getattr(callback, name), "__func__", None) is not getattr(keras.callbacks.Callback, name)
         for name in _BATCH_METHODS
     )
 
@@ -223,7 +218,7 @@ def _without_rewriting_large_graphs(model: keras.Model) -> Iterator[None]:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
-class _CheckLogs(Callback):
+class _CheckLogs(keras.callbacks.Callback):
     """Stop with an error at a loss that is not a number, and give all machines the first one's scores."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -251,7 +246,7 @@ class _SameOnAllMachines(ActiveConvergence):
         return from_leader(super().example_losses())
 
 
-class _StepsInBfloat16(Callback):
+class _StepsInBfloat16(keras.callbacks.Callback):
     """Training steps are traced with the encoders in bfloat16. What is validated and saved is float32."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -266,7 +261,7 @@ class _StepsInBfloat16(Callback):
 class _OnWholeModel(keras.callbacks.CallbackList):
     """Callbacks whose `model` is the one that the run will hold, though `fit` skips its frozen encoders."""
 
-    def __init__(self, callbacks: Sequence[Callback], whole: keras.Model) -> None:
+    def __init__(self, callbacks: Sequence[keras.callbacks.Callback], whole: keras.Model) -> None:
         self.whole = whole
         super().__init__(list(callbacks))
 
@@ -284,7 +279,7 @@ class _OnWholeModel(keras.callbacks.CallbackList):
         self.fitted.stop_training |= self.whole.stop_training
 
 
-class _ShowProgress(Callback):
+class _ShowProgress(keras.callbacks.Callback):
     """A bar over the epochs on a terminal; in a log, a line for about every tenth of them."""
 
     def __init__(self, best: KeepBest, bar: Progress) -> None:

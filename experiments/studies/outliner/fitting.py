@@ -5,15 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import retinacast.backend  # noqa: F401
-
-# isort: split
 import cv2
-import keras
 import numpy as np
-from keras import ops
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from retinacast.backend import keras, ops
 from retinacast.console import remark, track
 from retinacast.data.photographs.views import Window
 from retinacast.experiments.studies.outliner import augmentation
