@@ -63,7 +63,7 @@ def _forest(figure: Figure, results: Results) -> str:
             axes.hlines(place, each["low"], each["high"], color=BLUE, lw=1.5)
         if len(each["values"]) > 1:
             axes.plot(each["values"], [place] * len(each["values"]), "|", color=MUTED, ms=9)
-        # Beside a row that is far off, a dot can cover its whole interval.
+        # A dot can cover its whole interval.
         is_clear = each["low"] is not None and not each["low"] <= 0 <= each["high"]
         axes.plot(each["difference"], place, "o", color=BLUE, mfc=BLUE if is_clear else "white", ms=5)
     for axes, metric in zip(panels, metrics, strict=True):
@@ -71,6 +71,11 @@ def _forest(figure: Figure, results: Results) -> str:
         axes.set_title(textwrap.fill(heading(results, metric), max(64 // len(metrics), 24)), fontsize=9)
         axes.set_xlabel(_BETTER_SIDE[results["columns"][metric]["sign"]], fontsize=8)
         axes.xaxis.set_major_locator(MaxNLocator(4))
+        sizes = [abs(each["difference"]) for each in shown if each["metric"] == metric]
+        if 0 < 30 * (usual := np.median(sizes)) < max(sizes):  # A far-off control would hide the others.
+            axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(usual)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.autoscale(axis="x")
     panels[0].set_yticks(range(len(names)), [textwrap.fill(name, 34) for name in names], fontsize=8)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
     first = results["rows"][0]["name"]
