@@ -9,7 +9,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 import retinacast
 from retinacast.captioning import metrics as caption_metrics
 from retinacast.captioning.metrics import normalise
-from tests.cohorts import eagerly, read_rows, write_rows
+from tests.cohorts import read_rows, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,6 @@ def table(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-@eagerly
 def run(table):
     return retinacast.train(table, table.parent / "run", model="captioner", preset="small", **TINY)
 

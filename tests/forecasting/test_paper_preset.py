@@ -7,11 +7,10 @@ import retinacast
 from retinacast.forecasting.forecaster import Forecaster
 from retinacast.forecasting.forecasts import forecast_eyes, write_forecasts
 from retinacast.models.registry import build_from
-from tests.cohorts import eagerly, read_rows, rows_from, run_program, write_rows
+from tests.cohorts import read_rows, rows_from, run_program, write_rows
 
 
 @pytest.mark.slow
-@eagerly
 def test_it_trains_through_six_stages_and_reloads_in_a_new_process(small_cohort, tmp_path, monkeypatch):
     visits = [row for row in rows_from(small_cohort) if row["image"].endswith(("_01.jpg", "_02.jpg"))][:10]
     for number, row in enumerate(visits):
@@ -27,6 +26,7 @@ def test_it_trains_through_six_stages_and_reloads_in_a_new_process(small_cohort,
         "retinacast.training.fit.build_from",
         lambda s, **arguments: built.append(build_from(s, **arguments)) or built[0],
     )
+    monkeypatch.setattr("retinacast.training.fit.Checkpoint.on_epoch_end", lambda *_: None)  # They are large.
     run = retinacast.train(table, tmp_path / "run", preset="paper", stage_epochs=1, epochs=6)
 
     settings = run.settings
