@@ -24,7 +24,7 @@ from retinacast.runs.run import MANIFEST
 from retinacast.runs.workspace import refuse_other_contents, run_outputs
 
 if TYPE_CHECKING:
-    import keras
+    from retinacast.backend import keras
 
 
 EYES = 1200

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from retinacast.backend import keras, tf
 from retinacast.data.clips import Clip, Question
 from retinacast.data.records import Visit
 from retinacast.data.training_ranges import why_no_horizon, why_no_risk

@@ -125,7 +125,7 @@ def _as_trained(inputs: dict[str, Any], settings: ForecasterSettings) -> dict[st
 
 def _calibrated_graph(run: Run, settings: ForecasterSettings) -> Callable[[dict[str, Any]], Any]:
     model = run.model
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     def risks(inputs: dict[str, Any]) -> Any:
         inputs = _as_trained(inputs, settings)
@@ -148,8 +148,7 @@ def _calibrated_graph(run: Run, settings: ForecasterSettings) -> Callable[[dict[
 
 def _write_saved(run: Run, graph: Callable, folder: Path) -> Callable[[Inputs], np.ndarray]:
     """Write a SavedModel, and return the function that it holds when loaded again."""
-    import keras
-    import tensorflow as tf
+    from retinacast.backend import keras, tf
 
     specs = {name: tf.TensorSpec(tensor.shape, name=name) for name, tensor in run.model.input.items()}
     archive = keras.export.ExportArchive()
@@ -164,8 +163,9 @@ def _write_saved(run: Run, graph: Callable, folder: Path) -> Callable[[Inputs], 
 def _write_onnx(run: Run, graph: Callable, path: Path) -> Callable[[Inputs], np.ndarray]:
     """The same for an ONNX file."""
     import onnxruntime
-    import tensorflow as tf
     import tf2onnx
+
+    from retinacast.backend import tf
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     specs = {name: tf.TensorSpec(tensor.shape, name=name) for name, tensor in run.model.input.items()}
@@ -188,7 +188,7 @@ def _write_onnx(run: Run, graph: Callable, path: Path) -> Callable[[Inputs], np.
 
 def _compare(run: Run, settings: ForecasterSettings, exported: Callable[[Inputs], np.ndarray]) -> None:
     """Raise InputError unless made-up eyes with one visit, and with several, get the run's own risks."""
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     rng = np.random.default_rng(0)
     for shape in ((1, 1), (2, 3), (1, 7)):

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
+from retinacast.backend import keras
 from retinacast.console import remark
 from retinacast.data.batches import Batches
 from retinacast.errors import InputError

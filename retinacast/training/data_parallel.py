@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import keras
-import tensorflow as tf
-
+from retinacast.backend import keras, tf
 from retinacast.models.base import SequenceModel
 
 _SEEDS_APART = 1_000_003

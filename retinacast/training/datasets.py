@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import keras
-
+from retinacast.backend import keras
 from retinacast.data.batches import Batches, Examples
 from retinacast.data.records import Split
 from retinacast.errors import InputError

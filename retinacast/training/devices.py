@@ -15,7 +15,7 @@ from retinacast.hardware import has_fast_bfloat16, nvidia_gpus
 from retinacast.settings import Settings
 
 if TYPE_CHECKING:
-    import tensorflow as tf
+    from retinacast.backend import tf
 
 # The first compute capability with bfloat16 and TF32.
 _AMPERE = (8, 0)
@@ -55,7 +55,7 @@ def strategy_for(settings: Settings) -> "tf.distribute.Strategy":
 
 @cache
 def _strategy(machines: bool, all_devices: bool) -> "tf.distribute.Strategy":
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     if machines:
         try:
@@ -73,7 +73,7 @@ def _strategy(machines: bool, all_devices: bool) -> "tf.distribute.Strategy":
 def announce_device(settings: Settings) -> None:
     """Say where and in what precision the training runs, and mention any GPU that it does not use."""
     replicas = strategy_for(settings).num_replicas_in_sync  # This starts the backend.
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     gpus = tf.config.get_visible_devices("GPU")
     details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
@@ -113,7 +113,7 @@ def on_every_machine(holds: bool) -> bool:
 
 
 def _summed(value_of: Callable[[int], np.ndarray]) -> np.ndarray:
-    import tensorflow as tf
+    from retinacast.backend import tf
 
     strategy = _strategy(True, False)
     on_each = strategy.experimental_distribute_values_from_function(
